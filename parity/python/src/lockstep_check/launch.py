@@ -1,0 +1,40 @@
+"""Prepares a script's process: seeds it, and starts an adapter when the script imports its framework."""
+
+import importlib
+import json
+import os
+import random
+from typing import Any
+
+from .imports import when_imported
+from .session import Session, Settings
+
+# The module that a script imports, and the subpackage whose `install(session)` watches it.
+ADAPTERS = {"torch": "pytorch"}
+
+
+def _seed_numpy(numpy_random: Any, seed: int) -> None:
+    numpy_random.seed(seed % 2**32)
+    # Where `default_rng()` gets a seed when it is given none.
+    numpy_random.bit_generator.randbits = random.Random(seed).getrandbits
+
+
+def start() -> None:
+    settings = Settings(**json.loads(os.environ["LOCKSTEP_CHECK"]))
+    session = Session(settings)
+    random.seed(settings.seed)
+    when_imported("numpy.random", lambda module: _seed_numpy(module, settings.seed))
+    when_imported("jax", lambda _: session.note_framework("jax"))
+
+    def watch(framework: str, adapter: str) -> None:
+        def install(module: Any) -> None:
+            session.note_framework(framework)
+            try:
+                importlib.import_module(f"{__package__}.{adapter}").install(session)
+            except (AttributeError, ImportError) as error:
+                session.fail(f"{framework} {module.__version__} lacks an interface that the check needs: {error}")
+
+        when_imported(framework, install)
+
+    for framework, adapter in ADAPTERS.items():
+        watch(framework, adapter)

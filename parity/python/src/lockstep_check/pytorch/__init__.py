@@ -1,0 +1,45 @@
+"""The adapter for PyTorch."""
+
+import os
+from typing import Any
+
+import torch
+
+from ..imports import when_imported
+from ..session import Session
+from ..sources import user_lines
+from . import compiled, ranks
+from .backend import TorchBackend
+from .capture import Capture
+from .modules import Modules
+from .training import Training
+
+OLDEST = (2, 9)
+
+
+def install(session: Session) -> None:
+    if torch.__version__ < OLDEST:
+        session.fail(f"PyTorch {torch.__version__} is too old: the check needs {OLDEST[0]}.{OLDEST[1]} or later")
+    torch.manual_seed(session.settings.seed)
+    backend = TorchBackend(session.new_file)
+    modules = Modules()
+    capture = Capture(session, backend, modules)
+    training = Training(session, capture, modules)
+
+    def identity() -> dict[str, Any]:
+        return {"framework": f"PyTorch {torch.__version__}", "threads": torch.get_num_threads(), **ranks.position()}
+
+    def seed(value: int, original: Any = torch.manual_seed) -> Any:
+        session.note("events", {"what": "seed", "value": str(value), "site": capture.sites.at(user_lines())})
+        return original(value)
+
+    session.backend, session.identity = backend, identity
+    torch.manual_seed = seed
+    training.install()
+    modules.install()
+    ranks.use_port(session.settings.port)
+    if session.settings.compile:
+        when_imported("torch._inductor.compile_fx", lambda module: compiled.install(module, capture))
+    else:
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    capture.install()

@@ -1,0 +1,187 @@
+"""Looks inside torch.compile.
+
+The script gets the results of Inductor's real kernels. Beside each call, the graph that Inductor was given runs op by
+op, which puts its ops into the trace and shows what the kernels should have returned.
+"""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..trace import Json, Site
+from . import audit
+from .capture import Capture
+from .operators import describe, flatten, named_arguments, schema_of, tensors_in
+
+
+class _InF64(TorchDispatchMode):
+    """Runs a graph's ops as the shadow would."""
+
+    def __init__(self, capture: Capture) -> None:
+        super().__init__()
+        self._backend = capture.backend
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Json | None = None) -> Any:
+        schema = schema_of(func)
+        if schema.is_random or schema.is_view or schema.written or not schema.fresh:
+            return func(*args, **(kwargs or {}))
+        inputs, attributes, call = describe(func, named_arguments(schema, args, kwargs or {}))
+        node = {"op": schema.name, "attributes": attributes, "call": call}
+        if schema.name == "local_scalar_dense":
+            return func(*args)
+        outputs = self._backend.execute(node, inputs, [False] * len(inputs), True)[0]
+        listed = "List" in str(func._schema.returns[0].type)
+        return outputs if listed else tuple(outputs) if len(schema.fresh) > 1 else outputs[0]
+
+
+class _Interpreter(torch.fx.Interpreter):
+    def __init__(self, module: Any, graph: Any, run: Callable[[Any, Callable[[], Any]], Any]) -> None:
+        super().__init__(module, graph=graph)
+        self._run = run
+
+    def run_node(self, node: Any) -> Any:
+        return self._run(node, functools.partial(super().run_node, node))
+
+
+def _is_random(node: Any) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and schema_of(node.target).is_random
+
+
+class Region:
+    """One forward or backward graph."""
+
+    def __init__(self, capture: Capture, module: Any, owners: dict[str, Any]) -> None:
+        self._capture = capture
+        # Inductor's passes rewrite the graph that they are given.
+        self._graph = copy.deepcopy(module.graph)
+        self._module = copy.copy(module)
+        self._owners = owners
+        nodes = list(self._graph.nodes)
+        self._placeholders = [node for node in nodes if node.op == "placeholder"]
+        self._results = list(flatten(nodes[-1].args))
+        writers = [node for node in nodes if isinstance(node.target, torch._ops.OpOverload)]
+        written = {each for node in writers if schema_of(node.target).written for each in flatten(node.args[0])}
+        self._written = [index for index, node in enumerate(self._placeholders) if node in written]
+        self._draws: dict[Any, Any] = {}
+
+    @staticmethod
+    def _module_name(node: Any) -> str:
+        modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+        return str(list(modules.values())[-1][0]) if modules else ""
+
+    def _find_owners(self, inputs: list[Any]) -> None:
+        """The graph names modules by text. The parameters that their ops use tell which objects they are."""
+        holders = self._capture.sites.parameter_owners()
+        for placeholder, tensor in zip(self._placeholders, inputs, strict=True):
+            for user in placeholder.users if id(tensor) in holders else ():
+                self._owners[self._module_name(user)] = holders[id(tensor)]
+        self._owners.pop("", None)
+
+    def _site(self, node: Any, outer: Site) -> Site:
+        return self._capture.sites.in_graph(node, outer, self._owners.get(self._module_name(node)))
+
+    def _record(self, inputs: list[Any], outer: Site) -> list[Any]:
+        def run(node: Any, compute: Callable[[], Any]) -> Any:
+            self._capture.sites.fixed = self._site(node, outer)
+            result = compute()
+            if _is_random(node):
+                self._draws[node] = result
+            return result
+
+        try:
+            return list(flatten(_Interpreter(self._module, self._graph, run).run(*inputs)))
+        finally:
+            self._capture.sites.fixed = None
+
+    def _in_f64(self, inputs: list[Any]) -> list[Any]:
+        def run(node: Any, compute: Callable[[], Any]) -> Any:
+            if node not in self._draws or "attention" in str(node.target):
+                return compute()
+            if node.target is torch.ops.aten.native_dropout.default:
+                mask = self._draws[node][1]
+                return interpreter.env[node.args[0]] * mask / max(1 - node.args[1], 1e-30), mask
+            return torch.utils._pytree.tree_map_only(torch.Tensor, audit.widen, self._draws[node])
+
+        interpreter = _Interpreter(self._module, self._graph, run)
+        with _InF64(self._capture):
+            return [*flatten(interpreter.run(*inputs)), *(inputs[index] for index in self._written)]
+
+    def call(self, compiled: Callable[[list[Any]], Any], arguments: list[Any]) -> Any:
+        capture = self._capture
+        inputs, outer = list(arguments), capture.sites.here()
+        if capture.on_forward is not None and outer.stage == "forward":
+            capture.on_forward()
+        self._find_owners(inputs)
+        devices = {each.device.index for each in tensors_in(inputs) if each.is_cuda}
+        with capture.paused():
+            # The kernels may overwrite any input that they no longer need.
+            before = [each.detach().clone() if isinstance(each, torch.Tensor) else each for each in inputs]
+        with capture.paused(), torch.random.fork_rng(devices), torch.no_grad(), torch._C._DisableAutocast():
+            written = tuple(inputs[index] for index in self._written)
+            with torch.autograd._unsafe_preserve_version_counter(written):
+                with capture.paused(False):
+                    expected = self._record(inputs, outer)
+                expected += [each.clone() for each in written]
+                for index in self._written:
+                    inputs[index].copy_(before[index])
+            values = [capture.memory.read(each, outer) if torch.is_tensor(each) else None for each in expected]
+            # Some results are views of inputs.
+            expected = [each.clone() if torch.is_tensor(each) else each for each in expected]
+        with capture.paused():
+            result = compiled(arguments)
+            real = list(flatten(result))
+            for tensor, value in zip(real, values, strict=False):
+                if value is not None and isinstance(tensor, torch.Tensor):
+                    capture.memory.adopt(tensor, value, outer)
+            self._audit([*real, *written], expected, before, outer)
+        if any("attention" not in str(node.target) for node in self._draws):
+            capture.session.note("events", {"what": "shared draws", "site": outer})
+        capture.session.note("events", {"what": "compiled", "site": outer})
+        self._draws = {}
+        return result
+
+    def _audit(self, real: list[Any], expected: list[Any], inputs: list[Any], outer: Site) -> None:
+        produced = [node.meta.get("val") for node in self._graph.nodes]
+        ulp = audit.coarsest_ulp([*real, *inputs, *flatten(produced)])
+        with self._capture.backend.replaying(True):
+            if all(audit.plainly_agree(one, other, ulp) for one, other in zip(real, expected, strict=True)):
+                return
+            found = audit.measure(real, inputs, self._in_f64, ulp, expected)
+        makers = self._results + [self._placeholders[index] for index in self._written]
+        order = {node: index for index, node in enumerate(self._graph.nodes)}
+        for entry in sorted(found, key=lambda entry: order[makers[entry["output"]]]):
+            maker = makers[entry["output"]]
+            site = self._site(maker, outer)
+            self._capture.session.note("audits", {**entry, "op": site.function or maker.name, "site": site})
+
+
+def install(module: Any, capture: Capture) -> None:
+    """`module` is Inductor's compile_fx."""
+    # A cached graph would never come through here.
+    torch._inductor.config.fx_graph_cache = False
+    torch._functorch.config.enable_autograd_cache = False
+    # Inductor's own generator would draw other numbers than eager code does.
+    torch._inductor.config.fallback_random = True
+    original = module.compile_fx
+
+    @functools.wraps(original)
+    def compile_fx(*args: Any, **kwargs: Any) -> Any:
+        if "inner_compile" in kwargs:
+            return original(*args, **kwargs)
+        owners: dict[str, Any] = {}
+
+        def inner_compile(graph_module: Any, *rest: Any, **options: Any) -> Any:
+            region = Region(capture, graph_module, owners)
+            output = module.compile_fx_inner(graph_module, *rest, **options)
+            if getattr(output, "current_callable", None) is None:
+                return output
+            output.current_callable = functools.partial(region.call, output.current_callable)
+            return output
+
+        return original(*args, inner_compile=inner_compile, **kwargs)
+
+    module.compile_fx = compile_fx

@@ -1,0 +1,243 @@
+"""Knows which value of the trace each part of PyTorch's memory holds.
+
+A tensor is only a view of a storage, and ops write in place. Here that becomes a flow of data: a write to a part of
+something is an `assign` node, and a read through a view that no op has produced is a `part` node. Memory whose contents
+no node accounts for is saved as data when it is first read.
+"""
+
+import weakref
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from ..trace import Json, Site, Trace, Value
+from .backend import TorchBackend
+from .tensors import checksum, dtype_name
+
+
+class View(NamedTuple):
+    dtype: Any
+    offset: int
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    # Conjugated and negated views of the same memory are other values.
+    flipped: tuple[bool, bool] = (False, False)
+
+    @staticmethod
+    def of(tensor: Any) -> "View":
+        flipped = (tensor.is_conj(), tensor.is_neg())
+        return View(tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), flipped)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """In bytes, from its first element to the end of its last."""
+        length = (
+            0 if 0 in self.size else 1 + sum((n - 1) * step for n, step in zip(self.size, self.stride, strict=True))
+        )
+        return self.offset * self.dtype.itemsize, (self.offset + length) * self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        expected = 1
+        for step, length in sorted(zip(self.stride, self.size, strict=True)):
+            if length > 1 and step != expected:
+                return False
+            expected *= length
+        return True
+
+    @property
+    def type(self) -> tuple[tuple[int, ...], str]:
+        return self.size, dtype_name(self.dtype)
+
+    def within(self, whole: "View") -> Json:
+        return {"size": list(self.size), "stride": list(self.stride), "offset": self.offset - whole.offset}
+
+
+class Region(NamedTuple):
+    start: int
+    end: int
+    view: View
+    value: Value
+
+
+@dataclass
+class Contents:
+    """Of one storage."""
+
+    # Dense, and none overlaps another.
+    regions: list[Region] = field(default_factory=list)
+    # The values of views that have been seen since the last write.
+    views: dict[View, Value] = field(default_factory=dict)
+    # What put the rest there and where, if that is known: a draw, an op that cannot be replayed, or a conversion.
+    origin: tuple[Json, Site] | None = None
+    uninitialized: bool = False
+    # For memory that NumPy can write too: checksums of views, from when they were last seen.
+    checksums: dict[View, int] = field(default_factory=dict)
+    # Where it was last detached.
+    detached: Site | None = None
+
+    def overlapping(self, start: int, end: int) -> list[Region]:
+        return [region for region in self.regions if region.start < end and start < region.end]
+
+
+def is_plain(tensor: Any) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor._is_zerotensor())
+
+
+class Memory:
+    def __init__(self, trace: Trace, backend: TorchBackend) -> None:
+        self._trace = trace
+        self._backend = backend
+        self._storages: weakref.WeakKeyDictionary[Any, Contents] = weakref.WeakKeyDictionary()
+
+    def contents(self, tensor: Any) -> Contents:
+        storage = tensor.untyped_storage()
+        found = self._storages.get(storage)
+        if found is None:
+            found = self._storages[storage] = Contents()
+        return found
+
+    def is_foreign(self, tensor: Any) -> bool:
+        """Whether it is data in memory that PyTorch does not own, such as a whole data set in a NumPy array."""
+        return not (tensor.requires_grad or tensor.untyped_storage().resizable() or self.contents(tensor).regions)
+
+    def read(self, tensor: Any, site: Site) -> Value:
+        if not is_plain(tensor):
+            return self._data(tensor, Contents(origin=({"what": "opaque", "op": "sparse"}, site)), site)
+        contents, view = self.contents(tensor), View.of(tensor)
+        if self.is_foreign(tensor):
+            now = checksum(tensor)
+            if contents.checksums.get(view) != now or view not in contents.views:
+                contents.checksums[view], contents.views[view] = now, self._data(tensor, contents, site)
+            return contents.views[view]
+        if any(checksum(self._tensor(tensor, seen)) != old for seen, old in contents.checksums.items()):
+            contents = self._storages[tensor.untyped_storage()] = Contents()
+        value = contents.views.get(view)
+        if value is None:
+            value = contents.views[view] = self._derive(tensor, contents, view, site)
+        return value
+
+    def alias(self, tensor: Any, value: Value) -> None:
+        """Notes the value of a view that an op has returned."""
+        self.contents(tensor).views.setdefault(View.of(tensor), value)
+
+    def write(self, tensor: Any, value: Value, site: Site) -> None:
+        contents, view = self.contents(tensor), View.of(tensor)
+        start, end = view.span
+        touched = contents.overlapping(start, end)
+        if any(view.flipped) or any(region.view.dtype != view.dtype for region in touched):
+            self.forget(tensor, None)
+            contents.views[view] = value
+            return
+        if view.is_dense and all(start <= region.start and region.end <= end for region in touched):
+            self._replace(contents, touched, view, value)
+        else:
+            region = self._region_around(tensor, contents, view, site)
+            whole = self._assign(region.view, region.value, view, value, site)
+            self._replace(contents, [region], region.view, whole)
+        contents.views, contents.checksums = {view: value}, {}
+
+    def adopt(self, tensor: Any, value: Value, site: Site) -> None:
+        """`write` for the result of a compiled graph, which may be a view of an input or reuse an input's memory."""
+        if self.contents(tensor).views.get(View.of(tensor)) is not value:
+            self.write(tensor, value, site)
+
+    def forget(self, tensor: Any, origin: tuple[Json, Site] | None) -> None:
+        """Notes that something which the trace does not hold has written the tensor."""
+        contents = self.contents(tensor)
+        self._replace(contents, contents.overlapping(*View.of(tensor).span), None, None)
+        contents.views, contents.checksums, contents.origin, contents.uninitialized = {}, {}, origin, False
+
+    def overwrite(self, tensor: Any, origin: Json, site: Site) -> None:
+        """`forget` for an op's result. One that fills only a part of its storage is saved at once, to keep the rest."""
+        if tensor.untyped_storage().nbytes() <= tensor.nbytes:
+            self.forget(tensor, (origin, site))
+        else:
+            self.write(tensor, self._data(tensor, Contents(origin=(origin, site)), site), site)
+
+    def share_with_numpy(self, tensor: Any) -> None:
+        self.contents(tensor).checksums[View.of(tensor)] = checksum(tensor)
+
+    def alive(self) -> list[Value]:
+        """The values that later ops can use. Views are worked out anew from these."""
+        values = []
+        for contents in list(self._storages.values()):
+            contents.views, contents.detached = {}, None
+            if not contents.regions:
+                contents.checksums = {}
+            values += [region.value for region in contents.regions]
+        return values
+
+    def take_real_values(self) -> None:
+        """From here on, all that exists is data that comes from the line that last wrote it."""
+        for storage, contents in list(self._storages.items()):
+            last = contents.regions[-1].value.node.site if contents.regions else None
+            self._storages[storage] = Contents(origin=contents.origin if last is None else ({"what": "earlier"}, last))
+
+    @staticmethod
+    def _tensor(on: Any, view: View) -> Any:
+        empty = torch.empty(0, dtype=view.dtype, device=on.device)
+        return empty.set_(on.untyped_storage(), view.offset, view.size, view.stride)
+
+    @staticmethod
+    def _replace(contents: Contents, old: list[Region], view: View | None, value: Value | None) -> None:
+        if old:
+            starts = {region.start for region in old}
+            contents.regions = [region for region in contents.regions if region.start not in starts]
+        if view is not None and value is not None and 0 not in view.size:
+            contents.regions.append(Region(*view.span, view, value))
+
+    def _data(self, tensor: Any, contents: Contents, site: Site) -> Value:
+        origin, site = contents.origin or ({"what": "data"}, site)
+        data = self._backend.save(tensor)
+        if is_plain(tensor) and View.of(tensor).is_dense:
+            data["strides"] = list(tensor.stride())
+        outputs = [(tuple(tensor.shape), data["dtype"])]
+        return self._trace.add("@data", [], outputs, site, data=data, origin=origin, checksum=checksum(tensor))[0]
+
+    def _derive(self, tensor: Any, contents: Contents, view: View, site: Site) -> Value:
+        touched = contents.overlapping(*view.span)
+        if 0 in view.size or any(view.flipped) or any(region.view.dtype != view.dtype for region in touched):
+            return self._data(tensor, contents, site)
+        if not touched:
+            # Whatever wrote it did not go through the dispatcher.
+            contents.uninitialized = False
+        if not touched and view.is_dense:
+            value = self._data(tensor, contents, site)
+            self._replace(contents, [], view, value)
+            return value
+        region = self._region_around(tensor, contents, view, site)
+        if region.view == view:
+            return region.value
+        call = {"strides": list(region.view.stride), "aliases": True}
+        part = self._trace.add(
+            "part", [region.value], [view.type], site, view.within(region.view), call, traits=["view"]
+        )
+        part[0].differentiable = region.value.differentiable
+        return part[0]
+
+    def _assign(self, whole: View, old: Value, part: View, new: Value, site: Site) -> Value:
+        call = {"strides": list(whole.stride)}
+        value = self._trace.add("assign", [old, new], [whole.type], site, part.within(whole), call)[0]
+        value.differentiable = old.differentiable or new.differentiable
+        return value
+
+    def _region_around(self, tensor: Any, contents: Contents, view: View, site: Site) -> Region:
+        """One region that holds all of the view, made from several if need be."""
+        start, end = view.span
+        touched = contents.overlapping(start, end)
+        if len(touched) == 1 and touched[0].start <= start and end <= touched[0].end:
+            return touched[0]
+        start, end = min([start] + [each.start for each in touched]), max([end] + [each.end for each in touched])
+        itemsize = view.dtype.itemsize
+        flat = View(view.dtype, start // itemsize, ((end - start) // itemsize,), (1,))
+        if contents.uninitialized or sum(each.end - each.start for each in touched) == end - start:
+            call = {"dtype": str(view.dtype), "strides": [1], "device": str(tensor.device)}
+            value = self._trace.add("full", [], [flat.type], site, {"size": list(flat.size), "value": 0.0}, call)[0]
+        else:
+            value = self._data(self._tensor(tensor, flat), contents, site)
+        for region in touched:
+            value = self._assign(flat, value, region.view, region.value, site)
+        self._replace(contents, touched, flat, value)
+        return contents.regions[-1]

@@ -1,0 +1,125 @@
+"""The script's modules: their names, their settings, and the lines that made them and set their phases."""
+
+import functools
+import sys
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ..sources import USER, classify, user_lines
+from ..trace import Json
+
+# Modules that only hold a model, and the attribute that they hold it in.
+_WRAPPERS = {"OptimizedModule": "_orig_mod", "DistributedDataParallel": "module", "DataParallel": "module"}
+
+
+@dataclass
+class History:
+    number: int
+    module: Any
+    made: tuple[str, ...]
+    phase: tuple[str, ...] = ()
+    loaded: tuple[str, ...] = ()
+    # Once given, a model keeps its name.
+    name: str = ""
+
+
+def _unwrapped(module: Any) -> Any:
+    while type(module).__name__ in _WRAPPERS and _WRAPPERS[type(module).__name__] in module._modules:
+        module = module._modules[_WRAPPERS[type(module).__name__]]
+    return module
+
+
+def names_in_script() -> dict[int, str]:
+    """What the user's frames call each object, by its identity. Outer frames win."""
+    names: dict[int, str] = {}
+    frame: FrameType | None = sys._getframe(1)
+    scopes = []
+    while frame is not None:
+        if classify(frame.f_code.co_filename)[0] == USER:
+            scopes.append(frame.f_locals)
+        frame = frame.f_back
+    for scope in [*scopes, vars(sys.modules["__main__"])]:
+        for name, value in reversed(list(scope.items())):
+            if name != "self":
+                names[id(_unwrapped(value) if issubclass(type(value), torch.nn.Module) else value)] = name
+    return names
+
+
+def plain_settings(values: Json) -> dict[str, str]:
+    def is_setting(value: Any) -> bool:
+        parts = value if isinstance(value, tuple) else [value]
+        return all(part is None or isinstance(part, bool | int | float | str) for part in parts)
+
+    return {name: repr(value) for name, value in values.items() if not name.startswith("_") and is_setting(value)}
+
+
+class Modules:
+    def __init__(self) -> None:
+        self._histories: dict[int, History] = {}
+        self._count = 0
+
+    def install(self) -> None:
+        def after(name: str, field: str) -> None:
+            original = getattr(torch.nn.Module, name)
+
+            @functools.wraps(original)
+            def noting(module: Any, *args: Any, **kwargs: Any) -> Any:
+                result = original(module, *args, **kwargs)
+                if not torch.compiler.is_compiling():
+                    setattr(self.history(module), field, user_lines())
+                return result
+
+            setattr(torch.nn.Module, name, noting)
+
+        after("__init__", "made")
+        after("__setstate__", "made")
+        after("train", "phase")
+        after("_load_from_state_dict", "loaded")
+
+    def history(self, module: Any) -> History:
+        key = id(module)
+        if key not in self._histories:
+            self._count += 1
+            reference = weakref.ref(module, lambda _: self._histories.pop(key, None))
+            self._histories[key] = History(self._count, reference, ())
+        return self._histories[key]
+
+    def named(self) -> Iterator[tuple[str, Any]]:
+        """Every module with its path, such as "model/blocks/0/norm"."""
+        alive = [module for history in list(self._histories.values()) if (module := history.module()) is not None]
+        alive = [each for each in alive if "_modules" in vars(each) and not isinstance(each, torch.fx.GraphModule)]
+        alive = [module for module in alive if _unwrapped(module) is module]
+        children = {id(_unwrapped(child)) for module in alive for child in module.children()}
+        roots = [module for module in alive if id(module) not in children]
+        unnamed = [root for root in roots if not self.history(root).name]
+        names = names_in_script() if unnamed else {}
+        taken = {self.history(root).name for root in roots}
+        for root in unnamed:
+            base = name = names.get(id(root), type(root).__name__)
+            for count in range(2, len(taken) + 3):
+                if name not in taken:
+                    break
+                name = f"{base}{count}"
+            self.history(root).name = name
+            taken.add(name)
+        for root in roots:
+            for path, module in root.named_modules(prefix=self.history(root).name):
+                yield path.replace("._orig_mod", "").replace(".", "/"), module
+
+    def describe(self, path: str, module: Any) -> Json:
+        history = self.history(module)
+        settings = plain_settings(vars(module))
+        settings.pop("training", None)
+        return {
+            "path": path,
+            "class": type(module).__name__,
+            "built_in": classify(getattr(sys.modules.get(type(module).__module__), "__file__", None) or "")[0] != USER,
+            "made": history.made,
+            "loaded": history.loaded,
+            "settings": settings,
+        }

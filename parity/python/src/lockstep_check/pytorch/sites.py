@@ -1,0 +1,105 @@
+"""Finds where an op runs, from the Python stack and from autograd's numbering of its nodes."""
+
+import re
+import sys
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ..sources import LIBRARY, USER, classify
+from ..trace import Site
+from .modules import Modules
+
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
+_BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__
+_TORCH = torch.__path__[0]
+_FRAME_IN_TEXT = re.compile(r'File "(.+?)", line (\d+)')
+
+# Frames between the user's call and the function that was meant.
+_PLUMBING = {"wrapper", "wrapped", "inner", "fn", "_fn", "_no_grad_wrapper", "decorate_context", "__torch_dispatch__"}
+
+
+def _is_plumbing(file: str) -> bool:
+    return file.startswith(_TORCH) and file[len(_TORCH) :].startswith(("/_dynamo/", "/_compile", "/_ops", "/utils/_"))
+
+
+class Sites:
+    def __init__(self, modules: Modules) -> None:
+        self._modules = modules
+        self._forward: dict[int, Site] = {}
+        self.updating = False
+        # Set while a compiled graph's ops are being recorded, whose lines are not on the stack.
+        self.fixed: Site | None = None
+
+    def at(self, lines: tuple[str, ...]) -> Site:
+        return Site(lines, stage="update" if self.updating else "forward")
+
+    def here(self) -> Site:
+        if self.fixed is not None:
+            return self.fixed
+        node = torch._C._current_autograd_node()
+        inner, outermost = self._walk(sys._getframe(1))
+        if node is None:
+            site = inner._replace(stage="update") if self.updating else inner
+        elif node.name().endswith("AccumulateGrad") and not inner.lines:
+            site = self._walk(outermost)[0]._replace(stage="accumulate", function="backward", library="")
+        else:
+            forward = self._forward.get(node._sequence_nr()) or self._walk(outermost)[0]
+            site = forward._replace(stage="backward")
+            if inner.layer is not None:
+                # Activation checkpointing runs modules again.
+                site = inner._replace(stage="backward", lines=inner.lines + forward.lines, function="checkpoint")
+            elif inner.lines:
+                site = site._replace(lines=inner.lines + forward.lines, function=inner.function, custom=True)
+        # Autograd has just numbered this op's node, if it made one.
+        self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, site)
+        return site
+
+    def in_graph(self, node: Any, outer: Site, owner: Any) -> Site:
+        """Of a node of a compiled graph that is called from `outer`. `owner` is its module, if that is known."""
+        frames = [(*classify(file), line) for file, line in _FRAME_IN_TEXT.findall(node.meta.get("stack_trace") or "")]
+        lines = tuple(f"{name}:{line}" for whose, name, line in reversed(frames) if whose == USER)
+        library = f"{frames[-1][1]}:{frames[-1][2]}" if frames and frames[-1][0] == LIBRARY else ""
+        called = (node.meta.get("source_fn_stack") or node.meta.get("fwd_source_fn_stack") or [("", "")])[-1][1]
+        site = Site(lines + outer.lines, library, getattr(called, "__name__", str(called)), compiled=True)
+        return self._in_module(site, owner)._replace(stage=outer.stage)
+
+    def parameter_owners(self) -> dict[int, Any]:
+        """The module of each parameter, by the parameter's identity."""
+        return {id(each): module for _, module in self._modules.named() for each in module._parameters.values()}
+
+    def forget_old(self) -> None:
+        """A graph that is kept over many updates loses its lines, so that memory stays bounded."""
+        if len(self._forward) > 200_000:
+            self._forward = dict(list(self._forward.items())[-100_000:])
+
+    def _in_module(self, site: Site, module: Any) -> Site:
+        if module is None:
+            return site
+        history = self._modules.history(module)
+        return site._replace(layer=history.number, training=module.training, phase_lines=history.phase)
+
+    def _walk(self, frame: FrameType | None) -> tuple[Site, FrameType | None]:
+        """Walks outwards until a backward pass was started, and returns the frame beyond that too."""
+        lines: list[str] = []
+        library = function = ""
+        module = None
+        in_torch = True
+        while frame is not None and frame.f_code is not _BACKWARD_CALL:
+            code = frame.f_code
+            owner, name = classify(code.co_filename)
+            if owner == USER:
+                lines.append(f"{name}:{frame.f_lineno}")
+            elif code is _MODULE_CALL:
+                called = frame.f_locals["self"]
+                module = called if module is None else module
+                function = type(module).__name__ if not lines else function
+            elif owner == LIBRARY and not lines and not _is_plumbing(name):
+                # A line in another library says more than the line in PyTorch that it calls.
+                if not library or (in_torch and not name.startswith(_TORCH)):
+                    library, in_torch = f"{name}:{frame.f_lineno}", name.startswith(_TORCH)
+                if module is None and code.co_name not in _PLUMBING:
+                    function = code.co_name
+            frame = frame.f_back
+        return self._in_module(Site(tuple(lines), library, function), module), frame and frame.f_back

@@ -1,0 +1,302 @@
+"""Finds a script's losses, gradients and updates."""
+
+import atexit
+import functools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from ..session import Session, Snapshot
+from ..sources import user_lines
+from ..trace import Json, Site, Value
+from . import ranks
+from .capture import Capture
+from .modules import Modules, names_in_script, plain_settings
+from .tensors import checksum
+
+
+@dataclass
+class _OptimizerHistory:
+    made: tuple[str, ...] = ()
+    loaded: tuple[str, ...] = ()
+    # The lines that made its schedulers, and the line that last stepped one.
+    schedulers: tuple[str, ...] = ()
+    scheduled: tuple[str, ...] = ()
+    updates: int = 0
+    # An optimizer that another one steps is only a part of that one.
+    is_inner: bool = False
+
+
+@dataclass
+class _Parameter:
+    tensor: Any
+    before: Value
+    gradient: Value | None
+    settings: dict[str, str] = field(default_factory=dict)
+
+
+def _graph_behind(roots: Sequence[Any]) -> Iterator[Any]:
+    pending = [root.grad_fn for root in roots if isinstance(root, torch.Tensor)]
+    seen = set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            yield node
+            pending += [following for following, _ in node.next_functions]
+
+
+class Training:
+    def __init__(self, session: Session, capture: Capture, modules: Modules) -> None:
+        self._session = session
+        self._capture = capture
+        self._modules = modules
+        self._optimizers: weakref.WeakKeyDictionary[Any, _OptimizerHistory] = weakref.WeakKeyDictionary()
+        self._depth = 0
+        self._outermost: Any = None
+        self._updating: list[_Parameter] = []
+        # Without an optimizer: the leaves that have had a gradient since the last update, by identity.
+        self._trained: dict[int, _Parameter] = {}
+        self._by_hand = _OptimizerHistory()
+        # The loss that GradScaler has just scaled, and what that became.
+        self._scaled: tuple[Any, Any] = (None, None)
+        self._first_forward: int | None = None
+        self._unnamed: dict[int, str] = {}
+
+    def install(self) -> None:
+        def after(owner: Any, name: str, note: Callable[[Any], None]) -> None:
+            original = getattr(owner, name)
+
+            @functools.wraps(original)
+            def noting(target: Any, *args: Any, **kwargs: Any) -> Any:
+                result = original(target, *args, **kwargs)
+                if not torch.compiler.is_compiling():
+                    note(target)
+                return result
+
+            setattr(owner, name, noting)
+
+        def note_lines(optimizer: Any, name: str) -> None:
+            setattr(self._history(optimizer), name, user_lines())
+
+        def note_scheduler(scheduler: Any) -> None:
+            history = self._history(scheduler.optimizer)
+            history.schedulers, history.scheduled = user_lines() + history.schedulers, ()
+
+        def note_call(what: str) -> None:
+            self._session.note("events", {"what": what, "site": self._capture.sites.at(user_lines())})
+
+        optimizer, scheduler = torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler
+        after(optimizer, "__init__", lambda made: note_lines(made, "made"))
+        after(optimizer, "load_state_dict", lambda loaded: note_lines(loaded, "loaded"))
+        after(optimizer, "zero_grad", lambda _: note_call("zero_grad"))
+        after(torch.nn.Module, "zero_grad", lambda _: note_call("zero_grad"))
+        after(scheduler, "step", lambda stepped: note_lines(stepped.optimizer, "scheduled"))
+        after(scheduler, "__init__", note_scheduler)
+        register_optimizer_step_pre_hook(torch._disable_dynamo(self._before_step))
+        register_optimizer_step_post_hook(torch._disable_dynamo(self._after_step))
+        torch.autograd._engine_run_backward = functools.partial(self._backward, torch.autograd._engine_run_backward)
+        scale = torch.amp.GradScaler.scale
+
+        @functools.wraps(scale)
+        def scaling(scaler: Any, outputs: Any) -> Any:
+            self._scaled = outputs, scale(scaler, outputs)
+            return self._scaled[1]
+
+        torch.amp.GradScaler.scale = scaling
+        self._capture.on_forward = self._note_forward
+        # Registered last, so it runs before the session sends its last turn.
+        atexit.register(self._look_for_update)
+
+    def _history(self, optimizer: Any) -> _OptimizerHistory:
+        return self._optimizers.setdefault(optimizer, _OptimizerHistory())
+
+    def _read(self, tensor: Any) -> Value:
+        with self._capture.paused():
+            return self._capture.memory.read(tensor, self._capture.sites.here())
+
+    def _gradient(self, parameter: Any) -> Value | None:
+        return None if parameter.grad is None else self._read(parameter.grad)
+
+    def _backward(
+        self, run: Any, roots: Any, seeds: Any, keep: bool, create_graph: bool, *args: Any, **kwargs: Any
+    ) -> Any:
+        accumulates = kwargs.get("accumulate_grad", True)
+        is_inner = torch._C._current_autograd_node() is not None or (create_graph and not accumulates)
+        if is_inner or torch.compiler.is_compiling() or any(type(root) is not torch.Tensor for root in roots):
+            return run(roots, seeds, keep, create_graph, *args, **kwargs)
+        (unscaled, scaled), self._scaled = self._scaled, (None, None)
+        entry: Json = {"site": self._capture.sites.at(user_lines()), "gradients": [], "accumulates": accumulates}
+        if len(roots) == 1 and roots[0].numel() == 1:
+            loss = unscaled if roots[0] is scaled else roots[0]
+            with self._capture.paused():
+                entry.update(value=self._read(loss), real=repr(float(loss.detach())))
+            entry.update(root=self._read(roots[0]), seed=self._read(seeds[0]))
+        differences = self._session.settings.differences
+        graph = list(_graph_behind(roots)) if differences or not self._optimizers else []
+        leaves = [node.variable for node in graph if hasattr(node, "variable")] if accumulates else list(args[0])
+        hooks = self._watch_gradients(graph, entry) if differences and accumulates else []
+        result = run(roots, seeds, keep, create_graph, *args, **kwargs)
+        for hook in hooks:
+            hook.remove()
+        if not self._optimizers:
+            for leaf, gradient in zip(leaves, [leaf.grad for leaf in leaves] if accumulates else result, strict=True):
+                if gradient is not None and isinstance(leaf, torch.Tensor) and leaf.is_leaf:
+                    self._trained[id(leaf)] = _Parameter(leaf, self._read(leaf), self._read(gradient))
+            self._capture.on_forward = self._note_forward
+        if "value" in entry and (accumulates or not self._optimizers):
+            self._session.note("losses", entry)
+        return result
+
+    def _watch_gradients(self, graph: list[Any], entry: Json) -> list[Any]:
+        """Notes the gradient that reaches each tensor, before any hook, clipping or earlier gradient changes it."""
+
+        def note(node: Any, gradients: Sequence[Any]) -> None:
+            for output, gradient in enumerate(gradients):
+                is_leaf = hasattr(node, "variable")
+                known = self._capture.differentiated
+                value = self._read(node.variable) if is_leaf else known.get((node._sequence_nr(), output))
+                if value is not None and gradient is not None and not gradient.is_complex():
+                    entry["gradients"].append({"of": value, "gradient": self._read(gradient), "leaf": is_leaf})
+
+        return [node.register_prehook(functools.partial(note, node)) for node in graph]
+
+    def _note_forward(self) -> None:
+        self._capture.on_forward = None
+        if self._first_forward is None:
+            self._first_forward = self._session.trace.count
+        self._look_for_update()
+
+    def _look_for_update(self) -> None:
+        """An update by hand is over when the next forward pass finds that the parameters have changed."""
+        changed = [each for each in self._trained.values() if self._read(each.tensor) is not each.before]
+        if changed and not self._optimizers:
+            site = self._read(changed[0].tensor).node.site
+            parameters, self._trained = list(self._trained.values()), {}
+            self._finish_update(None, self._by_hand, parameters, site)
+
+    def _take_gradients(self, optimizer: Any) -> None:
+        self._updating = []
+        for group in optimizer.param_groups:
+            rate = {"lr": float(group["lr"])} if "lr" in group and group["lr"] is not None else {}
+            settings = plain_settings({**group, **rate})
+            self._updating += [
+                _Parameter(each, self._read(each), self._gradient(each), settings) for each in group["params"]
+            ]
+
+    def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: Json) -> tuple[tuple[Any, ...], Json] | None:
+        self._depth += 1
+        if self._depth > 1:
+            self._history(optimizer).is_inner = optimizer is not self._outermost
+            return None
+        self._outermost = optimizer
+        self._session.before_update(id(optimizer))
+        with self._capture.paused():
+            self._take_gradients(optimizer)
+        self._capture.sites.updating = True
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            return None
+        calls = 0
+
+        def watched() -> Any:
+            nonlocal calls
+            self._capture.sites.updating = False
+            loss = closure()
+            calls += 1
+            if calls == 1:
+                with self._capture.paused():
+                    self._take_gradients(optimizer)
+            self._capture.sites.updating = True
+            return loss
+
+        return (
+            (args, {**kwargs, "closure": watched}) if "closure" in kwargs else ((args[0], watched, *args[2:]), kwargs)
+        )
+
+    def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        self._depth -= 1
+        if self._depth > 0:
+            return
+        self._capture.sites.updating = False
+        parameters, self._updating, self._outermost = self._updating, [], None
+        # A fused optimizer takes the loss scale out of the gradients itself.
+        if getattr(optimizer, "grad_scale", None) is not None:
+            for each in parameters:
+                each.gradient = self._gradient(each.tensor)
+        self._finish_update(optimizer, self._history(optimizer), parameters, self._capture.sites.at(user_lines()))
+
+    def _finish_update(
+        self, optimizer: Any, history: _OptimizerHistory, parameters: list[_Parameter], site: Site
+    ) -> None:
+        history.updates += 1
+        ranks.position()
+        with self._capture.paused():
+            layers, variables = self._variables()
+            update = {
+                "class": "" if optimizer is None else type(optimizer).__name__,
+                "site": site,
+                "count": history.updates,
+                **{name: getattr(history, name) for name in ("made", "loaded", "schedulers", "scheduled")},
+                "parameters": [self._describe(optimizer, each, variables) for each in parameters],
+            }
+            state = [self._with_value(tensor, entry) for tensor, entry in variables.values()]
+            real = [each.tensor for each in parameters] + [
+                tensor for tensor, entry in variables.values() if entry["changed"]
+            ]
+            real += [each.tensor.grad for each in parameters if each.tensor.grad is not None]
+            update["checksum"] = sum(checksum(tensor) for tensor in {id(each): each for each in real}.values())
+        histories = [each for each in self._optimizers.values() if not each.is_inner] or [history]
+        counts = [{"made": each.made, "updates": each.updates} for each in histories]
+        snapshot = Snapshot({"layers": layers, "variables": state, "optimizers": counts}, self._capture.memory.alive())
+        self._capture.differentiated.clear()
+        self._capture.sites.forget_old()
+        skipping = self._session.skipping
+        self._session.after_update(id(optimizer), update, snapshot, len(histories))
+        if self._session.skipping < skipping:
+            self._capture.memory.take_real_values()
+
+    def _variables(self) -> tuple[Json, dict[int, tuple[Any, Json]]]:
+        layers: Json = {}
+        variables: dict[int, tuple[Any, Json]] = {}
+        for path, module in self._modules.named():
+            number = self._modules.history(module).number
+            layers[str(number)] = self._modules.describe(path, module)
+            for role, members in (("parameter", module._parameters), ("buffer", module._buffers)):
+                for name, tensor in members.items():
+                    if tensor is not None and not tensor.is_meta and not torch.nn.parameter.is_lazy(tensor):
+                        entry = {"name": f"{path}/{name}", "role": role, "layer": number, "changed": False}
+                        variables.setdefault(id(tensor), (tensor, entry))
+        return layers, variables
+
+    def _with_value(self, tensor: Any, entry: Json) -> Json:
+        value = self._read(tensor)
+        first = max(self._first_forward or 0, self._session.first_unsent)
+        is_new = value.node.number >= first and value.node.op not in ("@data", "part")
+        entry.update(value=value, changed=is_new, frozen=entry["role"] == "parameter" and not tensor.requires_grad)
+        return entry
+
+    def _describe(self, optimizer: Any, parameter: _Parameter, variables: dict[int, tuple[Any, Json]]) -> Json:
+        key = id(parameter.tensor)
+        if key not in variables:
+            if key not in self._unnamed:
+                name = names_in_script().get(key, "")
+                self._unnamed[key] = (
+                    name if name and name not in self._unnamed.values() else f"tensor{len(self._unnamed)}"
+                )
+            variables[key] = parameter.tensor, {"name": self._unnamed[key], "role": "parameter", "changed": False}
+        state = {} if optimizer is None else optimizer.state.get(parameter.tensor, {})
+        slots = {
+            name: each for name, each in state.items() if torch.is_tensor(each) and each.shape == parameter.tensor.shape
+        }
+        return {
+            "name": variables[key][1]["name"],
+            "before": parameter.before,
+            "gradient": parameter.gradient,
+            "slots": {str(name): self._read(each) for name, each in slots.items()},
+            "settings": parameter.settings,
+        }

@@ -4,10 +4,15 @@ import importlib
 import json
 import os
 import random
+import sys
+import tempfile
+import traceback
+from pathlib import Path
 from typing import Any
 
 from .imports import when_imported
 from .session import Session, Settings
+from .sources import USER, classify
 
 # The module that a script imports, and the subpackage whose `install(session)` watches it.
 ADAPTERS = {"torch": "pytorch"}
@@ -19,9 +24,37 @@ def _seed_numpy(numpy_random: Any, seed: int) -> None:
     numpy_random.bit_generator.randbits = random.Random(seed).getrandbits
 
 
+def _keep_temporary_folders_in(folder: str) -> None:
+    """The checker ends a script without warning, and then removes its own folder."""
+    make = tempfile.mkdtemp
+
+    def mkdtemp(suffix: Any = None, prefix: Any = None, dir: Any = None) -> Any:
+        return make(suffix, prefix, folder if dir in (None, tempfile.gettempdir()) else dir)
+
+    tempfile.mkdtemp = mkdtemp
+
+
+def _note_exceptions_in(folder: str) -> None:
+    """A launcher's own last words say little about why one of its ranks failed."""
+    report = sys.excepthook
+
+    def note(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+        places = [(*classify(frame.filename), frame.lineno) for frame in traceback.extract_tb(trace)]
+        lines = [f" ({name}:{line})" for owner, name, line in places if owner == USER]
+        file = Path(folder, "exception")
+        if not file.exists():
+            first_line = str(error).partition("\n")[0]
+            file.write_text(f"{kind.__name__}: {first_line}{''.join(lines[-1:])}", "utf-8", "replace")
+        report(kind, error, trace)
+
+    sys.excepthook = note
+
+
 def start() -> None:
     settings = Settings(**json.loads(os.environ["LOCKSTEP_CHECK"]))
     session = Session(settings)
+    _keep_temporary_folders_in(settings.folder)
+    _note_exceptions_in(settings.folder)
     random.seed(settings.seed)
     when_imported("numpy.random", lambda module: _seed_numpy(module, settings.seed))
     when_imported("jax", lambda _: session.note_framework("jax"))

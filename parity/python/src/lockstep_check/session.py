@@ -119,7 +119,7 @@ class Session:
         for node in unused:
             if "data" in node.extra:
                 Path(node.extra["data"]["file"]).unlink()
-        message = {"skipped": {}} if self.skipping else {"turn": self._encode(turn, needed)}
+        message = {"skipped": self.identity()} if self.skipping else {"turn": self._encode(turn, needed)}
         self.skipping = max(self.skipping - 1, 0)
         self.first_unsent = pending.end
         # Values that live on must not keep the turn's whole graph alive.
@@ -155,7 +155,8 @@ class Session:
         if self._channel is None:
             connection = socket.socket(socket.AF_UNIX)
             connection.settimeout(None)
-            connection.connect(str(Path(self.settings.folder, "socket")))
+            # A socket's path may have only about a hundred letters.
+            connection.connect(f"/proc/self/fd/{os.open(self.settings.folder, os.O_PATH)}/socket")
             self._channel = connection.makefile("rwb")
         sys.stdout.flush()
         text = json.dumps(message, separators=(",", ":"), allow_nan=False, default=lambda value: value.reference)

@@ -71,7 +71,8 @@ def _assigned_by(statement: ast.stmt) -> tuple[set[str], int]:
 
 
 def outline(name: str) -> list[dict[str, Any]]:
-    """For each line with code: its text without spacing and comments, and the names that it reads and assigns.
+    """For each line with code: its text without spacing and comments, the names that it reads and assigns, and
+    the functions and classes that it is inside.
 
     The checker follows these from the line of an op to the line where a differing value was written down.
     """
@@ -85,8 +86,11 @@ def outline(name: str) -> list[dict[str, Any]]:
     for token in tokenize.generate_tokens(io.StringIO(source).readline):
         if token.type != tokenize.COMMENT and token.string.strip():
             number = token.start[0]
-            lines.setdefault(number, {"number": number, "text": "", "reads": [], "assigns": []})["text"] += token.string
+            lines.setdefault(number, {"number": number, "text": "", "reads": [], "assigns": [], "inside": []})["text"] += token.string
     for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            for number in lines.keys() & range(node.lineno, (node.end_lineno or 0) + 1):
+                lines[number]["inside"].append(node.name)
         if isinstance(node, ast.stmt):
             names, last = _assigned_by(node)
             for number in lines.keys() & range(node.lineno, last + 1):

@@ -8,7 +8,7 @@ import torch
 from ..imports import when_imported
 from ..session import Session
 from ..sources import user_lines
-from . import compiled, ranks
+from . import ranks
 from .backend import TorchBackend
 from .capture import Capture
 from .modules import Modules
@@ -33,13 +33,19 @@ def install(session: Session) -> None:
         session.note("events", {"what": "seed", "value": str(value), "site": capture.sites.at(user_lines())})
         return original(value)
 
+    def watch_compiled(module: Any) -> None:
+        # Importing Inductor takes seconds, which only a script that compiles should pay.
+        from . import compiled
+
+        compiled.install(module, capture)
+
     session.backend, session.identity = backend, identity
     torch.manual_seed = seed
     training.install()
     modules.install()
     ranks.use_port(session.settings.port)
     if session.settings.compile:
-        when_imported("torch._inductor.compile_fx", lambda module: compiled.install(module, capture))
+        when_imported("torch._inductor.compile_fx", watch_compiled)
     else:
         os.environ["TORCHDYNAMO_DISABLE"] = "1"
     capture.install()

@@ -62,6 +62,7 @@ class Capture(TorchDispatchMode):
         self.on_forward: Callable[[], None] | None = None
         # For finite differences: the values of the tensors that ops have used, by autograd's node and output.
         self.differentiated: dict[tuple[int, int], Value] = {}
+        self.without_differences: set[Value] = set()
         self.collectives = 0
         self._paused = False
         # For each kind of call that has been tried in f64, whether it could be replayed.
@@ -110,7 +111,7 @@ class Capture(TorchDispatchMode):
         kwargs = kwargs or {}
         if self._paused or self._in_worker() or func.namespace in ("profiler", "prim"):
             return func(*args, **kwargs)
-        if any(each is not torch.Tensor for each in types):
+        if any(each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types):
             # A tensor subclass turns the op into ops on plain tensors, which come here in turn.
             return NotImplemented
         schema = schema_of(func)
@@ -137,7 +138,7 @@ class Capture(TorchDispatchMode):
         if not all(map(is_plain, tensors)):
             return self._unknown(schema, named, {"what": "opaque", "op": name}, site)
         if name in _UNRECORDED or torch.Tag.inplace_view in func.tags or func is torch.ops.aten.view.dtype:
-            return lambda result: self._note_alias(name, result, site)
+            return lambda result: self._note_alias(name, tensors[0], result, site)
         if name in _EMPTY:
             return lambda result: setattr(self.memory.contents(result), "uninitialized", is_plain(result))
         if name == "local_scalar_dense":
@@ -172,23 +173,28 @@ class Capture(TorchDispatchMode):
 
     def _operand(self, tensor: Any, site: Site) -> Value:
         """The tensor's value, behind a `@stop` node where the script keeps the gradient from flowing back to it."""
-        value = self.memory.read(tensor, site)
-        value.differentiable = value.differentiable or tensor.requires_grad
+        value, contents = self.memory.read(tensor, site), self.memory.contents(tensor)
+        is_leaf = tensor.requires_grad and not tensor._is_view() and tensor.is_leaf
+        # As after `x.detach().requires_grad_()`.
+        starts_anew = is_leaf and value.differentiable
+        contents.is_parameter = contents.is_parameter or (is_leaf and not starts_anew)
         if self.session.settings.differences and tensor.requires_grad and not tensor._is_view() and not tensor.is_leaf:
             self.differentiated[tensor.grad_fn._sequence_nr(), tensor.output_nr] = value
         # Inside an autograd.Function gradients are off as well, and so is forward-mode differentiation.
-        if not value.differentiable or site.compiled or not torch._C._is_fwd_grad_enabled():
+        if not (value.differentiable or contents.is_parameter) or not torch._C._is_fwd_grad_enabled():
             return value
-        if (tensor.requires_grad and torch.is_grad_enabled()) or site.stage != "forward":
+        flows = tensor.requires_grad and torch.is_grad_enabled() and not starts_anew
+        if flows or site.compiled or site.stage != "forward":
             return value
-        detached = None if tensor.requires_grad else self.memory.contents(tensor).detached
+        detached = None if tensor.requires_grad and not starts_anew else contents.detached
         how = {"how": "no_grad" if detached is None else "detach"}
         return self.session.trace.add("@stop", [value], [type_of(tensor)], detached or site, how)[0]
 
-    def _note_alias(self, name: str, result: Any, site: Site) -> None:
-        if name == "lift_fresh":
+    def _note_alias(self, name: str, source: Any, result: Any, site: Site) -> None:
+        if name in ("lift_fresh", "set") and is_plain(result) and not self.memory.contents(result).regions:
             self.memory.contents(result).origin = {"what": "data"}, site
         elif name == "detach":
+            self.memory.contents(result).is_parameter |= isinstance(source, torch.nn.Parameter) and source.requires_grad
             self.memory.contents(result).detached = site
 
     def _stored_like(self, tensor: Any) -> Json:
@@ -211,7 +217,7 @@ class Capture(TorchDispatchMode):
         traits = ["identity"] if same and result.device == original.device else []
         attributes, call = {"size": list(result.shape)}, self._stored_like(result)
         made = self.session.trace.add("copy", [source], [type_of(result)], site, attributes, call, traits=traits)
-        self._deliver([result], made, source.differentiable, site)
+        self._deliver([result], made, source.differentiable or original.requires_grad, site)
 
     def _draw(self, name: str, named: Json, site: Site) -> Json:
         numbers = {key: repr(value) for key, value in named.items() if type(value) in (int, float)}
@@ -266,7 +272,10 @@ class Capture(TorchDispatchMode):
                 traits.append("commutes")
             types = [type_of(each) for each in outputs]
             made = self.session.trace.add(schema.name, values, types, site, attributes, call, traits=traits)
-            differentiable = any(value.differentiable for value in values)
+            differentiable = any(value.differentiable for value in values) or any(x.requires_grad for x in inputs)
+            # These leave out or scale gradients on purpose.
+            if schema.name == "embedding" and (attributes["padding_idx"] >= 0 or attributes["scale_grad_by_freq"]):
+                self.without_differences.add(values[0])
             if not schema.is_view:
                 # Running statistics are written beside the results, and no gradient reaches them.
                 count = len(fresh) or len(outputs)
@@ -274,7 +283,7 @@ class Capture(TorchDispatchMode):
                 self._deliver(outputs[count:], made[count:], False, site)
                 return
             for tensor, value in zip(outputs, made, strict=True):
-                value.differentiable = differentiable or inputs[0].requires_grad
+                value.differentiable = differentiable
                 self.memory.alias(tensor, value)
 
         return finish

@@ -6,10 +6,15 @@ op, which puts its ops into the trace and shows what the kernels should have ret
 
 import copy
 import functools
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+from torch._inductor.codecache import FxGraphCache
+from torch._inductor.output_code import CompiledFxGraph
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..trace import Json, Site
@@ -161,27 +166,34 @@ class Region:
 
 def install(module: Any, capture: Capture) -> None:
     """`module` is Inductor's compile_fx."""
-    # A cached graph would never come through here.
-    torch._inductor.config.fx_graph_cache = False
-    torch._functorch.config.enable_autograd_cache = False
     # Inductor's own generator would draw other numbers than eager code does.
     torch._inductor.config.fallback_random = True
-    original = module.compile_fx
+    # The caches of graphs stay on, since they have faults of their own. They start empty, so that whatever they return
+    # was compiled in this process, and its graph is known.
+    folder = Path(capture.session.settings.folder, f"graphs-{os.getpid()}")
+    for cache in (FxGraphCache, AOTAutogradCache):
+        cache._get_tmp_dir = staticmethod(functools.partial(str, folder / cache.__name__))
+    regions: dict[str, Region] = {}
+    compile_graph, call_graph = module.compile_fx, CompiledFxGraph.__call__
 
-    @functools.wraps(original)
+    @functools.wraps(compile_graph)
     def compile_fx(*args: Any, **kwargs: Any) -> Any:
-        if "inner_compile" in kwargs:
-            return original(*args, **kwargs)
         owners: dict[str, Any] = {}
 
         def inner_compile(graph_module: Any, *rest: Any, **options: Any) -> Any:
             region = Region(capture, graph_module, owners)
             output = module.compile_fx_inner(graph_module, *rest, **options)
-            if getattr(output, "current_callable", None) is None:
-                return output
-            output.current_callable = functools.partial(region.call, output.current_callable)
+            if isinstance(output, CompiledFxGraph):
+                regions[output._fx_graph_cache_key or output.cache_key] = region
             return output
 
-        return original(*args, inner_compile=inner_compile, **kwargs)
+        return compile_graph(*args, **{"inner_compile": inner_compile, **kwargs})
 
-    module.compile_fx = compile_fx
+    @torch._dynamo.disable  # type: ignore[untyped-decorator]
+    def call(graph: Any, inputs: list[Any]) -> Any:
+        region = regions.get(graph._fx_graph_cache_key or graph.cache_key)
+        if region is None:
+            capture.session.fail("it runs a graph that was compiled elsewhere, which the check cannot look into")
+        return region.call(functools.partial(call_graph, graph), inputs)
+
+    module.compile_fx, CompiledFxGraph.__call__ = compile_fx, call

@@ -74,7 +74,8 @@ class Contents:
     uninitialized: bool = False
     # For memory that NumPy can write too: checksums of views, from when they were last seen.
     checksums: dict[View, int] = field(default_factory=dict)
-    # Where it was last detached.
+    # Whether it holds a leaf that needs a gradient, and where it was last detached.
+    is_parameter: bool = False
     detached: Site | None = None
 
     def overlapping(self, start: int, end: int) -> list[Region]:

@@ -121,5 +121,7 @@ class Modules:
             "built_in": classify(getattr(sys.modules.get(type(module).__module__), "__file__", None) or "")[0] != USER,
             "made": history.made,
             "loaded": history.loaded,
+            "training": module.training,
+            "phase_lines": history.phase,
             "settings": settings,
         }

@@ -4,6 +4,7 @@ import atexit
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,12 +51,19 @@ def _graph_behind(roots: Sequence[Any]) -> Iterator[Any]:
             pending += [following for following, _ in node.next_functions]
 
 
+def _slots(optimizer: Any, parameter: Any) -> Json:
+    state = optimizer.state.get(parameter, {}).items()
+    return {name: each for name, each in state if torch.is_tensor(each) and each.shape == parameter.shape and name != "step"}
+
+
 class Training:
     def __init__(self, session: Session, capture: Capture, modules: Modules) -> None:
         self._session = session
         self._capture = capture
         self._modules = modules
         self._optimizers: weakref.WeakKeyDictionary[Any, _OptimizerHistory] = weakref.WeakKeyDictionary()
+        # Of the backward pass that is running.
+        self._gradients: list[Json] = []
         self._depth = 0
         self._outermost: Any = None
         self._updating: list[_Parameter] = []
@@ -97,8 +105,8 @@ class Training:
         after(torch.nn.Module, "zero_grad", lambda _: note_call("zero_grad"))
         after(scheduler, "step", lambda stepped: note_lines(stepped.optimizer, "scheduled"))
         after(scheduler, "__init__", note_scheduler)
-        register_optimizer_step_pre_hook(torch._disable_dynamo(self._before_step))
-        register_optimizer_step_post_hook(torch._disable_dynamo(self._after_step))
+        register_optimizer_step_pre_hook(torch._disable_dynamo(functools.partial(self._before_step)))
+        register_optimizer_step_post_hook(torch._disable_dynamo(functools.partial(self._after_step)))
         torch.autograd._engine_run_backward = functools.partial(self._backward, torch.autograd._engine_run_backward)
         scale = torch.amp.GradScaler.scale
 
@@ -122,48 +130,72 @@ class Training:
     def _gradient(self, parameter: Any) -> Value | None:
         return None if parameter.grad is None else self._read(parameter.grad)
 
-    def _backward(
-        self, run: Any, roots: Any, seeds: Any, keep: bool, create_graph: bool, *args: Any, **kwargs: Any
-    ) -> Any:
+    def _backward(self, run: Any, roots: Any, seeds: Any, keep: bool, create_graph: bool, *args: Any, **kwargs: Any) -> Any:
         accumulates = kwargs.get("accumulate_grad", True)
-        is_inner = torch._C._current_autograd_node() is not None or (create_graph and not accumulates)
-        if is_inner or torch.compiler.is_compiling() or any(type(root) is not torch.Tensor for root in roots):
-            return run(roots, seeds, keep, create_graph, *args, **kwargs)
-        (unscaled, scaled), self._scaled = self._scaled, (None, None)
-        entry: Json = {"site": self._capture.sites.at(user_lines()), "gradients": [], "accumulates": accumulates}
-        if len(roots) == 1 and roots[0].numel() == 1:
-            loss = unscaled if roots[0] is scaled else roots[0]
-            with self._capture.paused():
-                entry.update(value=self._read(loss), real=repr(float(loss.detach())))
-            entry.update(root=self._read(roots[0]), seed=self._read(seeds[0]))
-        differences = self._session.settings.differences
-        graph = list(_graph_behind(roots)) if differences or not self._optimizers else []
+        pass_backward = functools.partial(run, roots, seeds, keep, create_graph, *args, **kwargs)
+        is_plain = all(isinstance(root, torch.Tensor) and not torch._is_functional_tensor(root) for root in roots)
+        if torch.compiler.is_compiling() or not is_plain or (create_graph and not accumulates):
+            return pass_backward()
+        graph = list(_graph_behind(roots))
+        if torch._C._current_autograd_node() is not None:
+            # Reentrant checkpointing runs a backward pass inside another.
+            with self._watching(graph if accumulates else []):
+                return pass_backward()
+        entry = self._describe_loss(roots, seeds)
+        self._gradients = entry["gradients"]
+        with self._watching(graph if accumulates else []):
+            result = pass_backward()
         leaves = [node.variable for node in graph if hasattr(node, "variable")] if accumulates else list(args[0])
-        hooks = self._watch_gradients(graph, entry) if differences and accumulates else []
-        result = run(roots, seeds, keep, create_graph, *args, **kwargs)
-        for hook in hooks:
-            hook.remove()
+        if not accumulates:
+            for leaf, gradient in zip(leaves, result, strict=True):
+                self._note_gradient(leaf, gradient)
         if not self._optimizers:
             for leaf, gradient in zip(leaves, [leaf.grad for leaf in leaves] if accumulates else result, strict=True):
                 if gradient is not None and isinstance(leaf, torch.Tensor) and leaf.is_leaf:
                     self._trained[id(leaf)] = _Parameter(leaf, self._read(leaf), self._read(gradient))
             self._capture.on_forward = self._note_forward
-        if "value" in entry and (accumulates or not self._optimizers):
+        if "value" in entry and (accumulates or any(isinstance(leaf, torch.nn.Parameter) for leaf in leaves) or not self._optimizers):
             self._session.note("losses", entry)
         return result
 
-    def _watch_gradients(self, graph: list[Any], entry: Json) -> list[Any]:
-        """Notes the gradient that reaches each tensor, before any hook, clipping or earlier gradient changes it."""
+    def _describe_loss(self, roots: Sequence[Any], seeds: Sequence[Any]) -> Json:
+        (unscaled, scaled), self._scaled = self._scaled, (None, None)
+        entry: Json = {"site": self._capture.sites.at(user_lines()), "gradients": []}
+        if len(roots) == 1 and roots[0].numel() == 1:
+            loss = unscaled if roots[0] is scaled else roots[0]
+            with self._capture.paused():
+                entry.update(value=self._read(loss), real=repr(float(loss.detach())))
+            entry.update(root=self._read(roots[0]), seed=self._read(seeds[0]))
+        return entry
+
+    def _note_gradient(self, leaf: Any, gradient: Any) -> None:
+        if gradient is None or not isinstance(leaf, torch.Tensor) or not leaf.is_leaf:
+            return
+        value = self._read(leaf)
+        if not value.differentiable:
+            is_exact = not gradient.is_complex() and value not in self._capture.without_differences
+            self._gradients.append({"of": value, "gradient": self._read(gradient), "leaf": True, "exact": is_exact})
+
+    @contextmanager
+    def _watching(self, graph: list[Any]) -> Iterator[None]:
+        """Notes the gradient that this pass brings to each leaf, and for finite differences to each other tensor."""
 
         def note(node: Any, gradients: Sequence[Any]) -> None:
+            if hasattr(node, "variable"):
+                self._note_gradient(node.variable, gradients[0])
+                return
             for output, gradient in enumerate(gradients):
-                is_leaf = hasattr(node, "variable")
-                known = self._capture.differentiated
-                value = self._read(node.variable) if is_leaf else known.get((node._sequence_nr(), output))
+                value = self._capture.differentiated.get((node._sequence_nr(), output))
                 if value is not None and gradient is not None and not gradient.is_complex():
-                    entry["gradients"].append({"of": value, "gradient": self._read(gradient), "leaf": is_leaf})
+                    self._gradients.append({"of": value, "gradient": self._read(gradient), "leaf": False})
 
-        return [node.register_prehook(functools.partial(note, node)) for node in graph]
+        watched = [node for node in graph if self._session.settings.differences or hasattr(node, "variable")]
+        hooks = [node.register_prehook(functools.partial(note, node)) for node in watched]
+        try:
+            yield
+        finally:
+            for hook in hooks:
+                hook.remove()
 
     def _note_forward(self) -> None:
         self._capture.on_forward = None
@@ -249,11 +281,14 @@ class Training:
                 tensor for tensor, entry in variables.values() if entry["changed"]
             ]
             real += [each.tensor.grad for each in parameters if each.tensor.grad is not None]
+            if optimizer is not None:
+                real += [slot for each in parameters for slot in _slots(optimizer, each.tensor).values()]
             update["checksum"] = sum(checksum(tensor) for tensor in {id(each): each for each in real}.values())
         histories = [each for each in self._optimizers.values() if not each.is_inner] or [history]
         counts = [{"made": each.made, "updates": each.updates} for each in histories]
         snapshot = Snapshot({"layers": layers, "variables": state, "optimizers": counts}, self._capture.memory.alive())
         self._capture.differentiated.clear()
+        self._capture.without_differences.clear()
         self._capture.sites.forget_old()
         skipping = self._session.skipping
         self._session.after_update(id(optimizer), update, snapshot, len(histories))
@@ -289,10 +324,7 @@ class Training:
                     name if name and name not in self._unnamed.values() else f"tensor{len(self._unnamed)}"
                 )
             variables[key] = parameter.tensor, {"name": self._unnamed[key], "role": "parameter", "changed": False}
-        state = {} if optimizer is None else optimizer.state.get(parameter.tensor, {})
-        slots = {
-            name: each for name, each in state.items() if torch.is_tensor(each) and each.shape == parameter.tensor.shape
-        }
+        slots = {} if optimizer is None else _slots(optimizer, parameter.tensor)
         return {
             "name": variables[key][1]["name"],
             "before": parameter.before,

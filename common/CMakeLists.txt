@@ -3,6 +3,6 @@ target_link_libraries(lockstep_common PRIVATE Eigen3::Eigen hwy::hwy lockstep_dn
                       OpenMP::OpenMP_CXX spdlog::spdlog Threads::Threads JPEG::JPEG PNG::PNG ZLIB::ZLIB)
 
 if(NOT LOCKSTEP_SANITIZE)
-  # Its loops ask whether there is a rectifier, and only -O3 moves such a test out of a loop.
+  # Its loops ask whether there is a ReLU, and only -O3 moves such a test out of a loop.
   set_source_files_properties(src/kernels/batch_norm.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 endif()

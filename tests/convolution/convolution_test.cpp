@@ -271,7 +271,7 @@ TEST(Convolution, AnEpilogueGivesTheBitsOfSeparateOps) {
       for (std::size_t index = 0; index < expected.size(); ++index) {
         float& value = expected[index];
         if (epilogue.bias) value += inputs[2][index % inputs[2].size()];
-        if (epilogue.rectifier && value <= 0) value = *epilogue.rectifier == 0 ? 0 : value * *epilogue.rectifier;
+        if (epilogue.relu && value <= 0) value = *epilogue.relu == 0 ? 0 : value * *epilogue.relu;
       }
       const Kernel kernel = test.f32(direction, epilogue);
       EXPECT_TRUE(same_bits(run(kernel, inputs, test.count(direction)), expected)) << kernel.algorithm;

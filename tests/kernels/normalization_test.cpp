@@ -125,17 +125,17 @@ Array apply_alone(Function function, float slope, const Array& a, const Array& b
       {type})[0];
 }
 
-void expect_bits_of_separate_rectifiers(const Sample& in, float slope) {
+void expect_bits_of_separate_relus(const Sample& in, float slope) {
   const Types outputs = in.with_two_per_channel(DType::f32);
   Arrays forward = run_kernel(kernels::batch_norm(in.shape, {}), {in.x, in.gamma, in.beta}, outputs);
-  const Array& y = forward[0] = apply_alone(Function::rectify, slope, forward[0], forward[0]);
+  const Array& y = forward[0] = apply_alone(Function::relu, slope, forward[0], forward[0]);
   const Array& mean = forward[1];
   const Array& variance = forward[2];
   EXPECT_TRUE(run_kernel(kernels::batch_norm(in.shape, slope), {in.x, in.gamma, in.beta}, outputs) == forward);
   EXPECT_TRUE(
       run_kernel(kernels::normalize(in.shape, slope), {in.x, in.gamma, in.beta, mean, variance}, {outputs[0]})[0] == y);
 
-  const Array gated = apply_alone(Function::gate, slope, in.dy, y);
+  const Array gated = apply_alone(Function::relu_gradient, slope, in.dy, y);
   const auto gradient = [&](const Gates& gates, const Array& dy) {
     Arrays inputs{dy, in.x, in.gamma, mean, variance};
     if (gates.after) inputs.push_back(in.beta);
@@ -143,23 +143,23 @@ void expect_bits_of_separate_rectifiers(const Sample& in, float slope) {
   };
   Arrays first = gradient({}, gated);
   EXPECT_TRUE(gradient({.after = slope}, in.dy) == first);
-  first[0] = apply_alone(Function::gate, 0.3F, first[0], in.x);
+  first[0] = apply_alone(Function::relu_gradient, 0.3F, first[0], in.x);
   EXPECT_TRUE(gradient({.before = 0.3F}, gated) == first);
   EXPECT_TRUE(gradient({.after = slope, .before = 0.3F}, in.dy) == first);
 
   const Types second_outputs{outputs[0], outputs[0], outputs[1]};
   Arrays second = run_kernel(kernels::batch_norm_second_gradient(in.shape, {}),
                              {in.u, in.v, in.w, gated, in.x, in.gamma, mean, variance}, second_outputs);
-  second[0] = apply_alone(Function::gate, slope, second[0], y);
+  second[0] = apply_alone(Function::relu_gradient, slope, second[0], y);
   EXPECT_TRUE(run_kernel(kernels::batch_norm_second_gradient(in.shape, slope),
                          {in.u, in.v, in.w, in.dy, in.x, in.gamma, mean, variance, in.beta}, second_outputs) == second);
 }
 
-TEST(BatchNorm, RectifiersAndGatesGiveTheBitsOfSeparateOnes) {
+TEST(BatchNorm, RelusAndGatesGiveTheBitsOfSeparateOnes) {
   for (const NormalizationShape& shape : shapes()) {
     SCOPED_TRACE(name_of(shape));
     const Sample in(shape);
-    on_each_machine([&] { expect_bits_of_separate_rectifiers(in, thread_count() == 1 ? 0.0F : 0.2F); });
+    on_each_machine([&] { expect_bits_of_separate_relus(in, thread_count() == 1 ? 0.0F : 0.2F); });
   }
 }
 

@@ -48,8 +48,8 @@ TEST(Programs, BroadcastAlongAnyAxes) {
 Case random_case(unsigned seed) {
   using enum Function;
   const std::vector<std::pair<Function, int>> functions{
-      {tanh, 1}, {negate, 1},   {rectify, 1},  {gelu, 1},    {sigmoid, 1}, {cos, 1},  {logical_not, 1},
-      {add, 2},  {subtract, 2}, {multiply, 2}, {maximum, 2}, {less, 2},    {gate, 2}, {where, 3}};
+      {tanh, 1}, {negate, 1},   {relu, 1},     {gelu, 1},    {sigmoid, 1}, {cos, 1},           {logical_not, 1},
+      {add, 2},  {subtract, 2}, {multiply, 2}, {maximum, 2}, {less, 2},    {relu_gradient, 2}, {where, 3}};
   std::mt19937 random(seed);
   const auto below = [&](std::size_t bound) { return static_cast<int>(random() % bound); };
   Case made{{.shape = {1 + below(9), 1 + below(30), 1 + below(50)}}};

@@ -12,7 +12,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/columns-inl.hpp"
-#include "kernels/rectifier-inl.hpp"
+#include "kernels/relu-inl.hpp"
 #include "kernels/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -30,9 +30,9 @@ struct Tables {
   HWY_INLINE Floats load(int table, const Strip& strip) const { return Whole{}.load((*this)[table] + strip.column); }
 };
 
-/// A `Rectifier` in a form that stays in registers.
+/// A `FusedRelu` in a form that stays in registers.
 struct Activation {
-  explicit Activation(Rectifier rectifier) : present(rectifier.has_value()), slope(rectifier.value_or(1.0F)) {}
+  explicit Activation(FusedRelu relu) : present(relu.has_value()), slope(relu.value_or(1.0F)) {}
 
   bool present;
   float slope;
@@ -44,9 +44,9 @@ struct Affine {
       : mean(tables.load(means, strip)), scale(tables.load(scales, strip)), beta(tables.load(betas, strip)) {}
 
   HWY_INLINE Floats output(Floats centered) const { return hn::MulAdd(centered, scale, beta); }
-  /// A rectifier keeps the sign, so the gate may look at the output ahead of it.
+  /// A ReLU keeps the sign, so the gate may look at the output ahead of it.
   HWY_INLINE Floats gated(Floats gradient, Floats centered, Activation after) const {
-    return after.present ? gate(float_tag, gradient, output(centered), after.slope) : gradient;
+    return after.present ? relu_gradient(float_tag, gradient, output(centered), after.slope) : gradient;
   }
 
   Floats mean;
@@ -137,7 +137,7 @@ void apply_statistics(const Plan& plan, const Operands& operands, const float* m
     const Affine affine(tables, strip);
     for (std::int64_t index = strip.begin; index < strip.end; index += strip.stride) {
       const Floats value = affine.output(access.load(x + index) - affine.mean);
-      access.store(after.present ? rectify(float_tag, value, after.slope) : value, y + index);
+      access.store(after.present ? relu(float_tag, value, after.slope) : value, y + index);
     }
   });
 }
@@ -197,19 +197,19 @@ void run_gradient(const Plan& plan, const Operands& operands) {
   plan.columns.repeat(in.tables[offsets], 2);
 
   float* dx = operands.output(0);
-  plan.columns.apply(std::array{in.dy, in.x}, dx,
-                     [in, before = plan.before, dx](const Strip& strip, auto access) LOCKSTEP_LAMBDA {
-                       const Affine affine(in.tables, strip);
-                       const Floats offset = in.tables.load(offsets, strip);
-                       const Floats slope = in.tables.load(slopes, strip);
-                       for (std::int64_t index = strip.begin; index < strip.end; index += strip.stride) {
-                         const Floats x = access.load(in.x + index);
-                         const Floats centered = x - affine.mean;
-                         const Floats dy = affine.gated(access.load(in.dy + index), centered, in.after);
-                         const Floats value = affine.scale * hn::NegMulAdd(slope, centered, dy - offset);
-                         access.store(before.present ? gate(float_tag, value, x, before.slope) : value, dx + index);
-                       }
-                     });
+  plan.columns.apply(
+      std::array{in.dy, in.x}, dx, [in, before = plan.before, dx](const Strip& strip, auto access) LOCKSTEP_LAMBDA {
+        const Affine affine(in.tables, strip);
+        const Floats offset = in.tables.load(offsets, strip);
+        const Floats slope = in.tables.load(slopes, strip);
+        for (std::int64_t index = strip.begin; index < strip.end; index += strip.stride) {
+          const Floats x = access.load(in.x + index);
+          const Floats centered = x - affine.mean;
+          const Floats dy = affine.gated(access.load(in.dy + index), centered, in.after);
+          const Floats value = affine.scale * hn::NegMulAdd(slope, centered, dy - offset);
+          access.store(before.present ? relu_gradient(float_tag, value, x, before.slope) : value, dx + index);
+        }
+      });
 }
 
 /// With c = x - mean, and u and dy less their means:
@@ -308,19 +308,19 @@ Kernel prepare(const Pass& pass, const NormalizationShape& shape, const Gates& g
 
 }  // namespace
 
-Kernel prepare_batch_norm(const NormalizationShape& shape, Rectifier rectifier) {
-  return prepare({run_batch_norm, 2, first_free, 7}, shape, {rectifier}, {{0, 0}});
+Kernel prepare_batch_norm(const NormalizationShape& shape, FusedRelu relu) {
+  return prepare({run_batch_norm, 2, first_free, 7}, shape, {relu}, {{0, 0}});
 }
 
-Kernel prepare_normalize(const NormalizationShape& shape, Rectifier rectifier) {
-  return prepare({run_normalize, 0, first_free, 3}, shape, {rectifier}, {{0, 0}});
+Kernel prepare_normalize(const NormalizationShape& shape, FusedRelu relu) {
+  return prepare({run_normalize, 0, first_free, 3}, shape, {relu}, {{0, 0}});
 }
 
 Kernel prepare_gradient(const NormalizationShape& shape, const Gates& gates) {
   return prepare({run_gradient, 2, gradient_tables, 9}, shape, gates, {{0, 0}, {0, 1}});
 }
 
-Kernel prepare_second_gradient(const NormalizationShape& shape, Rectifier after) {
+Kernel prepare_second_gradient(const NormalizationShape& shape, FusedRelu after) {
   return prepare({run_second_gradient, second_sums, second_tables, 21}, shape, {after},
                  {{0, 0}, {1, 3}, {0, 3}, {1, 0}, {1, 4}, {0, 4}});
 }
@@ -336,19 +336,19 @@ HWY_EXPORT(prepare_normalize);
 HWY_EXPORT(prepare_gradient);
 HWY_EXPORT(prepare_second_gradient);
 
-Kernel batch_norm(const NormalizationShape& shape, Rectifier rectifier) {
-  return HWY_DYNAMIC_DISPATCH(prepare_batch_norm)(shape, rectifier);
+Kernel batch_norm(const NormalizationShape& shape, FusedRelu relu) {
+  return HWY_DYNAMIC_DISPATCH(prepare_batch_norm)(shape, relu);
 }
 
-Kernel normalize(const NormalizationShape& shape, Rectifier rectifier) {
-  return HWY_DYNAMIC_DISPATCH(prepare_normalize)(shape, rectifier);
+Kernel normalize(const NormalizationShape& shape, FusedRelu relu) {
+  return HWY_DYNAMIC_DISPATCH(prepare_normalize)(shape, relu);
 }
 
 Kernel batch_norm_gradient(const NormalizationShape& shape, const Gates& gates) {
   return HWY_DYNAMIC_DISPATCH(prepare_gradient)(shape, gates);
 }
 
-Kernel batch_norm_second_gradient(const NormalizationShape& shape, Rectifier after) {
+Kernel batch_norm_second_gradient(const NormalizationShape& shape, FusedRelu after) {
   return HWY_DYNAMIC_DISPATCH(prepare_second_gradient)(shape, after);
 }
 

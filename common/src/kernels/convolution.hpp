@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/rectifier.hpp"
+#include "kernels/relu.hpp"
 #include "lockstep/detail/kernel.hpp"
 #include "lockstep/shape.hpp"
 
@@ -28,7 +28,7 @@ struct ConvolutionShape {
 /// What follows the sum, in this order. A bias is a third input, with one value per channel of the result.
 struct Epilogue {
   bool bias = false;
-  Rectifier rectifier;
+  FusedRelu relu;
 };
 
 namespace kernels {

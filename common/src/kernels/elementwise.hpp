@@ -32,9 +32,9 @@ enum class Function {
   softplus,
   gelu,  // with erf
   silu,
-  elu,      // a > 0 ? a : p * expm1(a)
-  rectify,  // a <= 0 ? p * a : a, see rectifier-inl.hpp
-  power,    // a to the p
+  elu,    // a > 0 ? a : p * expm1(a)
+  relu,   // a <= 0 ? p * a : a, see relu-inl.hpp
+  power,  // a to the p
   is_finite,
   logical_not,
   add,
@@ -44,7 +44,7 @@ enum class Function {
   maximum,  // NaN if either is
   minimum,
   pow,
-  gate,              // b > 0 ? a : p * a, see rectifier-inl.hpp
+  relu_gradient,     // b > 0 ? a : p * a, see relu-inl.hpp
   tanh_gradient,     // a * (1 - b * b)
   sigmoid_gradient,  // a * b * (1 - b)
   gelu_gradient,     // a * gelu'(b)

@@ -10,7 +10,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/math-inl.hpp"
-#include "kernels/rectifier-inl.hpp"
+#include "kernels/relu-inl.hpp"
 #include "kernels/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -48,7 +48,7 @@ HWY_INLINE Floats evaluate(Floats a, Floats b, Floats c, float p) {
   if constexpr (function == gelu) return math::gelu(a);
   if constexpr (function == silu) return math::silu(a);
   if constexpr (function == elu) return hn::IfThenElse(a > zero, a, splat(p) * math::expm1(a));
-  if constexpr (function == rectify) return HWY_NAMESPACE::rectify(float_tag, a, p);
+  if constexpr (function == relu) return HWY_NAMESPACE::relu(float_tag, a, p);
   if constexpr (function == is_finite) return truth(hn::IsFinite(a));
   if constexpr (function == logical_not) return truth(a == zero);
   if constexpr (function == add) return a + b;
@@ -57,7 +57,7 @@ HWY_INLINE Floats evaluate(Floats a, Floats b, Floats c, float p) {
   if constexpr (function == divide) return a / b;
   if constexpr (function == maximum) return math::maximum(a, b);
   if constexpr (function == minimum) return math::minimum(a, b);
-  if constexpr (function == gate) return HWY_NAMESPACE::gate(float_tag, a, b, p);
+  if constexpr (function == relu_gradient) return HWY_NAMESPACE::relu_gradient(float_tag, a, b, p);
   if constexpr (function == tanh_gradient) return a * hn::NegMulAdd(b, b, one);
   if constexpr (function == sigmoid_gradient) return a * b * (one - b);
   if constexpr (function == gelu_gradient) return a * math::gelu_slope(b);
@@ -178,7 +178,7 @@ TileRoutine choose_routine(Function function, double parameter) {
     case gelu: return vectorised<gelu>(2 * transcendental);
     case silu: return vectorised<silu>(transcendental);
     case elu: return vectorised<elu>(transcendental);
-    case rectify: return vectorised<rectify>();
+    case relu: return vectorised<relu>();
     case power: return power_routine(parameter);
     case is_finite: return vectorised<is_finite>();
     case logical_not: return vectorised<logical_not>();
@@ -189,7 +189,7 @@ TileRoutine choose_routine(Function function, double parameter) {
     case maximum: return vectorised<maximum>();
     case minimum: return vectorised<minimum>();
     case pow: return from_libm<pow>();
-    case gate: return vectorised<gate>();
+    case relu_gradient: return vectorised<relu_gradient>();
     case tanh_gradient: return vectorised<tanh_gradient>();
     case sigmoid_gradient: return vectorised<sigmoid_gradient>();
     case gelu_gradient: return vectorised<gelu_gradient>(2 * transcendental);

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/rectifier.hpp"
+#include "kernels/relu.hpp"
 #include "lockstep/detail/kernel.hpp"
 
 namespace lockstep::detail {
@@ -20,24 +20,25 @@ struct NormalizationShape {
 
 /// Leaky ReLUs around a batch norm, for its gradients.
 struct Gates {
-  /// One follows it: dy first passes `gate`, on the rectified output computed anew from x. Adds beta as a last input.
-  Rectifier after;
-  /// One made x: dx finally passes `gate` on x.
-  Rectifier before;
+  /// One follows it: dy first passes `relu_gradient`, on the ReLU's output computed anew from x. Adds beta as a last
+  /// input.
+  FusedRelu after;
+  /// One made x: dx finally passes `relu_gradient` on x.
+  FusedRelu before;
 };
 
 namespace kernels {
 
 /// (x, gamma, beta) -> (y, mean, variance), with statistics over the rows.
-Kernel batch_norm(const NormalizationShape& shape, Rectifier rectifier);
+Kernel batch_norm(const NormalizationShape& shape, FusedRelu relu);
 /// (x, gamma, beta, mean, variance) -> y, with given statistics.
-Kernel normalize(const NormalizationShape& shape, Rectifier rectifier);
+Kernel normalize(const NormalizationShape& shape, FusedRelu relu);
 /// (dy, x, gamma, mean, variance[, beta]) -> (dx, dgamma, dbeta), where mean and variance are those of x.
 Kernel batch_norm_gradient(const NormalizationShape& shape, const Gates& gates);
 /// The gradient of `batch_norm_gradient`, mean and variance counting as functions of x. With u, v, w the gradients of
 /// its three results: (u, v, w, dy, x, gamma, mean, variance[, beta]) -> gradients of (dy, x, gamma). With `after`,
 /// dy passes the gate on the way in and its gradient passes the same gate on the way out.
-Kernel batch_norm_second_gradient(const NormalizationShape& shape, Rectifier after);
+Kernel batch_norm_second_gradient(const NormalizationShape& shape, FusedRelu after);
 
 /// (x, gamma, beta) -> y, with statistics over the channels of each row.
 Kernel layer_norm(const NormalizationShape& shape);

@@ -117,12 +117,12 @@ Tensor softplus(const Tensor& x, Line line) { return unary(Function::softplus, x
 Tensor gelu(const Tensor& x, Line line) { return unary(Function::gelu, x, line); }
 Tensor silu(const Tensor& x, Line line) { return unary(Function::silu, x, line); }
 Tensor elu(const Tensor& x, double alpha, Line line) { return unary(Function::elu, x, line, alpha); }
-Tensor relu(const Tensor& x, Line line) { return unary(Function::rectify, x, line); }
+Tensor relu(const Tensor& x, Line line) { return unary(Function::relu, x, line); }
 
 Tensor leaky_relu(const Tensor& x, double slope, Line line) {
   const CalledFrom caller(line);
-  // The rectifier's gradient tells the side from the sign of the output, which a negative slope would flip.
-  if (slope >= 0) return unary(Function::rectify, x, line, slope);
+  // The ReLU's gradient tells the side from the sign of the output, which a negative slope would flip.
+  if (slope >= 0) return unary(Function::relu, x, line, slope);
   const Tensor leaked = x * slope;
   return where(x > 0, x, leaked);
 }

@@ -73,7 +73,7 @@ Size2 transposed_size(Size2 input, Size2 window, const ConvolutionOptions& optio
 void Convolution::attributes(AttributeVisitor& visit) {
   sliding.attributes(visit);
   visit("groups", groups);
-  visit_rectifier(visit, "rectifier", rectifier);
+  visit_relu(visit, "rectifier", relu);
 }
 
 Types Convolution::infer(TypeSpan inputs) const {
@@ -105,14 +105,14 @@ Tensors Convolution::gradient(const Backward& backward) const {
 Kernel Convolution::prepare(TypeSpan inputs, TypeSpan outputs) const {
   const ConvolutionShape shape = shape_of(sliding, groups, inputs[0].shape, inputs[1].shape, outputs[0].shape);
   const bool bias = inputs.size() > 2;
-  return is_fast(inputs) ? kernels::convolution(shape, {bias, rectifier}) : reference::convolution(shape, bias);
+  return is_fast(inputs) ? kernels::convolution(shape, {bias, relu}) : reference::convolution(shape, bias);
 }
 
 void ConvolutionInputGradient::attributes(AttributeVisitor& visit) {
   sliding.attributes(visit);
   visit("groups", groups);
   visit("size", size);
-  visit_rectifier(visit, "rectifier", rectifier);
+  visit_relu(visit, "rectifier", relu);
 }
 
 Types ConvolutionInputGradient::infer(TypeSpan inputs) const {
@@ -142,7 +142,7 @@ Tensors ConvolutionInputGradient::gradient(const Backward& backward) const {
 Kernel ConvolutionInputGradient::prepare(TypeSpan inputs, TypeSpan outputs) const {
   const ConvolutionShape shape = shape_of(sliding, groups, outputs[0].shape, inputs[1].shape, inputs[0].shape);
   const bool bias = inputs.size() > 2;
-  return is_fast(inputs) ? kernels::convolution_input_gradient(shape, {bias, rectifier})
+  return is_fast(inputs) ? kernels::convolution_input_gradient(shape, {bias, relu})
                          : reference::convolution_input_gradient(shape, bias);
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "kernels/rectifier.hpp"
+#include "kernels/relu.hpp"
 #include "lockstep/detail/op.hpp"
 #include "ops/window.hpp"
 
-// The three convolutions are each other's gradients. A `rectifier` is set only by a graph pass, after all gradients
+// The three convolutions are each other's gradients. A `relu` is set only by a graph pass, after all gradients
 // are taken.
 namespace lockstep::detail {
 
@@ -13,7 +13,7 @@ struct Convolution {
   static constexpr std::string_view name = "convolution";
   Sliding sliding;
   std::int64_t groups;
-  Rectifier rectifier;
+  FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
   Traits traits() const { return {.keeps_inputs = 0b11}; }
@@ -28,7 +28,7 @@ struct ConvolutionInputGradient {
   Sliding sliding;
   std::int64_t groups;
   Size2 size;
-  Rectifier rectifier;
+  FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
   Traits traits() const { return {.keeps_inputs = 0b11}; }

@@ -89,7 +89,7 @@ constexpr std::array definitions{
     Definition{gelu, "gelu", Domain::floats, first, {RULE(call(gelu_gradient, {at.g, at.a}))}},
     Definition{silu, "silu", Domain::floats, first, {silu_rule}},
     Definition{elu, "elu", Domain::floats, first | result, {RULE(call(where, {at.a > 0, at.g, at.g * (at.y + at.p)}))}},
-    Definition{rectify, "rectify", Domain::floats, result, {RULE(call(gate, {at.g, at.y}, at.p))}},
+    Definition{relu, "rectify", Domain::floats, result, {RULE(call(relu_gradient, {at.g, at.y}, at.p))}},
     Definition{power, "power", Domain::floats, first, {power_rule}},
     Definition{is_finite, "is_finite", Domain::floats, 0, {}, true},
     Definition{logical_not, "logical_not", Domain::booleans, 0, {}, true},
@@ -104,7 +104,7 @@ constexpr std::array definitions{
     Definition{pow, "pow", Domain::floats, first | second | result,
                {RULE(at.g * at.b * call(pow, {replace_zeros(call(abs, {at.a}) + call(abs, {at.b}), 1, at.a), at.b - 1})),
                 RULE(at.g * at.y * call(log, {replace_zeros(at.a, 1, at.a)}))}},
-    Definition{gate, "gate", Domain::floats, second, {RULE(call(gate, {at.g, at.b}, at.p))}},
+    Definition{relu_gradient, "gate", Domain::floats, second, {RULE(call(relu_gradient, {at.g, at.b}, at.p))}},
     Definition{tanh_gradient, "tanh_gradient", Domain::floats, first | second,
                {RULE(call(tanh_gradient, {at.g, at.b})), RULE(at.g * at.a * at.b * -2)}},
     Definition{sigmoid_gradient, "sigmoid_gradient", Domain::floats, first | second,
@@ -169,7 +169,8 @@ std::string_view Elementwise::name() const { return definition_of(function).name
 
 void Elementwise::attributes(AttributeVisitor& visit) {
   using enum Function;
-  if (function == elu || function == rectify || function == power || function == gate) visit("parameter", parameter);
+  if (function == elu || function == relu || function == power || function == relu_gradient)
+    visit("parameter", parameter);
 }
 
 Traits Elementwise::traits() const {

@@ -29,7 +29,7 @@ MatmulShape shape_of(const Shape& left, const Shape& right, bool transpose_left,
           transpose_right};
 }
 
-Tensor product(const Tensor& left, bool transpose_left, const Tensor& right, bool transpose_right) {
+Tensor bind_matmul(const Tensor& left, bool transpose_left, const Tensor& right, bool transpose_right) {
   return bind(Matmul{transpose_left, transpose_right}, {left, right});
 }
 
@@ -57,12 +57,12 @@ Tensors Matmul::gradient(const Backward& backward) const {
   const Tensor& given = backward.gradient();
   Tensors gradients(2);
   if (backward.wanted[1]) {
-    gradients[1] =
-        transpose_right ? product(given, true, left, transpose_left) : product(left, !transpose_left, given, false);
+    gradients[1] = transpose_right ? bind_matmul(given, true, left, transpose_left)
+                                   : bind_matmul(left, !transpose_left, given, false);
   }
   if (backward.wanted[0]) {
-    gradients[0] =
-        transpose_left ? product(right, transpose_right, given, true) : product(given, false, right, !transpose_right);
+    gradients[0] = transpose_left ? bind_matmul(right, transpose_right, given, true)
+                                  : bind_matmul(given, false, right, !transpose_right);
   }
   return gradients;
 }
@@ -89,11 +89,11 @@ Tensor matmul(const Tensor& left, const Tensor& right, const MatmulOptions& opti
   }
   if (left.rank() > 2 && right.rank() == 2 && !transpose_left) {
     const Tensor rows = reshape(left, {shape.batch * shape.rows, shape.depth});
-    return reshape(product(rows, false, right, transpose_right), with_matrix(batch, shape.rows, shape.columns));
+    return reshape(bind_matmul(rows, false, right, transpose_right), with_matrix(batch, shape.rows, shape.columns));
   }
   const Tensor whole_left = broadcast_to(left, with_matrix(batch, left.dim(-2), left.dim(-1)));
   const Tensor whole_right = broadcast_to(right, with_matrix(batch, right.dim(-2), right.dim(-1)));
-  return product(whole_left, transpose_left, whole_right, transpose_right);
+  return bind_matmul(whole_left, transpose_left, whole_right, transpose_right);
 }
 
 }  // namespace lockstep

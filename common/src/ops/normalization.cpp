@@ -95,7 +95,7 @@ struct LayerNormOp {
 void BatchNormOp::attributes(AttributeVisitor& visit) {
   visit("epsilon", epsilon);
   visit_ranks(visit, across_ranks);
-  visit_rectifier(visit, "rectifier", rectifier);
+  visit_relu(visit, "rectifier", relu);
 }
 
 Types BatchNormOp::infer(TypeSpan inputs) const {
@@ -114,14 +114,14 @@ Tensors BatchNormOp::gradient(const Backward& backward) const {
 Kernel BatchNormOp::prepare(TypeSpan inputs, TypeSpan /*outputs*/) const {
   const NormalizationShape shape = shape_of(inputs[0], epsilon, across_ranks);
   if (!is_fast(inputs)) return reference::batch_norm(shape);
-  return any_empty(inputs) ? kernels::batch_norm_of_nothing(shape) : kernels::batch_norm(shape, rectifier);
+  return any_empty(inputs) ? kernels::batch_norm_of_nothing(shape) : kernels::batch_norm(shape, relu);
 }
 
 void BatchNormGradient::attributes(AttributeVisitor& visit) {
   visit("epsilon", epsilon);
   visit_ranks(visit, across_ranks);
-  visit_rectifier(visit, "gate_after", gates.after);
-  visit_rectifier(visit, "gate_before", gates.before);
+  visit_relu(visit, "gate_after", gates.after);
+  visit_relu(visit, "gate_before", gates.before);
 }
 
 Tensors BatchNormGradient::gradient(const Backward& backward) const {
@@ -147,7 +147,7 @@ Kernel BatchNormGradient::prepare(TypeSpan inputs, TypeSpan /*outputs*/) const {
 void BatchNormSecondGradient::attributes(AttributeVisitor& visit) {
   visit("epsilon", epsilon);
   visit_ranks(visit, across_ranks);
-  visit_rectifier(visit, "gate_after", after);
+  visit_relu(visit, "gate_after", after);
 }
 
 Tensors BatchNormSecondGradient::gradient(const Backward& backward) const {
@@ -169,7 +169,7 @@ Kernel BatchNormSecondGradient::prepare(TypeSpan inputs, TypeSpan /*outputs*/) c
 
 void Normalize::attributes(AttributeVisitor& visit) {
   visit("epsilon", epsilon);
-  visit_rectifier(visit, "rectifier", rectifier);
+  visit_relu(visit, "rectifier", relu);
 }
 
 Types Normalize::infer(TypeSpan inputs) const {
@@ -194,7 +194,7 @@ Tensors Normalize::gradient(const Backward& backward) const {
 
 Kernel Normalize::prepare(TypeSpan inputs, TypeSpan /*outputs*/) const {
   const NormalizationShape shape = shape_of(inputs[0], epsilon);
-  return is_fast(inputs) ? kernels::normalize(shape, rectifier) : reference::normalize(shape);
+  return is_fast(inputs) ? kernels::normalize(shape, relu) : reference::normalize(shape);
 }
 
 NormalizedBatch normalize_batch(const Tensor& x, const Tensor& gamma, const Tensor& beta, double epsilon,

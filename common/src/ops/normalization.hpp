@@ -4,7 +4,7 @@
 #include "lockstep/detail/op.hpp"
 #include "lockstep/detail/updates.hpp"
 
-// Inputs and outputs are those of the kernels. Rectifiers and gates are set only by a graph pass, after all gradients
+// Inputs and outputs are those of the kernels. ReLUs and gates are set only by a graph pass, after all gradients
 // are taken. The mean and variance that the gradient ops take only save work: the rules treat them as functions of x.
 namespace lockstep::detail {
 
@@ -24,7 +24,7 @@ struct BatchNormOp {
   static constexpr std::string_view name = "batch_norm";
   double epsilon;
   bool across_ranks = false;
-  Rectifier rectifier;
+  FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
   Traits traits() const {
@@ -56,7 +56,7 @@ struct BatchNormSecondGradient {
   static constexpr std::string_view name = "batch_norm_second_gradient";
   double epsilon;
   bool across_ranks = false;
-  Rectifier after;
+  FusedRelu after;
 
   void attributes(AttributeVisitor& visit);
   Traits traits() const { return {.keeps_inputs = Traits::all, .effect = across_ranks}; }
@@ -68,7 +68,7 @@ struct BatchNormSecondGradient {
 struct Normalize {
   static constexpr std::string_view name = "normalize";
   double epsilon;
-  Rectifier rectifier;
+  FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
   Traits traits() const { return {.keeps_inputs = Traits::all}; }

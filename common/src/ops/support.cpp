@@ -75,9 +75,9 @@ Kernel zeros_kernel(TypeSpan outputs) {
   }};
 }
 
-void visit_rectifier(AttributeVisitor& visit, std::string_view name, const Rectifier& rectifier) {
-  if (!rectifier) return;
-  double slope = *rectifier;
+void visit_relu(AttributeVisitor& visit, std::string_view name, const FusedRelu& relu) {
+  if (!relu) return;
+  double slope = *relu;
   visit(name, slope);
 }
 

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "kernels/rectifier.hpp"
 #include "kernels/reduction.hpp"
+#include "kernels/relu.hpp"
 #include "lockstep/detail/context.hpp"
 #include "lockstep/detail/op.hpp"
 #include "lockstep/detail/text.hpp"
@@ -45,8 +45,8 @@ bool any_empty(TypeSpan types);
 /// The result of a sum over nothing.
 Kernel zeros_kernel(TypeSpan outputs);
 
-/// Lists a rectifier that a graph pass has joined to an op, if there is one.
-void visit_rectifier(AttributeVisitor& visit, std::string_view name, const Rectifier& rectifier);
+/// Lists a ReLU that a graph pass has joined to an op, if there is one.
+void visit_relu(AttributeVisitor& visit, std::string_view name, const FusedRelu& relu);
 
 /// The adjoint of broadcasting to the shape of `x`.
 Tensor sum_to(const Tensor& x, const Shape& shape);

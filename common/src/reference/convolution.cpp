@@ -6,7 +6,7 @@
 
 #include "core/parallel.hpp"
 #include "kernels/convolution/shape.hpp"
-#include "reference/product.hpp"
+#include "reference/matmul.hpp"
 
 namespace lockstep::detail::reference {
 namespace {
@@ -107,9 +107,9 @@ Kernel convolution(const ConvolutionShape& shape, bool bias) {
     plan.for_each_block([&](Block block, int worker) {
       double* patches = scratch(operands, worker * plan.block_size());
       plan.gather(operands.input<double>(0), block, patches);
-      add_product({patches, plan.length},
-                  {operands.input<double>(1) + block.group * plan.filters, shape.output_channels}, block.count,
-                  plan.length, plan.filters, y + plan.output_offset(block), shape.output_channels);
+      add_matmul({patches, plan.length},
+                 {operands.input<double>(1) + block.group * plan.filters, shape.output_channels}, block.count,
+                 plan.length, plan.filters, y + plan.output_offset(block), shape.output_channels);
     });
     if (bias) add_bias(operands.input<double>(2), shape.output_channels, pixels, y);
   };
@@ -125,9 +125,9 @@ Kernel convolution_input_gradient(const ConvolutionShape& shape, bool bias) {
     plan.for_each_block([&](Block block, int worker) {
       double* patches = scratch(operands, worker * plan.block_size());
       std::fill_n(patches, block.count * plan.length, 0.0);
-      add_product({operands.input<double>(0) + plan.output_offset(block), shape.output_channels},
-                  {operands.input<double>(1) + block.group * plan.filters, shape.output_channels, true}, block.count,
-                  plan.filters, plan.length, patches, plan.length);
+      add_matmul({operands.input<double>(0) + plan.output_offset(block), shape.output_channels},
+                 {operands.input<double>(1) + block.group * plan.filters, shape.output_channels, true}, block.count,
+                 plan.filters, plan.length, patches, plan.length);
       plan.for_each_tap(block, [&](std::int64_t from, std::int64_t to) {
         for (std::int64_t channel = 0; channel < plan.channels; ++channel) dx[to + channel] += patches[from + channel];
       });
@@ -146,9 +146,9 @@ Kernel convolution_weight_gradient(const ConvolutionShape& shape) {
     plan.for_each_block([&](Block block, int worker) {
       double* patches = scratch(operands, worker * plan.block_size());
       plan.gather(operands.input<double>(0), block, patches);
-      add_product({patches, plan.length, true},
-                  {operands.input<double>(1) + plan.output_offset(block), shape.output_channels}, plan.length,
-                  block.count, plan.filters, sums + worker * count + block.group * plan.filters, shape.output_channels);
+      add_matmul({patches, plan.length, true},
+                 {operands.input<double>(1) + plan.output_offset(block), shape.output_channels}, plan.length,
+                 block.count, plan.filters, sums + worker * count + block.group * plan.filters, shape.output_channels);
     });
     auto* gradient = operands.output<double>(0);
     std::copy_n(sums, count, gradient);

@@ -59,7 +59,7 @@ double evaluate(Function function, const Arguments<double>& arguments) {
     case Function::gelu: return std::copysign(weighted(a, normal_cdf(a)), a);
     case Function::silu: return std::copysign(weighted(a, logistic(a)), a);
     case Function::elu: return a > 0 ? a : p * std::expm1(a);
-    case Function::rectify: return a <= 0 ? weighted(a, p) : a;
+    case Function::relu: return a <= 0 ? weighted(a, p) : a;
     case Function::power: return std::pow(a, p);
     case Function::is_finite: return std::isfinite(a);
     case Function::logical_not: return a == 0;
@@ -70,7 +70,7 @@ double evaluate(Function function, const Arguments<double>& arguments) {
     case Function::maximum: return std::isnan(a) || a > b ? a : b;
     case Function::minimum: return std::isnan(a) || a < b ? a : b;
     case Function::pow: return std::pow(a, b);
-    case Function::gate: return b > 0 ? a : weighted(a, p);
+    case Function::relu_gradient: return b > 0 ? a : weighted(a, p);
     case Function::tanh_gradient: return a * (1 - b * b);
     case Function::sigmoid_gradient: return a * b * (1 - b);
     case Function::gelu_gradient: return a * (normal_cdf(b) + weighted(b, normal_density(b)));

@@ -6,12 +6,12 @@
 
 #include "core/parallel.hpp"
 #include "kernels/matmul/shape.hpp"
-#include "reference/product.hpp"
+#include "reference/matmul.hpp"
 
 namespace lockstep::detail::reference {
 
-void add_product(Factor left, Factor right, std::int64_t rows, std::int64_t depth, std::int64_t columns, double* sum,
-                 std::int64_t sum_stride) {
+void add_matmul(Factor left, Factor right, std::int64_t rows, std::int64_t depth, std::int64_t columns, double* sum,
+                std::int64_t sum_stride) {
   using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
   using Stride = Eigen::OuterStride<>;
   const auto stored = [](Factor factor, std::int64_t height, std::int64_t width) {
@@ -45,7 +45,7 @@ Kernel matmul(const MatmulShape& shape) {
         const std::int64_t count = std::min(end - begin, shape.rows - row);
         const double* left = operands.input<double>(0) + item * shape.rows * shape.depth;
         const double* right = operands.input<double>(1) + item * shape.depth * shape.columns;
-        add_product(
+        add_matmul(
             shape.transpose_left ? Factor{left + row, shape.rows, true} : Factor{left + row * shape.depth, shape.depth},
             shape.transpose_right ? Factor{right, shape.depth, true} : Factor{right, shape.columns}, count, shape.depth,
             shape.columns, product + begin * shape.columns, shape.columns);

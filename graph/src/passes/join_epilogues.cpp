@@ -15,7 +15,7 @@ bool is_fast(const Node& node) {
 }
 
 /// The slope, if the node is this function of f32 operands that all have its shape.
-Rectifier slope_of(const Node* node, Function function) {
+FusedRelu slope_of(const Node* node, Function function) {
   const auto* op = node == nullptr ? nullptr : node->op.as<Elementwise>();
   if (op == nullptr || op->function != function || !is_fast(*node)) return std::nullopt;
   if (node->inputs.front().type != node->inputs.back().type) return std::nullopt;
@@ -23,11 +23,11 @@ Rectifier slope_of(const Node* node, Function function) {
 }
 
 template <class Definition>
-bool take_rectifier(Node& node, Rectifier rectifier) {
+bool take_relu(Node& node, FusedRelu relu) {
   const auto* op = node.op.as<Definition>();
-  if (op == nullptr || op->rectifier) return false;
+  if (op == nullptr || op->relu) return false;
   Definition joined = *op;
-  joined.rectifier = rectifier;
+  joined.relu = relu;
   node.op = joined;
   return true;
 }
@@ -51,9 +51,9 @@ class Joiner {
       join_gates(node, *second);
     } else if (const auto* op = node.op.as<Elementwise>(); op != nullptr && op->function == Function::add) {
       if (!join_addend(node, 1)) join_addend(node, 0);
-    } else if (Node* user = only_user(node); const Rectifier slope = slope_of(user, Function::rectify)) {
-      if (take_rectifier<Convolution>(node, slope) || take_rectifier<ConvolutionInputGradient>(node, slope) ||
-          take_rectifier<BatchNormOp>(node, slope) || take_rectifier<Normalize>(node, slope)) {
+    } else if (Node* user = only_user(node); const FusedRelu slope = slope_of(user, Function::relu)) {
+      if (take_relu<Convolution>(node, slope) || take_relu<ConvolutionInputGradient>(node, slope) ||
+          take_relu<BatchNormOp>(node, slope) || take_relu<Normalize>(node, slope)) {
         absorb(node, *user);
       }
     }
@@ -72,14 +72,14 @@ class Joiner {
     producers_[node.outputs[0].value] = &node;
   }
 
-  /// The batch norm, with its rectifier joined, whose output gates the gradient in `node.inputs[first]`. The four
+  /// The batch norm, with its ReLU joined, whose output gates the gradient in `node.inputs[first]`. The four
   /// inputs after that one must be its x, gamma, mean and variance.
   const Node* gating_norm(const Node& node, std::size_t first) const {
     const Node* gate = producers_[node.inputs[first].value];
-    const Rectifier slope = slope_of(gate, Function::gate);
+    const FusedRelu slope = slope_of(gate, Function::relu_gradient);
     const Node* norm = slope ? producers_[gate->inputs[1].value] : nullptr;
     const auto* op = norm == nullptr ? nullptr : norm->op.as<BatchNormOp>();
-    if (op == nullptr || op->rectifier != slope) return nullptr;
+    if (op == nullptr || op->relu != slope) return nullptr;
     const std::array own{norm->inputs[0], norm->inputs[1], norm->outputs[1], norm->outputs[2]};
     return std::ranges::equal(own, std::span(node.inputs).subspan(first + 1, 4), {}, &Use::value, &Use::value)
                ? norm
@@ -87,19 +87,19 @@ class Joiner {
   }
 
   /// Takes the gradient from before its gate, and beta, with which the kernel works the gate out again.
-  Rectifier bypass_gate(Node& node, std::size_t first, const Node& norm) {
+  FusedRelu bypass_gate(Node& node, std::size_t first, const Node& norm) {
     ValueId& gradient = node.inputs[first].value;
     gradient = producers_[gradient]->inputs[0].value;
     ++uses_[gradient];
     node.inputs.push_back(norm.inputs[2]);
     ++uses_[norm.inputs[2].value];
-    return norm.op.as<BatchNormOp>()->rectifier;
+    return norm.op.as<BatchNormOp>()->relu;
   }
 
   void join_gates(Node& node, BatchNormGradient op) {
     if (const Node* norm = gating_norm(node, 0)) op.gates.after = bypass_gate(node, 0, *norm);
     Node* user = only_user(node);
-    if (const Rectifier slope = slope_of(user, Function::gate);
+    if (const FusedRelu slope = slope_of(user, Function::relu_gradient);
         slope && user->inputs[1].value == node.inputs[1].value) {
       op.gates.before = slope;
       absorb(node, *user);
@@ -113,7 +113,7 @@ class Joiner {
     // The kernel gates its first output too, so that must be what happens to it anyway, unless it is unused.
     if (uses_[node.outputs[0].value] != 0) {
       Node* user = only_user(node);
-      const bool gated = slope_of(user, Function::gate) == norm->op.as<BatchNormOp>()->rectifier &&
+      const bool gated = slope_of(user, Function::relu_gradient) == norm->op.as<BatchNormOp>()->relu &&
                          user->inputs[1].value == norm->outputs[0].value;
       if (!gated) return;
       absorb(node, *user);

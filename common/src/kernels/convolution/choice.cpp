@@ -9,9 +9,9 @@ namespace {
 
 /// Adds a pass over the result, for a kernel that cannot finish its own sums.
 Kernel with_epilogue(Kernel kernel, const Epilogue& epilogue, std::int64_t pixels, std::int64_t channels) {
-  if (!epilogue.bias && !epilogue.rectifier) return kernel;
+  if (!epilogue.bias && !epilogue.relu) return kernel;
   const int workers = workers_for(pixels * channels, 1 << 15);
-  kernel.run = [=, &code = multiplier(), sum = std::move(kernel.run)](const Operands& operands) {
+  kernel.run = [=, &code = microkernels(), sum = std::move(kernel.run)](const Operands& operands) {
     sum(operands);
     parallel_ranges(workers, pixels, [&](std::int64_t first, std::int64_t end, int) {
       for (float* pixel = operands.output(0) + first * channels; first < end; ++first, pixel += channels) {
@@ -23,7 +23,7 @@ Kernel with_epilogue(Kernel kernel, const Epilogue& epilogue, std::int64_t pixel
 }
 
 Kernel matmul_with_epilogue(const MatmulShape& shape, const Epilogue& epilogue) {
-  return blocked_matmul(shape, epilogue.bias ? Addend::row : Addend::none, epilogue.rectifier);
+  return blocked_matmul(shape, epilogue.bias ? Addend::row : Addend::none, epilogue.relu);
 }
 
 bool is_depthwise(const ConvolutionShape& shape) {
@@ -37,7 +37,7 @@ bool covers_input(const ConvolutionShape& shape) {
 
 /// Whether multiplying each source pixel by all taps at once wastes fewer lanes than padding the filters does.
 bool is_thin(const Correlation& correlation) {
-  const std::int64_t lanes = std::max<std::int64_t>(multiplier().lanes, 4);
+  const std::int64_t lanes = std::max<std::int64_t>(microkernels().lanes, 4);
   const std::int64_t terms = correlation.tap_count * correlation.filters;
   const std::int64_t thin = area(correlation.step) * divide_up(terms, lanes) * (correlation.channels + 2) +
                             correlation.tap_count * divide_up(correlation.filters, 4);

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kernels/convolution/shape.hpp"
-#include "kernels/matmul/product.hpp"
+#include "kernels/matmul/microkernels.hpp"
 
 namespace lockstep::detail::kernels {
 
@@ -54,7 +54,7 @@ Correlation forward_correlation(const ConvolutionShape& shape);
 Correlation backward_correlation(const ConvolutionShape& shape);
 
 inline Finish finish_of(const Epilogue& epilogue, const Operands& operands) {
-  return {epilogue.bias ? operands.input(2) : nullptr, epilogue.rectifier};
+  return {epilogue.bias ? operands.input(2) : nullptr, epilogue.relu};
 }
 
 }  // namespace lockstep::detail::kernels

@@ -51,7 +51,7 @@ class DepthwiseWeightGradient {
   }
 
  private:
-  const Multiplier& code_ = multiplier();
+  const Microkernels& code_ = microkernels();
   Phase phase_;
   std::int64_t channels_;
   std::int64_t size_;

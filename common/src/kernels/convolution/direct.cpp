@@ -12,7 +12,7 @@ constexpr std::int64_t band_positions = 256;
 constexpr std::int64_t depth_block = 512;
 
 /// The weights as panels [panel][tap][channel][filter of the panel], with the taps in the order of the phases.
-Packing panel_packing(const Correlation& correlation, const Multiplier& code, const std::vector<std::int64_t>& taps) {
+Packing panel_packing(const Correlation& correlation, const Microkernels& code, const std::vector<std::int64_t>& taps) {
   const std::int64_t depth = std::ssize(taps) * correlation.channels;
   const int workers = workers_for(depth * correlation.filters, 1 << 15);
   const auto pack = [=, &code](const Operands& operands) {
@@ -136,7 +136,7 @@ class DirectCorrelation {
     }
   }
 
-  const Multiplier& code_ = multiplier();
+  const Microkernels& code_ = microkernels();
   Correlation correlation_;
   Epilogue epilogue_;
   int workers_;

@@ -93,7 +93,7 @@ class DirectWeightGradient {
     }
   }
 
-  const Multiplier& code_ = multiplier();
+  const Microkernels& code_ = microkernels();
   Correlation correlation_;
   std::int64_t rows_;
   std::int64_t size_;

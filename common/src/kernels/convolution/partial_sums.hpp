@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "kernels/matmul/blocking.hpp"
-#include "kernels/matmul/product.hpp"
+#include "kernels/matmul/microkernels.hpp"
 
 namespace lockstep::detail::kernels {
 
@@ -20,7 +20,7 @@ struct PartialSums {
   }
   float* operator[](std::int64_t index) const { return index == 0 ? total : rest + rest_size(size, index); }
 
-  void add_up(const Multiplier& code, int workers) const {
+  void add_up(const Microkernels& code, int workers) const {
     if (count == 1) return;
     const int used = static_cast<int>(std::clamp<std::int64_t>(size * count / (1 << 16), 1, workers));
     parallel(used, [&](int worker) {

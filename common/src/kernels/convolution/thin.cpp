@@ -89,7 +89,7 @@ class ThinCorrelation {
     }
   }
 
-  const Multiplier& code_ = multiplier();
+  const Microkernels& code_ = microkernels();
   Correlation correlation_;
   Epilogue epilogue_;
   std::int64_t width_;

@@ -152,8 +152,8 @@ HWY_NOINLINE void contract_tile(const float* planes, std::int64_t point_stride, 
         unrolled<Line::size>([&](int j)
                                  LOCKSTEP_LAMBDA { done[j] = hn::Add(done[j], Whole{}.load(finish.bias + channel)); });
       }
-      if (finish.rectifier)
-        unrolled<Line::size>([&](int j) LOCKSTEP_LAMBDA { done[j] = rectify(float_tag, done[j], *finish.rectifier); });
+      if (finish.relu)
+        unrolled<Line::size>([&](int j) LOCKSTEP_LAMBDA { done[j] = relu(float_tag, done[j], *finish.relu); });
       unrolled<Line::size>([&](int j) LOCKSTEP_LAMBDA { Whole{}.store(done[j], to[j] + channel); });
     });
   }

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "kernels/matmul/blocking.hpp"
-#include "kernels/matmul/product.hpp"
+#include "kernels/matmul/microkernels.hpp"
 #include "lockstep/shape.hpp"
 
 namespace lockstep::detail::kernels {

@@ -11,7 +11,7 @@ namespace {
 /// The transformed tiles of one block, beside resident weights.
 constexpr std::int64_t block_floats = 64 << 10;
 
-Packing transposed_taps(const Correlation& correlation, const Multiplier& code) {
+Packing transposed_taps(const Correlation& correlation, const Microkernels& code) {
   const std::int64_t size = correlation.channels * correlation.filters;
   const int workers = workers_for(correlation.tap_count * size, 1 << 15);
   const auto pack = [=, &code](const Operands& operands) {
@@ -140,7 +140,7 @@ class WinogradCorrelation {
     }
   }
 
-  const Multiplier& code_ = multiplier();
+  const Microkernels& code_ = microkernels();
   const Scheme& scheme_;
   Epilogue epilogue_;
   std::int64_t filters_;
@@ -163,7 +163,7 @@ class WinogradCorrelation {
 Kernel winograd_correlation(const Correlation& correlation, const Scheme& scheme, const Epilogue& epilogue) {
   const auto plan = std::make_shared<WinogradCorrelation>(correlation, scheme, epilogue);
   Kernel kernel{.run = runner(plan), .scratch_bytes = plan->scratch_bytes(), .algorithm = name_of(scheme)};
-  if (correlation.transposed) kernel.packings = {transposed_taps(correlation, multiplier())};
+  if (correlation.transposed) kernel.packings = {transposed_taps(correlation, microkernels())};
   return kernel;
 }
 

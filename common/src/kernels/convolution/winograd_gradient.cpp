@@ -133,7 +133,7 @@ class WinogradWeightGradient {
     }
   }
 
-  const Multiplier& code_ = multiplier();
+  const Microkernels& code_ = microkernels();
   const Scheme& scheme_;
   std::int64_t filters_;
   std::int64_t size_;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kernels/matmul/blocking.hpp"
-#include "kernels/matmul/product.hpp"
+#include "kernels/matmul/microkernels.hpp"
 #include "kernels/matmul/shape.hpp"
 #include "kernels/matmul/tasks.hpp"
 
@@ -40,10 +40,10 @@ bool gains_from_reuse(const MatmulShape& shape) {
 /// panels of the right operand over it.
 class BlockedMatmul {
  public:
-  BlockedMatmul(const MatmulShape& shape, Addend addend, Rectifier rectifier, Panels panels)
+  BlockedMatmul(const MatmulShape& shape, Addend addend, FusedRelu relu, Panels panels)
       : shape_(shape),
         addend_(addend),
-        rectifier_(rectifier),
+        relu_(relu),
         workers_(workers_for_flops(flops(shape) * static_cast<double>(divide_up(code_.lanes, shape.columns)))),
         panels_(panels),
         depth_block_(even_block(shape.depth, most_depth)),
@@ -134,7 +134,7 @@ class BlockedMatmul {
     float* const result = operands.output(0) + corner;
     float* const sums = sums_aside_ ? scratch + sums_at_ : result;
     const float* const matrix = addend_ == Addend::matrix ? operands.input(2) + corner : nullptr;
-    const Finish finish{addend_ == Addend::row ? operands.input(2) + columns.first : nullptr, rectifier_};
+    const Finish finish{addend_ == Addend::row ? operands.input(2) + columns.first : nullptr, relu_};
     for (std::int64_t step = 0; step * depth_block_ < shape_.depth; ++step) {
       const Range depth = block_of(shape_.depth, depth_block_, step);
       const Scattered left = slab(operands, item, rows, depth, scratch);
@@ -166,10 +166,10 @@ class BlockedMatmul {
     }
   }
 
-  const Multiplier& code_ = multiplier();
+  const Microkernels& code_ = microkernels();
   MatmulShape shape_;
   Addend addend_;
-  Rectifier rectifier_;
+  FusedRelu relu_;
   int workers_;
   Panels panels_;
   std::int64_t depth_block_;
@@ -184,8 +184,8 @@ class BlockedMatmul {
   std::int64_t panel_at_, left_at_, sums_at_;
 };
 
-Kernel kernel_with(Panels panels, const MatmulShape& shape, Addend addend, Rectifier rectifier) {
-  const auto plan = std::make_shared<BlockedMatmul>(shape, addend, rectifier, panels);
+Kernel kernel_with(Panels panels, const MatmulShape& shape, Addend addend, FusedRelu relu) {
+  const auto plan = std::make_shared<BlockedMatmul>(shape, addend, relu, panels);
   Kernel kernel{.run = runner(plan),
                 .scratch_bytes = plan->scratch_bytes(),
                 .packings = plan->packings(),
@@ -197,8 +197,8 @@ Kernel kernel_with(Panels panels, const MatmulShape& shape, Addend addend, Recti
 
 }  // namespace
 
-Kernel blocked_matmul(const MatmulShape& shape, Addend addend, Rectifier rectifier) {
-  return kernel_with(choose_panels(shape, multiplier().lanes), shape, addend, rectifier);
+Kernel blocked_matmul(const MatmulShape& shape, Addend addend, FusedRelu relu) {
+  return kernel_with(choose_panels(shape, microkernels().lanes), shape, addend, relu);
 }
 
 Kernel matmul(const MatmulShape& shape, Addend addend) {

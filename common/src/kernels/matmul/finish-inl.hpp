@@ -6,8 +6,8 @@
 #define LOCKSTEP_KERNELS_MATMUL_FINISH_INL
 #endif
 
-#include "kernels/matmul/product.hpp"
-#include "kernels/rectifier-inl.hpp"
+#include "kernels/matmul/microkernels.hpp"
+#include "kernels/relu-inl.hpp"
 #include "kernels/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,7 +16,7 @@ namespace lockstep::detail::kernels::HWY_NAMESPACE {
 template <class Access>
 HWY_INLINE Floats finished(Floats sum, const Finish& finish, std::int64_t column, Access access) {
   if (finish.bias != nullptr) sum = hn::Add(sum, access.load(finish.bias + column));
-  return finish.rectifier ? rectify(float_tag, sum, *finish.rectifier) : sum;
+  return finish.relu ? relu(float_tag, sum, *finish.relu) : sum;
 }
 
 }  // namespace lockstep::detail::kernels::HWY_NAMESPACE

@@ -1,4 +1,4 @@
-#include "kernels/matmul/product.hpp"
+#include "kernels/matmul/microkernels.hpp"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include "kernels/matmul/blocking.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/matmul/product.cpp"
+#define HWY_TARGET_INCLUDE "kernels/matmul/microkernels.cpp"
 #include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 
@@ -46,48 +46,47 @@ HWY_INLINE void for_each_sum(const Body& body) {
   }
 }
 
-HWY_NOINLINE void store_ragged(const Product& product, std::int64_t column, const float* sums, std::int64_t stride,
+HWY_NOINLINE void store_ragged(const MatmulBlock& block, std::int64_t column, const float* sums, std::int64_t stride,
                                const std::int64_t* offsets, int rows) {
   for (int row = 0; row < rows; ++row) {
     const std::int64_t offset = offsets[row] + column;
-    finish_row(sums + row * stride, product.carried == nullptr ? nullptr : product.carried + offset,
-               product.finish.from_column(column), product.columns - column, product.result + offset);
+    finish_row(sums + row * stride, block.carried == nullptr ? nullptr : block.carried + offset,
+               block.finish.from_column(column), block.columns - column, block.result + offset);
   }
 }
 
 template <int Rows, int Vectors>
-HWY_INLINE void store_tile(const Product& product, std::int64_t column, Floats (&sums)[Rows][Vectors],
+HWY_INLINE void store_tile(const MatmulBlock& block, std::int64_t column, Floats (&sums)[Rows][Vectors],
                            const std::int64_t* offsets) {
-  if (product.columns - column < Vectors * lanes) {
+  if (block.columns - column < Vectors * lanes) {
     float staged[Rows][Vectors * lanes];
     for_each_sum<Rows, Vectors>([&](int i, int j)
                                     LOCKSTEP_LAMBDA { Whole{}.store(sums[i][j], staged[i] + j * lanes); });
-    return store_ragged(product, column, staged[0], Vectors * lanes, offsets, Rows);
+    return store_ragged(block, column, staged[0], Vectors * lanes, offsets, Rows);
   }
-  if (product.carried != nullptr) {
-    const float* carried = product.carried + column;
+  if (block.carried != nullptr) {
+    const float* carried = block.carried + column;
     for_each_sum<Rows, Vectors>([&](int i, int j) LOCKSTEP_LAMBDA {
       sums[i][j] = hn::Add(sums[i][j], Whole{}.load(carried + offsets[i] + j * lanes));
     });
   }
-  if (product.finish.bias != nullptr) {
-    const float* bias = product.finish.bias + column;
+  if (block.finish.bias != nullptr) {
+    const float* bias = block.finish.bias + column;
     for_each_sum<Rows, Vectors>(
         [&](int i, int j) LOCKSTEP_LAMBDA { sums[i][j] = hn::Add(sums[i][j], Whole{}.load(bias + j * lanes)); });
   }
-  if (product.finish.rectifier) {
-    const float slope = *product.finish.rectifier;
+  if (block.finish.relu) {
+    const float slope = *block.finish.relu;
     if (slope == 0) {
-      for_each_sum<Rows, Vectors>([&](int i, int j)
-                                      LOCKSTEP_LAMBDA { sums[i][j] = rectify(float_tag, sums[i][j], 0); });
+      for_each_sum<Rows, Vectors>([&](int i, int j) LOCKSTEP_LAMBDA { sums[i][j] = relu(float_tag, sums[i][j], 0); });
     } else {
       for_each_sum<Rows, Vectors>([&](int i, int j)
-                                      LOCKSTEP_LAMBDA { sums[i][j] = rectify(float_tag, sums[i][j], slope); });
+                                      LOCKSTEP_LAMBDA { sums[i][j] = relu(float_tag, sums[i][j], slope); });
     }
   }
   float* rows[Rows];
-  for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA { rows[i] = product.result + column + offsets[i]; });
-  if (product.stream) {
+  for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA { rows[i] = block.result + column + offsets[i]; });
+  if (block.stream) {
     for_each_sum<Rows, Vectors>([&](int i, int j)
                                     LOCKSTEP_LAMBDA { hn::Stream(sums[i][j], float_tag, rows[i] + j * lanes); });
   } else {
@@ -97,37 +96,37 @@ HWY_INLINE void store_tile(const Product& product, std::int64_t column, Floats (
 
 /// The rows [first, end), a multiple of `Rows`, of at most `Vectors` vectors of columns from `column` on.
 template <int Rows, int Vectors>
-void multiply_tiles(const Product& product, std::int64_t column, std::int64_t first, std::int64_t end) {
-  Lookahead idle{reinterpret_cast<std::uintptr_t>(&product), 0};
-  Lookahead& lookahead = product.lookahead == nullptr ? idle : *product.lookahead;
+void multiply_tiles(const MatmulBlock& block, std::int64_t column, std::int64_t first, std::int64_t end) {
+  Lookahead idle{reinterpret_cast<std::uintptr_t>(&block), 0};
+  Lookahead& lookahead = block.lookahead == nullptr ? idle : *block.lookahead;
   auto [ahead, ahead_step] = lookahead;
   for (; first < end; first += Rows) {
     const float* left[Rows];
     Floats sums[Rows][Vectors];
     for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA {
-      left[i] = product.left.data + product.left.rows[first + i];
+      left[i] = block.left.data + block.left.rows[first + i];
       // Or the compiler adds the common base again for every element.
       asm("" : "+r"(left[i]));
     });
     for_each_sum<Rows, Vectors>([&](int i, int j) LOCKSTEP_LAMBDA { sums[i][j] = hn::Zero(float_tag); });
-    const float* right = product.right + column;
+    const float* right = block.right + column;
     const auto update = [&](std::int64_t offset) LOCKSTEP_LAMBDA {
       Floats factors[Vectors];
       for_each_sum<1, Vectors>([&](int, int j) LOCKSTEP_LAMBDA { factors[j] = Whole{}.load(right + j * lanes); });
       for_each_sum<Rows, Vectors>([&](int i, int j) LOCKSTEP_LAMBDA {
         sums[i][j] = hn::MulAdd(splat(left[i][offset]), factors[j], sums[i][j]);
       });
-      right += product.right_stride;
+      right += block.right_stride;
     };
-    const std::int64_t* offset = product.left.columns;
-    for (const std::int64_t* const last = offset + product.depth / 2 * 2; offset != last; offset += 2) {
+    const std::int64_t* offset = block.left.columns;
+    for (const std::int64_t* const last = offset + block.depth / 2 * 2; offset != last; offset += 2) {
       update(offset[0]);
       update(offset[1]);
       __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr): any address
       ahead += ahead_step;
     }
-    if (product.depth % 2 != 0) update(*offset);
-    store_tile(product, column, sums, product.result_rows + first);
+    if (block.depth % 2 != 0) update(*offset);
+    store_tile(block, column, sums, block.result_rows + first);
   }
   lookahead.address = ahead;
 }
@@ -138,27 +137,27 @@ constexpr auto tile_functions(std::integer_sequence<int, Index...> /*rows*/) {
 }
 
 template <int Vectors = most_vectors>
-void multiply_panel(const Product& product, std::int64_t column) {
+void multiply_panel(const MatmulBlock& block, std::int64_t column) {
   if constexpr (Vectors > 1) {
-    if (product.columns - column <= (Vectors - 1) * lanes) return multiply_panel<Vectors - 1>(product, column);
+    if (block.columns - column <= (Vectors - 1) * lanes) return multiply_panel<Vectors - 1>(block, column);
   }
   constexpr int most = rows_for(Vectors);
   static constexpr auto with_rows = tile_functions<Vectors>(std::make_integer_sequence<int, most>());
-  std::int64_t rest = product.rows % most;
+  std::int64_t rest = block.rows % most;
   // Two tiles of middle height hide the latency of their additions; a very low one does not.
-  if (rest > 0 && rest < most / 2 && product.rows > most) rest += most;
-  std::int64_t row = product.rows - rest;
-  if (row > 0) multiply_tiles<most, Vectors>(product, column, 0, row);
-  while (row < product.rows) {
-    const std::int64_t count = product.rows - row > most ? rest / 2 : product.rows - row;
-    with_rows[count - 1](product, column, row, row + count);
+  if (rest > 0 && rest < most / 2 && block.rows > most) rest += most;
+  std::int64_t row = block.rows - rest;
+  if (row > 0) multiply_tiles<most, Vectors>(block, column, 0, row);
+  while (row < block.rows) {
+    const std::int64_t count = block.rows - row > most ? rest / 2 : block.rows - row;
+    with_rows[count - 1](block, column, row, row + count);
     row += count;
   }
 }
 
-void multiply(const Product& product) {
-  for (std::int64_t column = 0; column < product.columns; column += panel) multiply_panel(product, column);
-  if (product.stream) hwy::FlushStream();
+void multiply(const MatmulBlock& block) {
+  for (std::int64_t column = 0; column < block.columns; column += panel) multiply_panel(block, column);
+  if (block.stream) hwy::FlushStream();
 }
 
 std::int64_t turns(std::int64_t rows, std::int64_t depth, std::int64_t columns) {
@@ -169,33 +168,33 @@ std::int64_t turns(std::int64_t rows, std::int64_t depth, std::int64_t columns) 
 }
 
 template <int Rows>
-HWY_INLINE void multiply_column_rows(const Product& product, std::int64_t first) {
-  for_each_vector(product.columns, [&](std::int64_t column, auto access) LOCKSTEP_LAMBDA {
+HWY_INLINE void multiply_column_rows(const MatmulBlock& block, std::int64_t first) {
+  for_each_vector(block.columns, [&](std::int64_t column, auto access) LOCKSTEP_LAMBDA {
     const float* left[Rows];
     Floats sums[Rows];
     for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA {
-      left[i] = product.left.data + product.left.rows[first + i] + column;
+      left[i] = block.left.data + block.left.rows[first + i] + column;
       sums[i] = hn::Zero(float_tag);
     });
-    for (std::int64_t k = 0; k < product.depth; ++k) {
-      const Floats factor = access.load(product.right + k * product.right_stride + column);
+    for (std::int64_t k = 0; k < block.depth; ++k) {
+      const Floats factor = access.load(block.right + k * block.right_stride + column);
       for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA {
-        sums[i] = hn::MulAdd(access.load(left[i] + product.left.columns[k]), factor, sums[i]);
+        sums[i] = hn::MulAdd(access.load(left[i] + block.left.columns[k]), factor, sums[i]);
       });
     }
     for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA {
-      const std::int64_t offset = product.result_rows[first + i] + column;
-      if (product.carried != nullptr) sums[i] = hn::Add(sums[i], access.load(product.carried + offset));
-      access.store(finished(sums[i], product.finish, column, access), product.result + offset);
+      const std::int64_t offset = block.result_rows[first + i] + column;
+      if (block.carried != nullptr) sums[i] = hn::Add(sums[i], access.load(block.carried + offset));
+      access.store(finished(sums[i], block.finish, column, access), block.result + offset);
     });
   });
 }
 
-void multiply_columns(const Product& product) {
+void multiply_columns(const MatmulBlock& block) {
   constexpr int together = 8;
   std::int64_t row = 0;
-  for (; row + together <= product.rows; row += together) multiply_column_rows<together>(product, row);
-  for (; row < product.rows; ++row) multiply_column_rows<1>(product, row);
+  for (; row + together <= block.rows; row += together) multiply_column_rows<together>(block, row);
+  for (; row < block.rows; ++row) multiply_column_rows<1>(block, row);
 }
 
 using QuadTag = hn::CappedTag<float, 4>;
@@ -269,9 +268,8 @@ HWY_INLINE void sum_term_rows(const TermSum& sum, std::int64_t first, std::int64
   }
   if (sum.finish.bias != nullptr)
     for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA { sums[i] = hn::Add(sums[i], bias); });
-  if (sum.finish.rectifier)
-    for_each_sum<Rows, 1>([&](int i, int)
-                              LOCKSTEP_LAMBDA { sums[i] = rectify(quad_tag, sums[i], *sum.finish.rectifier); });
+  if (sum.finish.relu)
+    for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA { sums[i] = relu(quad_tag, sums[i], *sum.finish.relu); });
   const std::int64_t width = sum.width - column;
   for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA {
     float staged[quad];
@@ -296,9 +294,9 @@ void sum_terms(const TermSum& sum) {
   }
 }
 
-const Multiplier* target_multiplier() {
-  static constexpr Multiplier table{lanes, panel,     turns,      multiply, multiply_columns,
-                                    pack,  transpose, finish_row, sum_terms};
+const Microkernels* target_microkernels() {
+  static constexpr Microkernels table{lanes, panel,     turns,      multiply, multiply_columns,
+                                      pack,  transpose, finish_row, sum_terms};
   return &table;
 }
 
@@ -309,9 +307,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lockstep::detail::kernels {
 
-HWY_EXPORT(target_multiplier);
+HWY_EXPORT(target_microkernels);
 
-const Multiplier& multiplier() { return *HWY_DYNAMIC_DISPATCH(target_multiplier)(); }
+const Microkernels& microkernels() { return *HWY_DYNAMIC_DISPATCH(target_microkernels)(); }
 
 }  // namespace lockstep::detail::kernels
 #endif

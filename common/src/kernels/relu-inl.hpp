@@ -1,9 +1,9 @@
 // Included once per Highway target, hence the toggling guard.
-#if defined(LOCKSTEP_KERNELS_RECTIFIER_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef LOCKSTEP_KERNELS_RECTIFIER_INL
-#undef LOCKSTEP_KERNELS_RECTIFIER_INL
+#if defined(LOCKSTEP_KERNELS_RELU_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOCKSTEP_KERNELS_RELU_INL
+#undef LOCKSTEP_KERNELS_RELU_INL
 #else
-#define LOCKSTEP_KERNELS_RECTIFIER_INL
+#define LOCKSTEP_KERNELS_RELU_INL
 #endif
 
 #include <hwy/highway.h>
@@ -21,14 +21,14 @@ HWY_INLINE Vector leak(Tag tag, Vector value, float slope) {
 
 /// Leaky ReLU. NaN stays NaN.
 template <class Tag, class Vector>
-HWY_INLINE Vector rectify(Tag tag, Vector value, float slope) {
+HWY_INLINE Vector relu(Tag tag, Vector value, float slope) {
   return hn::IfThenElse(hn::Le(value, hn::Zero(tag)), leak(tag, value, slope), value);
 }
 
-/// The gradient of `rectify`, from its output.
+/// The gradient of `relu`, from its output.
 template <class Tag, class Vector>
-HWY_INLINE Vector gate(Tag tag, Vector gradient, Vector rectified, float slope) {
-  return hn::IfThenElse(hn::Gt(rectified, hn::Zero(tag)), gradient, leak(tag, gradient, slope));
+HWY_INLINE Vector relu_gradient(Tag tag, Vector gradient, Vector output, float slope) {
+  return hn::IfThenElse(hn::Gt(output, hn::Zero(tag)), gradient, leak(tag, gradient, slope));
 }
 
 }  // namespace lockstep::detail::kernels::HWY_NAMESPACE

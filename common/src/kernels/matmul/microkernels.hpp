@@ -4,16 +4,16 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/rectifier.hpp"
+#include "kernels/relu.hpp"
 
 namespace lockstep::detail::kernels {
 
 /// What is done to a finished sum, in this order. The bias has one value per column.
 struct Finish {
   const float* bias = nullptr;
-  Rectifier rectifier;
+  FusedRelu relu;
 
-  Finish from_column(std::int64_t column) const { return {bias == nullptr ? nullptr : bias + column, rectifier}; }
+  Finish from_column(std::int64_t column) const { return {bias == nullptr ? nullptr : bias + column, relu}; }
 };
 
 /// A matrix whose element (i, j) is data[rows[i] + columns[j]]. Two tables describe a plain matrix, its transpose, and
@@ -37,7 +37,7 @@ inline Lookahead lookahead(const float* next, std::int64_t count, std::int64_t t
 }
 
 /// result = finish(left * right + carried). Each sum starts at zero and adds in the order of the depth.
-struct Product {
+struct MatmulBlock {
   std::int64_t rows;
   std::int64_t depth;
   std::int64_t columns;
@@ -79,16 +79,16 @@ struct TermSum {
 };
 
 /// The vector code of one instruction set.
-struct Multiplier {
+struct Microkernels {
   std::int64_t lanes;
   /// The columns of the widest register tile.
   std::int64_t panel;
   /// About how many turns of the inner loop a product takes.
   std::int64_t (*turns)(std::int64_t rows, std::int64_t depth, std::int64_t columns);
-  void (*multiply)(const Product& product);
+  void (*multiply)(const MatmulBlock& block);
   /// The same with no sum across columns: column j of the product reads the left operand j floats further on. Reads
   /// nothing past the last column, and neither looks ahead nor streams.
-  void (*multiply_columns)(const Product& product);
+  void (*multiply_columns)(const MatmulBlock& block);
   /// Copies a matrix into rows `stride` apart, which it fills with zeros up to a whole number of vectors.
   void (*pack)(Strided from, std::int64_t rows, std::int64_t columns, float* to, std::int64_t stride);
   /// to[i * to_stride + j] = from[j * from_stride + i], for i below `rows` and j below `columns`.
@@ -100,7 +100,7 @@ struct Multiplier {
 };
 
 /// For the best instruction set that is enabled now. Ask when preparing a kernel.
-const Multiplier& multiplier();
+const Microkernels& microkernels();
 
 /// 0, stride, 2 * stride, ...
 inline std::vector<std::int64_t> multiples(std::int64_t stride, std::int64_t count) {

@@ -12,7 +12,7 @@ struct Factor {
 };
 
 /// Adds left [rows, depth] times right [depth, columns] to `sum`, on the calling thread.
-void add_product(Factor left, Factor right, std::int64_t rows, std::int64_t depth, std::int64_t columns, double* sum,
-                 std::int64_t sum_stride);
+void add_matmul(Factor left, Factor right, std::int64_t rows, std::int64_t depth, std::int64_t columns, double* sum,
+                std::int64_t sum_stride);
 
 }  // namespace lockstep::detail::reference

@@ -28,6 +28,7 @@ class LayerScope {
   Tensor output_;
   std::string_view previous_path_;
   Line previous_line_;
+  std::string_view previous_function_;
   bool previous_pinned_;
   DefaultDType dtype_;
 };

@@ -75,7 +75,7 @@ void run_kernel(const Kernel& kernel, const Operands& operands, const KernelCall
   try {
     profiled(caller, kernel.algorithm, kernel.flops, [&] { kernel.run(operands); });
   } catch (const Error& error) {
-    fail(caller.op, error.what(), caller.site);
+    fail_as_called(caller.op, error.what(), caller.site);
   }
 }
 

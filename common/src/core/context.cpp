@@ -37,20 +37,28 @@ Context& context() {
   return current;
 }
 
-CalledFrom::CalledFrom(Line line) : context_(context()), previous_(context_.site.line), outermost_(!context_.pinned) {
-  if (!outermost_) return;
-  context_.site.line = line;
+CalledFrom::CalledFrom(const Caller& caller)
+    : context_(context()),
+      previous_line_(context_.site.line),
+      previous_function_(context_.site.function),
+      outermost_(!context_.pinned) {
+  if (outermost_) context_.site.line = caller.line;
+  if (outermost_ || previous_function_.empty()) context_.site.function = caller.function;
   context_.pinned = true;
 }
 
 CalledFrom::~CalledFrom() {
-  if (!outermost_) return;
-  context_.site.line = previous_;
-  context_.pinned = false;
+  context_.site.line = previous_line_;
+  context_.site.function = previous_function_;
+  context_.pinned = !outermost_;
 }
 
 void fail(std::string_view op, std::string_view cause, const Site& site) {
   throw Error(text('[', op, "] ", cause, " (", site, ')'));
+}
+
+void fail_as_called(std::string_view op, std::string_view cause, const Site& site) {
+  fail(site.function.empty() ? op : site.function, cause, site);
 }
 
 }  // namespace detail

@@ -27,7 +27,7 @@ Types checked_outputs(const Op& op, TensorSpan inputs) {
     for (const Type& output : outputs) static_cast<void>(output.shape.count());
     return outputs;
   } catch (const Error& error) {
-    fail(op.name(), error.what());
+    fail_as_called(op.name(), error.what());
   }
 }
 
@@ -42,7 +42,7 @@ Tensor Backward::gradient_or_zeros(std::size_t output) const {
 }
 
 Tensors bind_all(const Op& op, TensorSpan inputs, Line line) {
-  const CalledFrom caller(line);
+  const CalledFrom caller({line, op.name()});
   return current_executor().apply(op, inputs, checked_outputs(op, inputs));
 }
 

@@ -12,6 +12,7 @@ Embedding::Embedding(Options options) : options_(std::move(options)) {
 }
 
 Tensor Embedding::forward(const Tensor& indices) {
+  const detail::CalledFrom caller({line(), "embedding"});
   return gather(parameter("embeddings", {options_.vocabulary, options_.units}, options_.initializer).value(), indices);
 }
 

@@ -19,6 +19,7 @@ LayerScope::LayerScope(const Module& layer, std::optional<Phase> phase, const Lo
     : layer_(layer),
       previous_path_(context().site.path),
       previous_line_(context().site.line),
+      previous_function_(context().site.function),
       previous_pinned_(context().pinned),
       dtype_(layer.dtype()) {
   Context& current = context();
@@ -36,7 +37,7 @@ LayerScope::LayerScope(const Module& layer, std::optional<Phase> phase, const Lo
 LayerScope::~LayerScope() {
   current_executor().leave_layer(layer_, output_);
   Context& current = context();
-  current.site = {previous_path_, previous_line_};
+  current.site = {previous_path_, previous_line_, previous_function_};
   current.pinned = previous_pinned_;
 }
 

@@ -25,6 +25,7 @@ struct Draw {
     visit("shape", shape);
     visit("dtype", dtype);
   }
+  Numerics numerics() const { return exact_op.with(Purpose::draw); }
   Traits traits() const { return {.differentiable_outputs = 0}; }
   Types infer(TypeSpan /*inputs*/) const { return {{dtype, shape}}; }
   Kernel prepare(TypeSpan inputs, TypeSpan /*outputs*/) const {

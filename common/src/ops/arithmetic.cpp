@@ -24,15 +24,16 @@ Tensor tensor_of(const Operand& operand, const Operand& beside, Function functio
 }
 
 Tensor binary(Function function, const Operand& left, const Operand& right) {
-  const CalledFrom caller(left.line);
+  const CalledFrom caller({left.line, Elementwise{function}.name()});
   const Tensor first = tensor_of(left, right, function);
   const Tensor second = tensor_of(right, left, function);
   const bool checked = function == Function::divide && second.defined() && second.dtype() == DType::i64;
   return bind(Elementwise{.function = function, .checked = checked}, {first, second});
 }
 
-Tensor unary(Function function, const Tensor& x, Line line, double parameter = 0) {
-  return bind(Elementwise{function, parameter}, {x}, line);
+Tensor unary(Function function, const Tensor& x, const detail::Caller& called, double parameter = 0) {
+  const CalledFrom caller(called);
+  return bind(Elementwise{function, parameter}, {x});
 }
 
 }  // namespace
@@ -41,7 +42,7 @@ Tensor operator+(const Operand& left, const Operand& right) { return binary(Func
 Tensor operator-(const Operand& left, const Operand& right) { return binary(Function::subtract, left, right); }
 Tensor operator*(const Operand& left, const Operand& right) { return binary(Function::multiply, left, right); }
 Tensor operator/(const Operand& left, const Operand& right) { return binary(Function::divide, left, right); }
-Tensor operator-(const Located& x) { return unary(Function::negate, x.tensor, x.line); }
+Tensor operator-(const Located& x) { return unary(Function::negate, x.tensor, {x.line, "negate"}); }
 Tensor& operator+=(Tensor& left, const Operand& right) { return left = Operand(left, right.line) + right; }
 Tensor& operator-=(Tensor& left, const Operand& right) { return left = Operand(left, right.line) - right; }
 Tensor& operator*=(Tensor& left, const Operand& right) { return left = Operand(left, right.line) * right; }
@@ -71,8 +72,14 @@ Tensor lerp(const Located& from, const Operand& to, const Operand& weight) {
 
 Tensor operator<(const Operand& left, const Operand& right) { return binary(Function::less, left, right); }
 Tensor operator<=(const Operand& left, const Operand& right) { return binary(Function::less_equal, left, right); }
-Tensor operator>(const Operand& left, const Operand& right) { return right < left; }
-Tensor operator>=(const Operand& left, const Operand& right) { return right <= left; }
+Tensor operator>(const Operand& left, const Operand& right) {
+  const CalledFrom caller({right.line, "greater"});
+  return right < left;
+}
+Tensor operator>=(const Operand& left, const Operand& right) {
+  const CalledFrom caller({right.line, "greater_equal"});
+  return right <= left;
+}
 Tensor equal(const Operand& left, const Operand& right) { return binary(Function::equal, left, right); }
 Tensor not_equal(const Operand& left, const Operand& right) { return binary(Function::not_equal, left, right); }
 Tensor is_finite(const Tensor& x, Line line) { return unary(Function::is_finite, x, line); }
@@ -93,7 +100,8 @@ Tensor where(const Located& condition, const Operand& if_true, const Operand& if
 }
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape, Line line) {
-  return x.shape() == shape ? x : bind(detail::Broadcast{shape}, {x}, line);
+  const CalledFrom caller(line);
+  return x.shape() == shape ? x : bind(detail::Broadcast{shape}, {x});
 }
 
 Tensor abs(const Tensor& x, Line line) { return unary(Function::abs, x, line); }

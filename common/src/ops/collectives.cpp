@@ -11,6 +11,7 @@ struct SumOverRanks {
   std::string about;
 
   void attributes(AttributeVisitor& visit) { visit("about", about); }
+  Numerics numerics() const { return inexact_op; }
   Traits traits() const { return {.effect = true}; }
   Types infer(TypeSpan inputs) const {
     require_same_dtype(inputs);

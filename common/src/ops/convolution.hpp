@@ -16,6 +16,7 @@ struct Convolution {
   FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op; }
   Traits traits() const { return {.keeps_inputs = 0b11}; }
   Types infer(TypeSpan inputs) const;
   Tensors gradient(const Backward& backward) const;
@@ -31,6 +32,7 @@ struct ConvolutionInputGradient {
   FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op; }
   Traits traits() const { return {.keeps_inputs = 0b11}; }
   Types infer(TypeSpan inputs) const;
   Tensors gradient(const Backward& backward) const;
@@ -45,6 +47,7 @@ struct ConvolutionWeightGradient {
   Size2 window;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op.with(Terms::per_channel); }
   Traits traits() const { return {.keeps_inputs = 0b11}; }
   Types infer(TypeSpan inputs) const;
   Tensors gradient(const Backward& backward) const;

@@ -20,6 +20,7 @@ struct Fill {
     visit("shape", shape);
     visit("dtype", dtype);
   }
+  Numerics numerics() const { return exact_op.with(Purpose::number); }
   Traits traits() const { return {.differentiable_outputs = 0}; }
   Types infer(TypeSpan /*inputs*/) const { return {{dtype, shape}}; }
   Kernel prepare(TypeSpan /*inputs*/, TypeSpan /*outputs*/) const {
@@ -33,6 +34,7 @@ struct Fill {
 struct Constant {
   static constexpr std::string_view name = "constant";
 
+  Numerics numerics() const { return exact_op.with(Purpose::host_data); }
   Traits traits() const { return {.differentiable_outputs = 0, .view = true}; }
   Types infer(TypeSpan inputs) const { return {inputs[0]}; }
 };
@@ -42,6 +44,7 @@ struct Cast {
   DType dtype;
 
   void attributes(AttributeVisitor& visit) { visit("dtype", dtype); }
+  Numerics numerics() const { return exact_op.with(is_floating(dtype) ? Kink::none : Kink::anywhere); }
   Types infer(TypeSpan inputs) const { return {{dtype, inputs[0].shape}}; }
   Tensors gradient(const Backward& backward) const { return {cast(backward.gradient(), backward.inputs[0].dtype())}; }
   Kernel prepare(TypeSpan inputs, TypeSpan /*outputs*/) const {
@@ -51,8 +54,13 @@ struct Cast {
   }
 };
 
-Tensor from_host(const void* values, std::size_t count, DType stored, const Type& type, Line line) {
-  const CalledFrom caller(line);
+Tensor filled(const Shape& shape, double value, DType dtype, const Caller& called) {
+  const CalledFrom caller(called);
+  return bind(Fill{value, shape, dtype}, {});
+}
+
+Tensor from_host(const void* values, std::size_t count, DType stored, const Type& type, const Caller& called) {
+  const CalledFrom caller(called);
   if (static_cast<std::int64_t>(count) != type.shape.count()) {
     fail("from_values", text(count, " values do not fill the shape ", type.shape));
   }
@@ -65,16 +73,17 @@ Tensor from_host(const void* values, std::size_t count, DType stored, const Type
 }  // namespace detail
 
 Tensor full(const Shape& shape, double value, DType dtype, Line line) {
-  return detail::bind(detail::Fill{value, shape, dtype}, {}, line);
+  return detail::filled(shape, value, dtype, line);
 }
 
-Tensor zeros(const Shape& shape, DType dtype, Line line) { return full(shape, 0, dtype, line); }
-Tensor ones(const Shape& shape, DType dtype, Line line) { return full(shape, 1, dtype, line); }
-Tensor scalar(double value, DType dtype, Line line) { return full({}, value, dtype, line); }
-Tensor zeros_like(const Tensor& x, Line line) { return full(x.shape(), 0, x.dtype(), line); }
-Tensor ones_like(const Tensor& x, Line line) { return full(x.shape(), 1, x.dtype(), line); }
+Tensor zeros(const Shape& shape, DType dtype, Line line) { return detail::filled(shape, 0, dtype, line); }
+Tensor ones(const Shape& shape, DType dtype, Line line) { return detail::filled(shape, 1, dtype, line); }
+Tensor scalar(double value, DType dtype, Line line) { return detail::filled({}, value, dtype, line); }
+Tensor zeros_like(const Tensor& x, Line line) { return detail::filled(x.shape(), 0, x.dtype(), line); }
+Tensor ones_like(const Tensor& x, Line line) { return detail::filled(x.shape(), 1, x.dtype(), line); }
 
 Tensor arange(std::int64_t count, DType dtype, Line line) {
+  const detail::CalledFrom caller(line);
   std::vector<std::int64_t> values(Shape{count}.count());
   std::iota(values.begin(), values.end(), 0);
   return from_values(values, {count}, dtype, line);

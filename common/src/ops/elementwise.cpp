@@ -27,9 +27,15 @@ constexpr unsigned first = 1;
 constexpr unsigned second = 2;
 constexpr unsigned result = 4;
 
+constexpr Numerics kinked = exact_op.with(Kink::at_zero);
+constexpr Numerics stepped = exact_op.with(Kink::anywhere);
+constexpr Numerics comparing = exact_op.with(Kink::between_operands);
+constexpr Numerics settled = exact_op.with(Kink::settled);
+
 struct Definition {
   Function function;
   std::string_view name;
+  Numerics numerics;
   Domain domain;
   unsigned keeps;
   std::array<Rule, 3> rules;
@@ -66,58 +72,61 @@ Tensor power_rule(const At& at) {
 // clang-format off
 #define RULE(expression) [](const At& at) -> Tensor { return expression; }
 constexpr std::array definitions{
-    Definition{negate, "negate", Domain::numbers, 0, {RULE(-at.g)}},
-    Definition{abs, "abs", Domain::numbers, first, {RULE(at.g * call(sign, {at.a}))}},
-    Definition{sign, "sign", Domain::numbers, 0, {}},
-    Definition{floor, "floor", Domain::floats, 0, {}},
-    Definition{ceil, "ceil", Domain::floats, 0, {}},
-    Definition{round, "round", Domain::floats, 0, {}},
-    Definition{square, "square", Domain::numbers, first, {RULE(at.g * (at.a * 2))}},
-    Definition{sqrt, "sqrt", Domain::floats, result, {RULE(at.g / (at.y * 2))}},
-    Definition{rsqrt, "rsqrt", Domain::floats, result, {RULE(at.g * (at.y * at.y * at.y * -0.5))}},
-    Definition{exp, "exp", Domain::floats, result, {RULE(at.g * at.y)}},
-    Definition{expm1, "expm1", Domain::floats, first, {RULE(at.g * call(exp, {at.a}))}},
-    Definition{log, "log", Domain::floats, first, {RULE(at.g / at.a)}},
-    Definition{log1p, "log1p", Domain::floats, first, {RULE(at.g / (at.a + 1))}},
-    Definition{sin, "sin", Domain::floats, first, {RULE(at.g * call(cos, {at.a}))}},
-    Definition{cos, "cos", Domain::floats, first, {RULE(-(at.g * call(sin, {at.a})))}},
-    Definition{tanh, "tanh", Domain::floats, result, {RULE(call(tanh_gradient, {at.g, at.y}))}},
-    Definition{erf, "erf", Domain::floats, first,
+    Definition{negate, "negate", exact_op, Domain::numbers, 0, {RULE(-at.g)}},
+    Definition{abs, "abs", kinked, Domain::numbers, first, {RULE(at.g * call(sign, {at.a}))}},
+    Definition{sign, "sign", kinked, Domain::numbers, 0, {}},
+    Definition{floor, "floor", stepped, Domain::floats, 0, {}},
+    Definition{ceil, "ceil", stepped, Domain::floats, 0, {}},
+    Definition{round, "round", stepped, Domain::floats, 0, {}},
+    Definition{square, "square", exact_op, Domain::numbers, first, {RULE(at.g * (at.a * 2))}},
+    Definition{sqrt, "sqrt", exact_op, Domain::floats, result, {RULE(at.g / (at.y * 2))}},
+    Definition{rsqrt, "rsqrt", inexact_op, Domain::floats, result, {RULE(at.g * (at.y * at.y * at.y * -0.5))}},
+    Definition{exp, "exp", inexact_op, Domain::floats, result, {RULE(at.g * at.y)}},
+    Definition{expm1, "expm1", inexact_op, Domain::floats, first, {RULE(at.g * call(exp, {at.a}))}},
+    Definition{log, "log", inexact_op, Domain::floats, first, {RULE(at.g / at.a)}},
+    Definition{log1p, "log1p", inexact_op, Domain::floats, first, {RULE(at.g / (at.a + 1))}},
+    Definition{sin, "sin", inexact_op, Domain::floats, first, {RULE(at.g * call(cos, {at.a}))}},
+    Definition{cos, "cos", inexact_op, Domain::floats, first, {RULE(-(at.g * call(sin, {at.a})))}},
+    Definition{tanh, "tanh", inexact_op, Domain::floats, result, {RULE(call(tanh_gradient, {at.g, at.y}))}},
+    Definition{erf, "erf", inexact_op, Domain::floats, first,
                {RULE(at.g * (call(exp, {-(at.a * at.a)}) * (2 * std::numbers::inv_sqrtpi)))}},
-    Definition{sigmoid, "sigmoid", Domain::floats, result, {RULE(call(sigmoid_gradient, {at.g, at.y}))}},
-    Definition{softplus, "softplus", Domain::floats, first, {RULE(at.g * call(sigmoid, {at.a}))}},
-    Definition{gelu, "gelu", Domain::floats, first, {RULE(call(gelu_gradient, {at.g, at.a}))}},
-    Definition{silu, "silu", Domain::floats, first, {silu_rule}},
-    Definition{elu, "elu", Domain::floats, first | result, {RULE(call(where, {at.a > 0, at.g, at.g * (at.y + at.p)}))}},
-    Definition{relu, "rectify", Domain::floats, result, {RULE(call(relu_gradient, {at.g, at.y}, at.p))}},
-    Definition{power, "power", Domain::floats, first, {power_rule}},
-    Definition{is_finite, "is_finite", Domain::floats, 0, {}, true},
-    Definition{logical_not, "logical_not", Domain::booleans, 0, {}, true},
-    Definition{add, "add", Domain::numbers, 0, {RULE(at.g), RULE(at.g)}},
-    Definition{subtract, "subtract", Domain::numbers, 0, {RULE(at.g), RULE(-at.g)}},
-    Definition{multiply, "multiply", Domain::numbers, first | second, {RULE(at.g * at.b), RULE(at.g * at.a)}},
-    Definition{divide, "divide", Domain::numbers, second | result, {RULE(at.g / at.b), RULE(-(at.g / at.b * at.y))}},
-    Definition{maximum, "maximum", Domain::numbers, first | second,
+    Definition{sigmoid, "sigmoid", inexact_op, Domain::floats, result, {RULE(call(sigmoid_gradient, {at.g, at.y}))}},
+    Definition{softplus, "softplus", inexact_op, Domain::floats, first, {RULE(at.g * call(sigmoid, {at.a}))}},
+    Definition{gelu, "gelu", inexact_op, Domain::floats, first, {RULE(call(gelu_gradient, {at.g, at.a}))}},
+    Definition{silu, "silu", inexact_op, Domain::floats, first, {silu_rule}},
+    Definition{elu, "elu", inexact_op.with(Kink::at_zero), Domain::floats, first | result,
+               {RULE(call(where, {at.a > 0, at.g, at.g * (at.y + at.p)}))}},
+    Definition{relu, "rectify", kinked, Domain::floats, result, {RULE(call(relu_gradient, {at.g, at.y}, at.p))}},
+    Definition{power, "power", inexact_op, Domain::floats, first, {power_rule}},
+    Definition{is_finite, "is_finite", exact_op, Domain::floats, 0, {}, true},
+    Definition{logical_not, "logical_not", exact_op, Domain::booleans, 0, {}, true},
+    Definition{add, "add", exact_op.commuting(), Domain::numbers, 0, {RULE(at.g), RULE(at.g)}},
+    Definition{subtract, "subtract", exact_op, Domain::numbers, 0, {RULE(at.g), RULE(-at.g)}},
+    Definition{multiply, "multiply", exact_op.with(Purpose::product).commuting(), Domain::numbers, first | second,
+               {RULE(at.g * at.b), RULE(at.g * at.a)}},
+    Definition{divide, "divide", inexact_op.with(Purpose::quotient), Domain::numbers, second | result,
+               {RULE(at.g / at.b), RULE(-(at.g / at.b * at.y))}},
+    Definition{maximum, "maximum", comparing.commuting(), Domain::numbers, first | second,
                {RULE(share_of_winner(at.a > at.b, at)), RULE(share_of_winner(at.b > at.a, at))}},
-    Definition{minimum, "minimum", Domain::numbers, first | second,
+    Definition{minimum, "minimum", comparing.commuting(), Domain::numbers, first | second,
                {RULE(share_of_winner(at.a < at.b, at)), RULE(share_of_winner(at.b < at.a, at))}},
-    Definition{pow, "pow", Domain::floats, first | second | result,
+    Definition{pow, "pow", inexact_op, Domain::floats, first | second | result,
                {RULE(at.g * at.b * call(pow, {replace_zeros(call(abs, {at.a}) + call(abs, {at.b}), 1, at.a), at.b - 1})),
                 RULE(at.g * at.y * call(log, {replace_zeros(at.a, 1, at.a)}))}},
-    Definition{relu_gradient, "gate", Domain::floats, second, {RULE(call(relu_gradient, {at.g, at.b}, at.p))}},
-    Definition{tanh_gradient, "tanh_gradient", Domain::floats, first | second,
+    Definition{relu_gradient, "gate", settled, Domain::floats, second, {RULE(call(relu_gradient, {at.g, at.b}, at.p))}},
+    Definition{tanh_gradient, "tanh_gradient", inexact_op, Domain::floats, first | second,
                {RULE(call(tanh_gradient, {at.g, at.b})), RULE(at.g * at.a * at.b * -2)}},
-    Definition{sigmoid_gradient, "sigmoid_gradient", Domain::floats, first | second,
+    Definition{sigmoid_gradient, "sigmoid_gradient", inexact_op, Domain::floats, first | second,
                {RULE(call(sigmoid_gradient, {at.g, at.b})), RULE(at.g * at.a * (1 - at.b * 2))}},
-    Definition{gelu_gradient, "gelu_gradient", Domain::floats, first | second,
+    Definition{gelu_gradient, "gelu_gradient", inexact_op, Domain::floats, first | second,
                {RULE(call(gelu_gradient, {at.g, at.b})), RULE(at.g * at.a * normal_density(at.b) * (2 - at.b * at.b))}},
-    Definition{equal, "equal", Domain::any, 0, {}, true},
-    Definition{not_equal, "not_equal", Domain::any, 0, {}, true},
-    Definition{less, "less", Domain::numbers, 0, {}, true},
-    Definition{less_equal, "less_equal", Domain::numbers, 0, {}, true},
-    Definition{logical_and, "logical_and", Domain::booleans, 0, {}, true},
-    Definition{logical_or, "logical_or", Domain::booleans, 0, {}, true},
-    Definition{where, "where", Domain::any, first,
+    Definition{equal, "equal", settled, Domain::any, 0, {}, true},
+    Definition{not_equal, "not_equal", settled, Domain::any, 0, {}, true},
+    Definition{less, "less", comparing, Domain::numbers, 0, {}, true},
+    Definition{less_equal, "less_equal", comparing, Domain::numbers, 0, {}, true},
+    Definition{logical_and, "logical_and", exact_op, Domain::booleans, 0, {}, true},
+    Definition{logical_or, "logical_or", exact_op, Domain::booleans, 0, {}, true},
+    Definition{where, "where", exact_op, Domain::any, first,
                {nullptr, RULE(lockstep::where(at.a, at.g, 0)), RULE(lockstep::where(at.a, 0, at.g))}},
 };
 #undef RULE
@@ -169,9 +178,12 @@ std::string_view Elementwise::name() const { return definition_of(function).name
 
 void Elementwise::attributes(AttributeVisitor& visit) {
   using enum Function;
-  if (function == elu || function == relu || function == power || function == relu_gradient)
-    visit("parameter", parameter);
+  if (function == elu) visit("alpha", parameter);
+  if (function == power) visit("exponent", parameter);
+  if (function == relu || function == relu_gradient) visit("slope", parameter);
 }
+
+Numerics Elementwise::numerics() const { return definition_of(function).numerics; }
 
 Traits Elementwise::traits() const {
   const unsigned keeps = definition_of(function).keeps;

@@ -12,6 +12,7 @@ struct Elementwise {
 
   std::string_view name() const;
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const;
   Traits traits() const;
   Types infer(TypeSpan inputs) const;
   Tensors gradient(const Backward& backward) const;
@@ -26,6 +27,7 @@ struct Broadcast {
   Shape shape;
 
   void attributes(AttributeVisitor& visit) { visit("shape", shape); }
+  Numerics numerics() const { return exact_op; }
   Types infer(TypeSpan inputs) const;
   Tensors gradient(const Backward& backward) const;
   Kernel prepare(TypeSpan inputs, TypeSpan outputs) const;

@@ -12,6 +12,7 @@ namespace {
 struct StopGradient {
   static constexpr std::string_view name = "stop_gradient";
 
+  Numerics numerics() const { return exact_op; }
   Traits traits() const { return {.differentiable_outputs = 0, .view = true}; }
   Types infer(TypeSpan inputs) const { return {inputs[0]}; }
 };
@@ -20,6 +21,7 @@ struct CustomGradient {
   static constexpr std::string_view name = "custom_gradient";
   GradientRule rule;
 
+  Numerics numerics() const { return exact_op; }
   Traits traits() const { return {.keeps_inputs = Traits::all, .keeps_outputs = 1, .view = true}; }
   Types infer(TypeSpan inputs) const {
     require(rule != nullptr, "the rule is empty");
@@ -53,7 +55,7 @@ const GradientRule* rule_of(const Op& op) {
 }
 
 Tensors differentiate(const GradientRequest& request, Line line) {
-  const CalledFrom caller(line);
+  const CalledFrom caller({line, "grad"});
   for (const Tensor& target : request.targets) {
     require_usable(target, "grad");
     require_differentiable(target.type(), "the target");
@@ -87,6 +89,7 @@ Tensors grad(const Tensor& target, const Variables& wrt, Unreached unreached, Li
 Tensor stop_gradient(const Tensor& x, Line line) { return detail::bind(detail::StopGradient{}, {x}, line); }
 
 Tensor custom_gradient(const Tensor& value, const Tensors& inputs, GradientRule rule, Line line) {
+  const detail::CalledFrom caller(line);
   Tensors operands{stop_gradient(value, line)};
   operands.insert(operands.end(), inputs.begin(), inputs.end());
   return detail::bind_all(detail::op_with_rule(std::move(rule)), operands, line).front();

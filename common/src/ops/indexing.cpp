@@ -23,6 +23,7 @@ struct ScatterAdd {
     visit("shape", shape);
   }
   // Its indices have been through the gather whose gradient it is, so it cannot fail and has no effect.
+  Numerics numerics() const { return inexact_op; }
   Traits traits() const { return {.keeps_inputs = 0b10}; }
   Types infer(TypeSpan inputs) const { return {{inputs[0].dtype, shape}}; }
   Tensors gradient(const Backward& backward) const {
@@ -40,6 +41,7 @@ struct Gather {
   std::int64_t axis;
 
   void attributes(AttributeVisitor& visit) { visit("axis", axis); }
+  Numerics numerics() const { return exact_op; }
   Traits traits() const { return {.keeps_inputs = 0b10, .effect = true}; }
   Types infer(TypeSpan inputs) const {
     require_indices(inputs[1]);
@@ -62,6 +64,7 @@ struct OneHot {
     visit("depth", depth);
     visit("dtype", dtype);
   }
+  Numerics numerics() const { return exact_op; }
   Traits traits() const { return {.differentiable_outputs = 0, .effect = true}; }
   Types infer(TypeSpan inputs) const {
     require_indices(inputs[0]);

@@ -28,6 +28,7 @@ struct Concat {
   std::int64_t axis;
 
   void attributes(AttributeVisitor& visit) { visit("axis", axis); }
+  Numerics numerics() const { return exact_op; }
   Types infer(TypeSpan inputs) const {
     require_same_dtype(inputs);
     const int place = static_cast<int>(axis);
@@ -60,6 +61,7 @@ struct Split {
     visit("axis", axis);
     visit("sizes", sizes);
   }
+  Numerics numerics() const { return exact_op; }
   Types infer(TypeSpan inputs) const {
     const auto& [dtype, shape] = inputs[0];
     std::int64_t left = shape[static_cast<int>(axis)];

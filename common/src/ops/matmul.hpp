@@ -14,6 +14,7 @@ struct Matmul {
   Addend addend = Addend::none;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op; }
   Traits traits() const { return {.keeps_inputs = Traits::all}; }
   Types infer(TypeSpan inputs) const;
   Tensors gradient(const Backward& backward) const;

@@ -58,6 +58,7 @@ struct LayerNormGradient {
   double epsilon;
 
   void attributes(AttributeVisitor& visit) { visit("epsilon", epsilon); }
+  Numerics numerics() const { return cancelling_op; }
   Traits traits() const { return {.keeps_inputs = Traits::all}; }
   Types infer(TypeSpan inputs) const { return {inputs[1], inputs[2], inputs[2]}; }
   Tensors gradient(const Backward& backward) const {
@@ -76,6 +77,7 @@ struct LayerNormOp {
   double epsilon;
 
   void attributes(AttributeVisitor& visit) { visit("epsilon", epsilon); }
+  Numerics numerics() const { return cancelling_op; }
   Traits traits() const { return {.keeps_inputs = 0b011}; }
   Types infer(TypeSpan inputs) const {
     require_per_channel(inputs, epsilon);

@@ -27,6 +27,7 @@ struct BatchNormOp {
   FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op.with(Terms::per_channel); }
   Traits traits() const {
     return {.keeps_inputs = 0b011,
             .keeps_outputs = 0b110,
@@ -46,6 +47,7 @@ struct BatchNormGradient {
   Gates gates;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op.with(Terms::per_channel); }
   Traits traits() const { return {.keeps_inputs = Traits::all, .effect = across_ranks}; }
   Types infer(TypeSpan inputs) const { return {inputs[1], inputs[2], inputs[2]}; }
   Tensors gradient(const Backward& backward) const;
@@ -59,6 +61,7 @@ struct BatchNormSecondGradient {
   FusedRelu after;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op.with(Terms::per_channel); }
   Traits traits() const { return {.keeps_inputs = Traits::all, .effect = across_ranks}; }
   Types infer(TypeSpan inputs) const { return {inputs[3], inputs[4], inputs[5]}; }
   Tensors gradient(const Backward& backward) const;
@@ -71,6 +74,7 @@ struct Normalize {
   FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op; }
   Traits traits() const { return {.keeps_inputs = Traits::all}; }
   Types infer(TypeSpan inputs) const;
   Tensors gradient(const Backward& backward) const;

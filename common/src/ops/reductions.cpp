@@ -18,6 +18,7 @@ struct Reduce {
     visit("axes", axes);
     visit("keep_axes", keep_axes);
   }
+  Numerics numerics() const { return sums ? inexact_op.with(Terms::per_result) : exact_op.with(Kink::anywhere); }
   Traits traits() const { return {.keeps_inputs = sums ? 0U : 1U, .keeps_outputs = sums ? 0U : 1U}; }
 
   Shape reduced(const Shape& shape, bool keep) const {
@@ -61,6 +62,7 @@ struct Argmax {
   std::int64_t axis;
 
   void attributes(AttributeVisitor& visit) { visit("axis", axis); }
+  Numerics numerics() const { return exact_op.with(Kink::anywhere); }
   Types infer(TypeSpan inputs) const {
     const Type& x = inputs[0];
     require(x.dtype != DType::boolean, "needs numbers, not ", x, "; convert it with `cast`");
@@ -88,7 +90,7 @@ Axes resolve_axes(std::string_view op, const Axes& axes, const Shape& shape) {
 
 template <Reduction reduction>
 Tensor reduce(const Tensor& x, const Axes& axes, KeepAxes keep, Line line) {
-  const CalledFrom caller(line);
+  const CalledFrom caller({line, Reduce<reduction>::name});
   if (axes.rank() == 0) return x;
   return bind(Reduce<reduction>{resolve_axes(Reduce<reduction>::name, axes, x.shape()), keep == KeepAxes::yes}, {x});
 }
@@ -124,7 +126,7 @@ Tensor min(const Tensor& x, const Axes& axes, KeepAxes keep, Line line) {
 Tensor mean(const Tensor& x, const Axes& axes, KeepAxes keep, Line line) {
   const CalledFrom caller(line);
   if (!is_floating(x.dtype())) {
-    detail::fail("mean", detail::text("needs f32 or f64, not ", x.type(), "; convert it with `cast`"));
+    detail::fail_as_called("mean", detail::text("needs f32 or f64, not ", x.type(), "; convert it with `cast`"));
   }
   std::int64_t count = 1;
   for (const std::int64_t axis : detail::resolve_axes("mean", axes, x.shape())) count *= x.dim(static_cast<int>(axis));

@@ -97,6 +97,7 @@ struct Separable {
     map.attributes(visit);
     if (adjoint) visit("source", source);
   }
+  Numerics numerics() const { return inexact_op; }
   Types infer(TypeSpan inputs) const {
     require_floats(inputs);
     require_images(inputs[0]);
@@ -135,6 +136,9 @@ struct MaxPool {
   Pooling pooling;
 
   void attributes(AttributeVisitor& visit) { pooling.attributes(visit); }
+  Numerics numerics() const {
+    return kind == Maxima::values ? exact_op.with(Kink::anywhere) : inexact_op.with(Kink::settled);
+  }
   Traits traits() const { return {.keeps_inputs = kind == Maxima::values ? 0b01U : 0b10U}; }
   Types infer(TypeSpan inputs) const {
     require_floats(inputs);

@@ -17,6 +17,7 @@ struct Reshape {
   Shape shape;
 
   void attributes(AttributeVisitor& visit) { visit("shape", shape); }
+  Numerics numerics() const { return exact_op; }
   Traits traits() const { return {.view = true}; }
   Types infer(TypeSpan inputs) const {
     require(shape.count() == inputs[0].shape.count(), "the ", inputs[0].shape.count(), " elements of ", inputs[0].shape,

@@ -34,6 +34,7 @@ struct Transpose {
     for (const std::int64_t axis : order) result.push_back(list[static_cast<int>(axis)]);
     return result;
   }
+  Numerics numerics() const { return exact_op; }
   Types infer(TypeSpan inputs) const {
     require(std::ranges::is_permutation(order, first_axes(inputs[0].shape.rank())), "the order ", order,
             " does not name each axis of ", inputs[0].shape, " once");
@@ -63,6 +64,7 @@ struct Lattice {
     visit("steps", steps);
     visit("shape", shape);
   }
+  Numerics numerics() const { return exact_op; }
   Types infer(TypeSpan inputs) const {
     const Shape& part = embeds ? inputs[0].shape : shape;
     const Shape& whole = embeds ? shape : inputs[0].shape;

@@ -17,6 +17,7 @@ Tensor row_sums(const Tensor& x) { return sum(x, {-1}, KeepAxes::yes); }
 struct SoftmaxGradient {
   static constexpr std::string_view name = "softmax_gradient";
 
+  Numerics numerics() const { return inexact_op; }
   Traits traits() const { return {.keeps_inputs = Traits::all}; }
   Types infer(TypeSpan inputs) const { return {inputs[0]}; }
   Tensors gradient(const Backward& backward) const {
@@ -33,6 +34,7 @@ template <bool logarithm>
 struct Softmax {
   static constexpr std::string_view name = logarithm ? "log_softmax" : "softmax";
 
+  Numerics numerics() const { return inexact_op; }
   Traits traits() const { return {.keeps_outputs = 1}; }
   Types infer(TypeSpan inputs) const {
     require_floats(inputs);
@@ -49,7 +51,7 @@ struct Softmax {
 };
 
 Tensor along_axis(const Op& op, const Tensor& x, int axis, Line line) {
-  const CalledFrom caller(line);
+  const CalledFrom caller({line, op.name()});
   if (resolve_axis(op.name(), axis, x.shape()) == x.rank() - 1) return bind(op, {x});
   return swap_axes(bind(op, {swap_axes(x, axis, -1)}), axis, -1);
 }

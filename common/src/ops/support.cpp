@@ -25,7 +25,7 @@ void require_images(const Type& input) {
 }
 
 int resolve_axis(std::string_view op, int axis, const Shape& shape) {
-  if (axis < -shape.rank() || axis >= shape.rank()) fail(op, text("shape ", shape, " has no axis ", axis));
+  if (axis < -shape.rank() || axis >= shape.rank()) fail_as_called(op, text("shape ", shape, " has no axis ", axis));
   return axis < 0 ? axis + shape.rank() : axis;
 }
 

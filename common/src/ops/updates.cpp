@@ -19,6 +19,7 @@ struct UpdateMoments {
     visit("momentum", momentum);
     visit("stored_variance", stored, variances);
   }
+  Numerics numerics() const { return inexact_op.with(Purpose::update); }
   Traits traits() const { return {.keeps_inputs = Traits::all}; }
   Types infer(TypeSpan inputs) const {
     require_floats(inputs);
@@ -67,6 +68,7 @@ struct AdamOp {
     visit("weight_decay", settings.weight_decay);
     visit("epsilon_before_correction", settings.epsilon_before_correction);
   }
+  Numerics numerics() const { return inexact_op.with(Purpose::update); }
   Traits traits() const { return {.keeps_inputs = Traits::all}; }
   Types infer(TypeSpan inputs) const {
     const Type& weight = inputs[0];

@@ -30,7 +30,7 @@ const std::vector<Convention>& conventions() {
       {Stage::network, {"resize"}, "grid", {"half_pixel"s, "asymmetric"s, "align_corners"s}},
       {Stage::network, {"resize"}, "interpolation", {"nearest"s, "bilinear"s}},
       {Stage::network, {"average_pool"}, "count_padding", {false, true}},
-      {Stage::network, {"rectify"}, "parameter", {0.0, 0.01, 0.2, 0.3}},
+      {Stage::network, {"rectify"}, "slope", {0.0, 0.01, 0.2, 0.3}},
       {Stage::statistics, {"update_moments"}, "momentum", {0.99, 0.9, 0.1, 0.01, 1.0}},
       {Stage::statistics, {"update_moments"}, "stored_variance", {"corrected"s, "biased"s}},
       {Stage::update, {"adam"}, "epsilon_before_correction", {false, true}},

@@ -46,8 +46,7 @@ std::string setting_text(const detail::AttributeValue& value, const detail::Attr
   return ours != nullptr && theirs != nullptr ? number_text(*ours, *theirs) : detail::attribute_text(value);
 }
 
-std::string setting_name(std::string_view op, std::string_view attribute) {
-  if (attribute == "parameter") return op == "rectify" ? "slope" : op == "power" ? "exponent" : "alpha";
+std::string setting_name(std::string_view /*op*/, std::string_view attribute) {
   if (attribute == "before" || attribute == "after") return "padding";
   if (attribute == "key") return "stream";
   return std::string(attribute);

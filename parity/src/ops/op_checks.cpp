@@ -204,6 +204,7 @@ OpResult check_op(const OpRow& row) {
     const DefaultDType narrow(DType::f32);
     measure(row, result);
     result.failure = judge(row, result);
+    if (result.failure.empty()) result.failure = false_claim(row.function, make_inputs(row, DType::f32));
   } catch (const Error& error) {
     result.failure = error.what();
   }

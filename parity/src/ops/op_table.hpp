@@ -46,6 +46,9 @@ struct OpResult {
   std::string failure;
 };
 
+/// What is untrue or missing in the `numerics` of the ops that `function` runs; empty if nothing is.
+std::string false_claim(const OpFunction& function, const Tensors& inputs);
+
 OpResult check_op(const OpRow& row);
 std::vector<OpResult> check_ops(const Progress& progress);
 /// The library's ops that none of these rows ran.

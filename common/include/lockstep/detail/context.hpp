@@ -21,6 +21,9 @@ struct Site {
   /// The innermost layer's path, or empty. Valid for the life of the process.
   std::string_view path;
   Line line;
+  /// The library function that the user called there, such as "tile" for each of the ops that it runs. Empty for a
+  /// built-in layer's own reads and writes. Valid for the life of the process.
+  std::string_view function;
 };
 
 /// Such as "critic/conv, gan.cpp:41".
@@ -61,17 +64,26 @@ class Override {
   Value previous_;
 };
 
-/// Opens a library function that runs several ops: all are reported at the user's `line`. The outermost one wins.
+/// The user's line, and the library function that it called: by default the one that converts its `Line` to this.
+struct Caller {
+  Caller(Line where, std::string_view name = __builtin_FUNCTION()) : line(where), function(name) {}
+
+  Line line;
+  std::string_view function;
+};
+
+/// Opens a library function that runs several ops: all are reported as the caller's. The outermost one wins.
 class CalledFrom {
  public:
-  explicit CalledFrom(Line line);
+  explicit CalledFrom(const Caller& caller);
   CalledFrom(const CalledFrom&) = delete;
   CalledFrom& operator=(const CalledFrom&) = delete;
   ~CalledFrom();
 
  private:
   Context& context_;
-  Line previous_;
+  Line previous_line_;
+  std::string_view previous_function_;
   bool outermost_;
 };
 
@@ -87,5 +99,7 @@ class OutsideStep {
 
 /// Throws `Error` with "[op] cause (layer, file:line)".
 [[noreturn]] void fail(std::string_view op, std::string_view cause, const Site& site = context().site);
+/// The same, but names the function that the user called, if the op is only a part of it.
+[[noreturn]] void fail_as_called(std::string_view op, std::string_view cause, const Site& site = context().site);
 
 }  // namespace lockstep::detail

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +12,7 @@
 
 #include "lockstep/detail/attributes.hpp"
 #include "lockstep/detail/kernel.hpp"
+#include "lockstep/detail/numerics.hpp"
 #include "lockstep/tensor.hpp"
 
 namespace lockstep::detail {
@@ -53,6 +55,7 @@ struct Traits {
 /// Any op, as a value. A definition is a struct with
 ///   name                              a std::string_view, static unless it depends on the attributes
 ///   attributes(AttributeVisitor&)     all that its results depend on besides its inputs (optional)
+///   numerics()                        how it rounds and where it jumps; the op table fails an op without it
 ///   traits()                          (optional)
 ///   infer(TypeSpan) -> Types          throws `Error` with the bare cause; the op and the line are added
 ///   gradient(const Backward&)         one tensor per input, from ordinary ops (unless nothing is differentiable)
@@ -66,6 +69,7 @@ class Op {
 
   std::string_view name() const { return self_->name(); }
   Traits traits() const { return self_->traits(); }
+  std::optional<Numerics> numerics() const { return self_->numerics(); }
   Types infer(TypeSpan inputs) const { return self_->infer(inputs); }
   Tensors gradient(const Backward& backward) const { return self_->gradient(backward); }
   Kernel prepare(TypeSpan inputs, TypeSpan outputs) const { return self_->prepare(inputs, outputs); }
@@ -87,6 +91,7 @@ class Op {
     virtual ~Interface() = default;
     virtual std::string_view name() const = 0;
     virtual Traits traits() const = 0;
+    virtual std::optional<Numerics> numerics() const = 0;
     virtual Types infer(TypeSpan inputs) const = 0;
     virtual Tensors gradient(const Backward& backward) const = 0;
     virtual Kernel prepare(TypeSpan inputs, TypeSpan outputs) const = 0;
@@ -125,6 +130,10 @@ struct Op::Holder final : Interface {
   Traits traits() const override {
     if constexpr (requires { op.traits(); }) return op.traits();
     return {};
+  }
+  std::optional<Numerics> numerics() const override {
+    if constexpr (requires { op.numerics(); }) return op.numerics();
+    return std::nullopt;
   }
   Types infer(TypeSpan inputs) const override { return op.infer(inputs); }
   Tensors gradient(const Backward& backward) const override {

@@ -13,4 +13,4 @@ target_compile_definitions(lockstep_parity PRIVATE LOCKSTEP_VERSION="${PROJECT_V
 
 # The checker's time goes into kernels and into the loops of these two files. Optimising the rest only slows the build.
 target_compile_options(lockstep_parity PRIVATE -Og)
-set_property(SOURCE src/compare/values.cpp src/replay/disturbance.cpp PROPERTY COMPILE_OPTIONS -O2)
+set_property(SOURCE src/trace/values.cpp src/sides/program/disturbance.cpp PROPERTY COMPILE_OPTIONS -O2)

@@ -106,8 +106,28 @@ TEST_F(Jobs, WithPerReplicaNormsDivergeOnEveryRankAndNameTheLayer) {
   EXPECT_EQ(report["explained"], true);
 }
 
+TEST_F(Jobs, WriteAndFollowRecords) {
+  ASSERT_EQ(launch(2, parity_test + "record " + small_rnn + "--out ranks").status, 0);
+  ASSERT_EQ(run(parity_test + "record " + small_rnn + "--out single").status, 0);
+  const std::string follow = parity_test + "run " + small_rnn + "--json - --require loss,grad,state,param --against ";
+  EXPECT_EQ(launch(2, follow + "ranks").json()["verdict"], "identical");
+  EXPECT_EQ(launch(3, follow + "ranks").json()["verdict"], "rounding");
+  EXPECT_EQ(launch(2, follow + "single").json()["verdict"], "rounding");
+  EXPECT_EQ(run(follow + "ranks").json()["verdict"], "rounding");
+  EXPECT_EQ(launch(2, follow + "single --set sync_norm=false").json()["causes"][0]["left"], "statistics per replica");
+  EXPECT_EQ(launch(2, parity_test + "record " + small_rnn + "--out ranks").status, 2);
+}
+
+TEST_F(Jobs, CompareTwoDtypesAndTwoPrograms) {
+  EXPECT_EQ(launch(2, parity_test + "run " + small_rnn + "--against reference --json -").json()["verdict"], "rounding");
+  const std::string sizes = " --steps 2 --data synthetic --set batch=5 --set width=4 --set latent=6 --json -";
+  const nlohmann::json report = launch(2, parity_test + "run ganomaly-reported" + sizes).json();
+  EXPECT_EQ(report["causes"].size(), 3) << report["causes"];
+  EXPECT_EQ(report["explained"], true);
+}
+
 TEST_F(Jobs, RefuseBadInputInOneLine) {
-  for (const char* arguments : {"--set nothing=1", "--json missing/report.json", "--against reference"}) {
+  for (const char* arguments : {"--set nothing=1", "--json missing/report.json", "--against nowhere"}) {
     const Finished job = launch(2, parity_test + "run " + small_rnn + arguments);
     EXPECT_EQ(job.status, 2);
     EXPECT_THAT(job.errors, AllOf(StartsWith("parity-test: "), Not(HasSubstr("disagree"))));

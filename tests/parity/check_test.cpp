@@ -47,9 +47,27 @@ TEST(Check, TheCurvesAreThoseOfFreeRuns) {
   EXPECT_EQ(check_pair(net(), net(plain_body, other)).losses.at(0).right, bare_losses(other, DType::f32, 5));
 }
 
-TEST(Check, TwoProgramsStartFromTheLeftOnesWeights) {
+TEST(Check, OtherFirstWeightsAreACauseAndTheSearchGoesOn) {
   const NetSettings other{.norm = {.gamma_initializer = initializers::zeros()}};
-  EXPECT_EQ(check_pair(net(), net(plain_body, other)).verdict, Verdict::identical);
+  const Report report = check_pair(net(), net(plain_body, other));
+  const Cause cause = sole_cause(report);
+  EXPECT_EQ(cause.kind, CauseKind::initial_state);
+  EXPECT_EQ(cause.source, to_string(Net::norm_line));
+  EXPECT_EQ(report.first->name, "param/norm/gamma");
+  EXPECT_EQ(report.losses.at(0).right, bare_losses(other, DType::f32, 5));
+
+  const Report two = check_pair(net(), net(plain_body, {.norm = other.norm, .adam = {.learning_rate = 0.5}}));
+  EXPECT_THAT(two.causes,
+              ElementsAre(Field(&Cause::kind, CauseKind::initial_state), Field(&Cause::subject, "learning_rate")));
+}
+
+TEST(Check, OneProgramThatStartsAnewEachTimeIsToldThatItsWeightsWereShared) {
+  const auto counting = [made = std::make_shared<int>(0)](const Shape& shape, Sampler&) {
+    return full(shape, ++*made);
+  };
+  const Report report = check(net(plain_body, {.norm = {.gamma_initializer = counting}}), batch_of, {.steps = 2});
+  EXPECT_EQ(report.verdict, Verdict::identical);
+  EXPECT_THAT(report.notes, ElementsAre(HasSubstr("own param/norm/gamma differed")));
 }
 
 /// Three updates in a turn, with host code between them.

@@ -113,21 +113,42 @@ TEST(Compare, ANaNDivergesEvenAfterTheStatesHaveParted) {
   EXPECT_EQ(report.first->tensors.size(), 1);
 }
 
+Report compare_with_gradients(const std::function<Tensor(const Tensor&)>& change, const std::string& header = "") {
+  const Scratch scratch;
+  const fs::path one = foreign_record(scratch / "one", {});
+  const fs::path other = foreign_record(scratch / "other", {});
+  if (!header.empty()) std::ofstream(other / "run.json") << header;
+  rewrite(step_file(other, 2), [&](const std::string& name, const Tensor& tensor) {
+    return name.starts_with("grad/") ? change(tensor) : tensor;
+  });
+  return compare(one, other);
+}
+
 TEST(Compare, APassByFixedBoundsWarnsOfALargeGapInTheGradients) {
-  const auto notes_for = [](double factor) {
-    const Scratch scratch;
-    const fs::path one = foreign_record(scratch / "one", {});
-    const fs::path other = foreign_record(scratch / "other", {});
-    rewrite(step_file(other, 2), [&](const std::string& name, const Tensor& tensor) {
-      return name.starts_with("grad/") ? tensor * factor : tensor;
-    });
-    const Report report = compare(one, other);
+  const auto notes_for = [](double scatter) {
+    const Report report =
+        compare_with_gradients([&](const Tensor& x) { return x * (1 + scatter * Sampler(1).normal(x.shape())); });
     EXPECT_EQ(report.verdict, Verdict::rounding) << report;
     return report.notes;
   };
   const auto warns = Contains(HasSubstr("a fault of this size would pass too"));
-  EXPECT_THAT(notes_for(1.02), warns);
-  EXPECT_THAT(notes_for(1.00001), testing::Not(warns));
+  EXPECT_THAT(notes_for(0.01), warns);
+  EXPECT_THAT(notes_for(1e-5), testing::Not(warns));
+}
+
+TEST(Compare, ACommonFactorOnAGradientIsNoRounding) {
+  const std::string in_bf16 = R"({"format": 1, "dtype": "bf16"})";
+  const auto scaled = [](double factor, double scatter) {
+    return [=](const Tensor& x) { return x * (factor + scatter * Sampler(1).normal(x.shape())); };
+  };
+  for (const Report& report :
+       {compare_with_gradients(scaled(1.001, 0)), compare_with_gradients(scaled(1.02, 0.004), in_bf16),
+        compare_with_gradients(scaled(1.3, 0.03), in_bf16)}) {
+    ASSERT_EQ(report.verdict, Verdict::diverged) << report;
+    EXPECT_THAT(report.first->tensors.at(0).remark, HasSubstr("times the left's"));
+  }
+  EXPECT_TRUE(compare_with_gradients(scaled(1.00001, 0)));
+  EXPECT_TRUE(compare_with_gradients(scaled(1.005, 0.05), in_bf16));
 }
 
 TEST(Records, TwoRunsGiveTheSameBytesInEitherMode) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lockstep/detail/executor.hpp"
+#include "lockstep/detail/streams.hpp"
 #include "lockstep/module.hpp"
 
 namespace lockstep::detail {
@@ -25,8 +26,5 @@ struct ModuleState {
 
 /// The value for the variable `name` of `type`, with floats converted. Any other difference is an error.
 Tensor fitted(const Tensor& value, std::string_view name, const Type& type);
-
-/// The key of the random stream of a variable or module.
-std::uint64_t stream_key(std::uint64_t seed, std::string_view path);
 
 }  // namespace lockstep::detail

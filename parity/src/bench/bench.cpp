@@ -12,7 +12,7 @@
 #include "lockstep/graph_dump.hpp"
 #include "lockstep/ops/arithmetic.hpp"
 #include "lockstep/threads.hpp"
-#include "ranks/job.hpp"
+#include "sides/ranks/job.hpp"
 
 namespace lockstep::parity {
 namespace {

@@ -7,7 +7,7 @@
 #include "command_line/console.hpp"
 #include "command_line/destinations.hpp"
 #include "lockstep/threads.hpp"
-#include "ranks/job.hpp"
+#include "sides/ranks/job.hpp"
 
 namespace lockstep::parity {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "lockstep/detail/text.hpp"
-#include "ranks/job.hpp"
 #include "report/listings.hpp"
+#include "sides/ranks/job.hpp"
 
 namespace lockstep::parity {
 namespace {

@@ -33,10 +33,10 @@ std::function<void(Value)> into(Place& place) {
   return [&place](Value value) { place = value; };
 }
 
-void add_setting(CheckOptions& options, Value setting) {
-  const std::size_t equals = setting.find('=');
-  if (equals == std::string::npos || equals == 0) throw Error("KEY=VALUE");
-  options.set.emplace_back(setting.substr(0, equals), setting.substr(equals + 1));
+void add_pair(std::vector<std::pair<std::string, std::string>>& pairs, Value pair, const char* form) {
+  const std::size_t equals = pair.find('=');
+  if (equals == std::string::npos || equals == 0) throw Error(form);
+  pairs.emplace_back(pair.substr(0, equals), pair.substr(equals + 1));
 }
 
 void add_groups(std::vector<std::string>& groups, std::string_view list) {
@@ -54,6 +54,11 @@ Argument threads(Request& request) {
 Argument require(std::vector<std::string>& groups) {
   return {"--require", "GROUPS", "Status 2 unless these groups were compared, such as loss,grad,state",
           [&](Value value) { add_groups(groups, value); }, Count::repeated};
+}
+
+Argument ignore(std::vector<std::string>& patterns) {
+  return {"--ignore", "PATTERN", "Names to leave out, with * for any text; may repeat",
+          [&](Value value) { patterns.push_back(value); }, Count::repeated};
 }
 
 Argument json(Request& request) {
@@ -80,8 +85,8 @@ std::vector<Argument> running(Request& request, Mode default_mode, std::initiali
          check.seed = number_between<std::uint64_t>(value, 0, std::numeric_limits<std::uint64_t>::max());
        }},
       threads(request),
-      {"--set", "KEY=VALUE", "A scenario's option; may repeat", [&](Value value) { add_setting(check, value); },
-       Count::repeated},
+      {"--set", "KEY=VALUE", "A scenario's option; may repeat",
+       [&](Value value) { add_pair(check.set, value, "KEY=VALUE"); }, Count::repeated},
       {"--data", "PATH", "Your own images, or `synthetic` for generated ones", into(check.data)},
       {"--mode", "eager|graph", text("Of the left, or only, side (default: ", default_mode, ")"),
        [&](Value value) { request.mode = either(value, Mode::eager, Mode::graph); }},
@@ -102,9 +107,12 @@ Subcommand run_command(const std::string& program, Request& request) {
                          "The right side: eager, graph (default), reference (eager f64), a record's folder, or under "
                          "mpirun single (one process)",
                          into(request.against)};
+  const Argument rename{"--rename", "FROM=TO", "Compare a layer, variable or loss under another path; may repeat",
+                        [&](Value value) { add_pair(request.check.rename, value, "FROM=TO"); }, Count::repeated};
   return {"run", "Run two sides in lockstep and report",
           running(request, Mode::eager,
-                  {against, from(request), require(request.check.require), json(request), html(request)}),
+                  {against, from(request), ignore(request.check.ignore), rename, require(request.check.require),
+                   json(request), html(request)}),
           examples(program, {"run SCENARIO --steps 50 --html report.html", "run SCENARIO --against reference",
                              "run SCENARIO --against runs/torch --require loss,grad,state --json -"})};
 }
@@ -123,8 +131,9 @@ Subcommand compare_command(const std::string& program, Request& request) {
           {{"LEFT", "", "A record's folder", into(request.left_record), Count::required},
            {"RIGHT", "", "Another record's folder", into(request.right_record), Count::required},
            {"--noise", "DIR", "A record of the same steps in f64, to measure rounding by", into(compare.noise)},
-           {"--ignore", "PATTERN", "Names to leave out, with * for any text; may repeat",
-            [&](Value value) { compare.ignore.push_back(value); }, Count::repeated},
+           ignore(compare.ignore),
+           {"--strict", "", "Diverge if a following run had other batches or first weights of its own",
+            [&](Value) { compare.strict = true; }},
            require(compare.require),
            threads(request),
            json(request),

@@ -4,101 +4,92 @@
 #include <cmath>
 #include <limits>
 
-#include "lockstep/detail/text.hpp"
+#include "lockstep/ops.hpp"
 
 namespace lockstep::parity {
 namespace {
 
-Gap one_sided(const std::string& name, const Tensor& tensor, bool left) {
-  Gap gap{.difference = {.name = name, .verdict = Verdict::diverged}, .on_both_sides = false};
-  gap.difference.remark = left ? "only on the left" : "only on the right";
-  (left ? gap.largest_left : gap.largest_right) = largest_magnitude(tensor);
+Gap one_sided(const Key& key, const Tensor& tensor, Which side) {
+  Gap gap{.key = key, .remark = {side == Which::left ? Remark::Kind::only_left : Remark::Kind::only_right}};
+  gap.largest_value[side] = largest_magnitude(tensor);
   return gap;
 }
 
-Gap measure(const std::string& name, const Tensor& left, const Tensor& right) {
-  Gap gap{.difference = {.name = name, .verdict = Verdict::diverged}};
-  Difference& difference = gap.difference;
+Gap measure(const Key& key, const Tensor& left, const Tensor& right) {
+  Gap gap{key};
   const bool equal = same_bits(left, right);
-  gap.largest_left = largest_magnitude(left);
-  gap.largest_right = equal ? gap.largest_left : largest_magnitude(right);
-  const bool one_number = left.count() == 1 && right.count() == 1 && group_of(name) == "loss";
-
+  gap.largest_value.left = largest_magnitude(left);
+  gap.largest_value.right = equal ? gap.largest_value.left : largest_magnitude(right);
+  const bool one_number = left.count() == 1 && right.count() == 1 && key.group == Group::loss;
   if (left.shape() != right.shape() && !one_number) {
-    difference.remark = detail::text("shapes ", left.shape(), " and ", right.shape());
-  } else if (!std::isfinite(gap.largest_left) || !std::isfinite(gap.largest_right)) {
-    difference.remark = "not finite";
-    difference.largest = difference.relative = std::numeric_limits<double>::quiet_NaN();
+    gap.remark = {.kind = Remark::Kind::shapes, .shapes = {left.shape(), right.shape()}};
+  } else if (!std::isfinite(gap.largest_value.left) || !std::isfinite(gap.largest_value.right)) {
+    gap.remark = {Remark::Kind::not_finite};
   } else if (equal) {
-    difference.verdict = Verdict::identical;
+    gap.verdict = Verdict::identical;
   } else {
     const Distance apart = distance(left, right);
     gap.rms = apart.rms;
+    gap.largest = apart.largest;
     gap.magnitude = std::max(root_mean_square(left), root_mean_square(right));
-    difference.largest = apart.largest;
-    difference.relative = excess_of(gap.rms, gap.magnitude);
-    if (apart.largest == 0 && left.type() != right.type()) difference.verdict = Verdict::identical;
+    if (apart.largest == 0 && left.type() != right.type()) gap.verdict = Verdict::identical;
     gap.excusable = gap.diverged() && is_floating(left.dtype()) && is_floating(right.dtype());
   }
   return gap;
 }
 
-}  // namespace
-
-bool is_standard(std::string_view name) {
-  return is_shared_state(name) || group_of(name) == "loss" || group_of(name) == "grad";
+Gap measure_beside_masks(const Key& key, const Tensor& left, const Tensor& right, const Values& before) {
+  Gap gap = measure(key, left, right);
+  const Tensor* earlier = find(before, key);
+  const bool may_mask = key.group == Group::input || key.group == Group::output || earlier != nullptr;
+  if (gap.remark.kind != Remark::Kind::not_finite || !may_mask) return gap;
+  if (earlier != nullptr && !same_values(*earlier, left) && !same_values(*earlier, right)) return gap;
+  const Tensor wide = cast(left, DType::f64);
+  const Tensor masked = logical_and(logical_not(is_finite(wide)), equal(wide, cast(right, DType::f64)));
+  return measure(key, where(masked, 0, left), where(masked, 0, right));
 }
 
-Comparison::Comparison(const Values& left, const Values& right, const Selection& selection) {
-  std::map<std::string_view, double> largest;
-  for (const auto& [name, tensor] : left) {
-    if (!selection(name)) continue;
-    const Tensor* other = find(right, name);
-    const Gap& gap =
-        gaps_.emplace_back(other == nullptr ? one_sided(name, tensor, true) : measure(name, tensor, *other));
-    const double here = std::max(gap.largest_left, gap.largest_right);
+}  // namespace
+
+Comparison::Comparison(const Values& left, const Values& right, const Selection& selection, const Values& before) {
+  std::map<Group, double> largest;
+  for (const auto& [key, tensor] : left) {
+    if (!selection(key)) continue;
+    const Tensor* other = parity::find(right, key);
+    const Gap& gap = gaps_.emplace_back(other == nullptr ? one_sided(key, tensor, Which::left)
+                                                         : measure_beside_masks(key, tensor, *other, before));
+    const double here = std::max(gap.largest_value.left, gap.largest_value.right);
     const bool counts = other != nullptr && is_floating(tensor.dtype()) && is_floating(other->dtype());
-    if (counts && std::isfinite(here)) largest[group_of(name)] = std::max(largest[group_of(name)], here);
+    if (counts && std::isfinite(here)) largest[key.group] = std::max(largest[key.group], here);
   }
-  for (const auto& [name, tensor] : right) {
-    if (!left.contains(name) && selection(name)) gaps_.push_back(one_sided(name, tensor, false));
+  const auto on_left = std::ssize(gaps_);
+  for (const auto& [key, tensor] : right) {
+    if (!left.contains(key) && selection(key)) gaps_.push_back(one_sided(key, tensor, Which::right));
   }
-  for (Gap& gap : gaps_) {
-    if (const auto found = largest.find(group_of(gap.name())); found != largest.end()) {
-      gap.largest_in_group = found->second;
-    }
-  }
+  std::ranges::inplace_merge(gaps_, gaps_.begin() + on_left, {}, &Gap::key);
+  for (Gap& gap : gaps_) gap.largest_in_group = largest[gap.key.group];
 }
 
 void Comparison::excuse(const std::function<double(const Gap&)>& excess) {
   for (Gap& gap : gaps_) {
     if (!gap.excusable || !gap.diverged()) continue;
-    gap.difference.excess = excess(gap);
-    if (*gap.difference.excess <= 1) gap.difference.verdict = Verdict::rounding;
+    gap.excess = std::min(excess(gap), gap.excess.value_or(HUGE_VAL));
+    if (*gap.excess <= 1) gap.verdict = Verdict::rounding;
   }
 }
 
-void Comparison::accuse(const std::function<double(const Gap&)>& excess) {
-  for (Gap& gap : gaps_) {
-    if (gap.difference.verdict != Verdict::rounding) continue;
-    if (const double found = excess(gap); found > 1) {
-      gap.difference.excess = found;
-      gap.difference.verdict = Verdict::diverged;
-    }
-  }
-}
-
-void Comparison::condemn(const std::string& name, std::string remark) {
-  const auto known = std::ranges::find(gaps_, name, &Gap::name);
-  Gap& gap = known != gaps_.end() ? *known : gaps_.emplace_back(Gap{.difference = {name}, .on_both_sides = false});
-  gap.excusable = false;
-  gap.difference.verdict = Verdict::diverged;
-  gap.difference.remark = std::move(remark);
+void Comparison::condemn(const Key& key, const Remark& remark, std::optional<double> excess) {
+  auto gap = std::ranges::lower_bound(gaps_, key, {}, &Gap::key);
+  if (gap == gaps_.end() || gap->key != key) gap = gaps_.insert(gap, Gap{key});
+  gap->excusable = false;
+  gap->verdict = Verdict::diverged;
+  gap->remark = remark;
+  gap->excess = excess;
 }
 
 Verdict Comparison::verdict() const {
   Verdict worst = Verdict::identical;
-  for (const Gap& gap : gaps_) worst = std::max(worst, gap.difference.verdict);
+  for (const Gap& gap : gaps_) worst = std::max(worst, gap.verdict);
   return worst;
 }
 
@@ -106,7 +97,23 @@ bool Comparison::open() const {
   return std::ranges::any_of(gaps_, [](const Gap& gap) { return gap.excusable && gap.diverged(); });
 }
 
-double excess_in_f64(const Gap& gap) { return excess_of(gap.difference.largest, 1e-9 * gap.largest_in_group); }
+bool Comparison::far_apart() const {
+  return std::ranges::any_of(gaps_, [](const Gap& gap) { return gap.excess > 1000; });
+}
+
+const Gap* Comparison::find(const Key& key) const {
+  const auto gap = std::ranges::lower_bound(gaps_, key, {}, &Gap::key);
+  return gap != gaps_.end() && gap->key == key ? &*gap : nullptr;
+}
+
+Comparison compare_replays(const Values& one, const Values& other, const Selection& selection) {
+  return {one, other, [&](const Key& key) {
+            const Tensor* ours = find(one, key);
+            const Tensor* theirs = find(other, key);
+            const bool equal = ours != nullptr && theirs != nullptr && same_bits(*ours, *theirs);
+            return selection(key) && (!equal || std::isfinite(largest_magnitude(*ours)));
+          }};
+}
 
 double excess_of(double difference, double allowed) {
   return difference == 0 ? 0 : difference / std::max(allowed, std::numeric_limits<double>::min());

@@ -1,64 +1,102 @@
 #pragma once
 
 #include <functional>
-#include <string_view>
 #include <vector>
 
-#include "compare/values.hpp"
 #include "lockstep/parity/report.hpp"
+#include "trace/turn.hpp"
 
 namespace lockstep::parity {
 
-/// One name of a step, on both sides.
+/// Why a tensor diverged.
+struct Remark {
+  enum class Kind {
+    distance,
+    only_left,
+    only_right,
+    shapes,
+    not_finite,
+    first_values,   ///< it was not the same before the first step
+    replaced,       ///< a following run had its own, `number` of its size apart
+    factor,         ///< the right's is `number` times the left's
+    replica_drift,  ///< rank `number` does not hold what rank 0 does
+    other_rank,     ///< the sides differ on rank `number`
+  };
+
+  Kind kind = Kind::distance;
+  double number = 0;
+  Both<Shape> shapes;
+};
+
+/// One key of a step, on both sides.
 struct Gap {
-  Difference difference;
-  /// The root mean squares of the difference and of the values; not worked out for equal tensors.
+  Key key;
+  Verdict verdict = Verdict::diverged;
+  Remark remark;
+  /// The largest difference of an element, and the root mean squares of the difference and of the values. None is
+  /// worked out for equal tensors.
+  double largest = 0;
   double rms = 0;
   double magnitude = 0;
-  double largest_left = 0;
-  double largest_right = 0;
+  /// The difference over the most that rounding explains.
+  std::optional<double> excess;
+  Both<double> largest_value;
   /// Of the floats in its group, on either side.
   double largest_in_group = 0;
-  bool on_both_sides = true;
   /// Finite floats of one shape that are not equal: the only thing that rounding can explain.
   bool excusable = false;
 
-  const std::string& name() const { return difference.name; }
-  bool diverged() const { return difference.verdict == Verdict::diverged; }
+  bool diverged() const { return verdict == Verdict::diverged; }
+  bool on_both_sides() const {
+    return remark.kind != Remark::Kind::only_left && remark.kind != Remark::Kind::only_right;
+  }
 };
 
-/// Says which names are compared.
-using Selection = std::function<bool(std::string_view name)>;
-
-/// Losses, gradients, statistics, weights and optimizer state.
-bool is_standard(std::string_view name);
-
-/// One step of two sides, by name. Whatever is not equal has `diverged` until it is excused.
+/// One step of two sides, by key. Whatever is not equal has `diverged` until it is excused.
 class Comparison {
  public:
-  Comparison(const Values& left, const Values& right, const Selection& selection = is_standard);
+  /// Equal infinities are no divergence in a batch, in a layer's output, or in what was the same `before` the step.
+  Comparison(const Values& left, const Values& right, const Selection& selection = is_standard,
+             const Values& before = {});
 
-  /// Gives each tensor that is still apart its excess, the difference over the most that rounding explains.
+  /// Gives each tensor that is still apart its excess, unless it has a smaller one.
   void excuse(const std::function<double(const Gap& gap)>& excess);
-  /// Judges anew what was excused, by a sharper test. An excess of at most 1 changes nothing.
-  void accuse(const std::function<double(const Gap& gap)>& excess);
-  /// Makes a name diverge, for a reason that the two sides' values do not show.
-  void condemn(const std::string& name, std::string remark);
+  /// Makes a tensor diverge, whatever was said of it so far.
+  void condemn(const Key& key, const Remark& remark, std::optional<double> excess = std::nullopt);
 
   Verdict verdict() const;
   bool diverged() const { return verdict() == Verdict::diverged; }
   /// Whether a larger tolerance could still excuse something.
   bool open() const;
+  /// Whether some tensor is apart by over a thousand times what is allowed.
+  bool far_apart() const;
+  /// In the order of their keys.
   const std::vector<Gap>& gaps() const { return gaps_; }
+  /// Null if the key was not compared.
+  const Gap* find(const Key& key) const;
 
  private:
   std::vector<Gap> gaps_;
 };
 
-/// The rule for two runs in f64: 1e-9 of the largest value in the tensor's group.
-double excess_in_f64(const Gap& gap);
-inline constexpr std::string_view rule_in_f64 = "within 1e-9 of the largest value in each group";
-inline constexpr std::string_view rule_of_bits = "the same bits";
+/// Replays that end in the same NaN do not agree, but what parts them is not a patch. So it is left out.
+Comparison compare_replays(const Values& one, const Values& other, const Selection& selection);
+
+/// Two turns of one step, and how they are related.
+struct StepPair {
+  const Turn& left;
+  const Turn& right;
+  /// The side that ran first.
+  Which leader = Which::left;
+  /// Whether the other began from the leader's state, and applied its gradients.
+  bool shared = false;
+  bool same_bits = false;
+  Selection selection = is_standard;
+
+  const Turn& operator[](Which side) const { return side == Which::left ? left : right; }
+  /// The gradients that both applied; empty if each applied its own.
+  Values gradients() const { return shared ? only((*this)[leader].after, Group::grad) : Values(); }
+};
 
 /// `difference` over `allowed`, where nothing over nothing is 0.
 double excess_of(double difference, double allowed);

@@ -14,20 +14,20 @@ using Field = std::uint64_t Signature::*;
 using S = Signature;
 
 /// These are paired through the nodes that use them.
-bool is_leaf(const Node& node) { return is_constant(node) || node.kind == Kind::read; }
+bool is_leaf(const Node& node) { return node.is_constant() || node.kind == Kind::read; }
 
 class Aligner {
  public:
   explicit Aligner(Alignment& alignment) : left_(alignment.left), right_(alignment.right) {
     users_.resize(right_.partners.size());
-    for (int index = 0; index < right_.transcript.size(); ++index) {
+    for (int index = 0; index < right_.trace.size(); ++index) {
       for (const Value input : right_[index].inputs) users_[input.node].push_back(index);
     }
   }
 
   /// From the surest evidence to the weakest.
   void pair_nodes() {
-    pair_equal({&S::role}, [](const Node& node, const S&) { return !node.name.empty(); });
+    pair_equal({&S::role}, [](const Node& node, const S&) { return node.key.has_value(); });
     const auto computed = [](const Node& node, const S& signature) { return !is_leaf(node) && signature.sources != 0; };
     pair_equal({&S::exact, &S::losses, &S::place}, computed);
     pair_equal({&S::exact, &S::losses}, computed);
@@ -45,11 +45,14 @@ class Aligner {
     pair_equal({&S::local, &S::losses}, any);
     spread(&S::label);
     spread(&S::role);
+    // A value that only one side goes on to use is still the same value.
+    with_unused_ = true;
+    spread(&S::local);
   }
 
  private:
-  bool free_left(int node) const { return left_.partners[node] == none; }
-  bool free_right(int node) const { return right_.partners[node] == none; }
+  bool free_left(int node) const { return left_.partners[node] == none && (with_unused_ || !left_[node].unused); }
+  bool free_right(int node) const { return right_.partners[node] == none && (with_unused_ || !right_[node].unused); }
 
   void pair(int on_left, int on_right) {
     left_.partners[on_left] = on_right;
@@ -60,8 +63,10 @@ class Aligner {
   void pair_equal(std::initializer_list<Field> fields, bool (*eligible)(const Node&, const S&)) {
     std::unordered_map<std::uint64_t, std::array<std::vector<int>, 2>> buckets;
     for (const AlignedSide* side : {&left_, &right_}) {
-      for (int index = 0; index < side->transcript.size(); ++index) {
-        if (side->partners[index] != none || !eligible((*side)[index], side->signatures[index])) continue;
+      for (int index = 0; index < side->trace.size(); ++index) {
+        if (side->partners[index] != none || (*side)[index].unused ||
+            !eligible((*side)[index], side->signatures[index]))
+          continue;
         std::uint64_t key = 0;
         for (const Field field : fields) key = mix(key, side->signatures[index].*field);
         buckets[key][side == &left_ ? 0 : 1].push_back(index);
@@ -85,8 +90,9 @@ class Aligner {
   std::vector<Value> operands_for(int on_left, int on_right) const {
     std::vector<Value> ours = left_[on_left].inputs;
     const std::vector<Value>& theirs = right_[on_right].inputs;
-    if (is_commutative(left_[on_left]) && likeness(ours[1], theirs[0]) + likeness(ours[0], theirs[1]) >
-                                              likeness(ours[0], theirs[0]) + likeness(ours[1], theirs[1])) {
+    if (left_[on_left].op && left_[on_left].op->numerics.commutes && ours.size() == 2 && theirs.size() == 2 &&
+        likeness(ours[1], theirs[0]) + likeness(ours[0], theirs[1]) >
+            likeness(ours[0], theirs[0]) + likeness(ours[1], theirs[1])) {
       std::swap(ours[0], ours[1]);
     }
     return ours;
@@ -103,10 +109,10 @@ class Aligner {
   /// Pairs ops that take paired operands.
   bool spread_forwards(Field field) {
     bool grown = false;
-    for (int index = 0; index < left_.transcript.size(); ++index) {
+    for (int index = 0; index < left_.trace.size(); ++index) {
       if (is_leaf(left_[index])) continue;
       for (const Value input : left_[index].inputs) {
-        if (!free_left(index) || free_left(input.node)) continue;
+        if (!free_left(index) || left_.partners[input.node] == none) continue;
         const std::vector<int>& users = users_[left_.partners[input.node]];
         const auto found = std::ranges::find_if(users, [&](int user) {
           return free_right(user) && right_.signatures[user].*field == left_.signatures[index].*field &&
@@ -123,10 +129,10 @@ class Aligner {
   /// Pairs the operands of paired nodes.
   bool spread_backwards(Field field) {
     bool grown = false;
-    for (int index = left_.transcript.size() - 1; index >= 0; --index) {
+    for (int index = left_.trace.size() - 1; index >= 0; --index) {
       const int partner = left_.partners[index];
       if (partner == none) continue;
-      const std::vector<Value>& ours = left_.transcript.nodes[index].inputs = operands_for(index, partner);
+      const std::vector<Value>& ours = left_.trace.nodes[index].inputs = operands_for(index, partner);
       const std::vector<Value>& theirs = right_[partner].inputs;
       for (std::size_t slot = 0; slot < std::min(ours.size(), theirs.size()); ++slot) {
         const int our = ours[slot].node;
@@ -154,6 +160,7 @@ class Aligner {
   AlignedSide& right_;
   /// Of each node on the right.
   std::vector<std::vector<int>> users_;
+  bool with_unused_ = false;
 };
 
 using Votes = std::map<std::pair<int, int>, int>;
@@ -164,9 +171,9 @@ constexpr std::size_t neighbouring_calls = 8;
 
 /// Paired nodes vote for the calls around them, and so do paired inputs.
 Votes votes_for_calls(const Alignment& alignment) {
-  const auto& [left, right] = alignment;
-  const std::vector<LayerCall>& ours = left.transcript.calls;
-  const std::vector<LayerCall>& theirs = right.transcript.calls;
+  const auto& [left, right, equal] = alignment;
+  const std::vector<LayerCall>& ours = left.trace.calls;
+  const std::vector<LayerCall>& theirs = right.trace.calls;
   Votes votes;
   const auto vote = [&](int our, int their) {
     for (; our != none && their != none && ours[our].path == theirs[their].path;
@@ -174,7 +181,7 @@ Votes votes_for_calls(const Alignment& alignment) {
       ++votes[{our, their}];
     }
   };
-  for (int index = 0; index < left.transcript.size(); ++index) {
+  for (int index = 0; index < left.trace.size(); ++index) {
     if (left.partners[index] != none) vote(left[index].call, right[left.partners[index]].call);
   }
   // The calls of one layer on one input, on the left and on the right.
@@ -205,10 +212,11 @@ bool in_other_calls(const Alignment& alignment, int on_left, int on_right) {
 
 /// A mask that each side draws in another call of one layer looks the same, but is not.
 void part_nodes_of_other_calls(Alignment& alignment) {
-  for (int node = 0; node < alignment.left.transcript.size(); ++node) {
+  for (int node = 0; node < alignment.left.trace.size(); ++node) {
     int& partner = alignment.left.partners[node];
     const Node& ours = alignment.left[node];
-    if (partner == none || !ours.name.empty() || !in_other_calls(alignment, ours.call, alignment.right[partner].call))
+    if (partner == none || ours.key || alignment.equal[partner] ||
+        !in_other_calls(alignment, ours.call, alignment.right[partner].call))
       continue;
     alignment.right.partners[std::exchange(partner, none)] = none;
   }
@@ -226,15 +234,14 @@ void pair_calls(Alignment& alignment) {
   std::vector<std::pair<std::pair<int, int>, int>> ranked(votes.begin(), votes.end());
   const auto depth_of = [&](int call) {
     int depth = 0;
-    for (; call != none; call = left.transcript.calls[call].parent) ++depth;
+    for (; call != none; call = left.trace.calls[call].parent) ++depth;
     return depth;
   };
   std::ranges::sort(ranked, {}, [&](const auto& entry) {
     return std::tuple(depth_of(entry.first.first), -entry.second, entry.first);
   });
   for (const auto& [calls, count] : ranked) {
-    if (!in_other_calls(alignment, left.transcript.calls[calls.first].parent,
-                        right.transcript.calls[calls.second].parent)) {
+    if (!in_other_calls(alignment, left.trace.calls[calls.first].parent, right.trace.calls[calls.second].parent)) {
       pair_if_free(calls.first, calls.second);
     }
   }
@@ -242,11 +249,11 @@ void pair_calls(Alignment& alignment) {
   // What is left is paired by path, within paired calls.
   std::multimap<std::pair<int, std::string_view>, int> unpaired;
   for (int call = 0; call < std::ssize(right.call_partners); ++call) {
-    const LayerCall& theirs = right.transcript.calls[call];
+    const LayerCall& theirs = right.trace.calls[call];
     if (right.call_partners[call] == none) unpaired.emplace(std::pair(theirs.parent, theirs.path), call);
   }
   for (int call = 0; call < std::ssize(left.call_partners); ++call) {
-    const LayerCall& ours = left.transcript.calls[call];
+    const LayerCall& ours = left.trace.calls[call];
     const int parent = ours.parent == none ? none : left.call_partners[ours.parent];
     if (left.call_partners[call] != none || (parent == none && ours.parent != none)) continue;
     const auto [first, last] = unpaired.equal_range({parent, ours.path});
@@ -254,31 +261,26 @@ void pair_calls(Alignment& alignment) {
   }
 }
 
-AlignedSide unpaired_side(Transcript transcript) {
-  AlignedSide side{std::move(transcript)};
-  side.signatures = signatures(side.transcript);
-  side.partners.assign(side.transcript.nodes.size(), none);
-  side.call_partners.assign(side.transcript.calls.size(), none);
+AlignedSide unpaired_side(Trace trace) {
+  AlignedSide side{std::move(trace)};
+  side.signatures = signatures(side.trace);
+  side.partners.assign(side.trace.nodes.size(), none);
+  side.call_partners.assign(side.trace.calls.size(), none);
+  for (int node = 0; node < side.trace.size(); ++node) {
+    if (side[node].kind == Kind::write && !side[node].unused) side.writes[side[node].variable->key].push_back(node);
+  }
   return side;
-}
-
-bool names_floats(const detail::AttributeValue& value) {
-  const auto* name = std::get_if<std::string>(&value);
-  return name != nullptr && (*name == "f32" || *name == "f64");
 }
 
 }  // namespace
 
-std::vector<std::string_view> differing_attributes(const detail::Op& left, const detail::Op& right) {
-  const std::vector<detail::Attribute> ours = left.attributes();
-  const std::vector<detail::Attribute> theirs = right.attributes();
+std::vector<std::string_view> differing_attributes(const OpInfo& left, const OpInfo& right) {
   std::vector<std::string_view> names;
-  for (std::size_t index = 0; index < std::min(ours.size(), theirs.size()); ++index) {
-    const detail::AttributeValue& our = ours[index].value;
-    const detail::AttributeValue& their = theirs[index].value;
-    if (our == their || (names_floats(our) && names_floats(their))) continue;
+  for (const auto& [name, ours] : left.attributes) {
+    const AttributeValue* theirs = right.find(name);
     // NaN is unequal to itself, but its text is not.
-    if (detail::attribute_text(our) != detail::attribute_text(their)) names.push_back(ours[index].name);
+    if (theirs != nullptr && ours != *theirs && detail::attribute_text(ours) != detail::attribute_text(*theirs))
+      names.push_back(name);
   }
   return names;
 }
@@ -293,8 +295,15 @@ bool Alignment::agree(Value on_left, Value on_right) const {
   return ours.op ? differing_attributes(*ours.op, *theirs.op).empty() : same_values(ours.data, theirs.data);
 }
 
-Alignment align(Transcript left, Transcript right) {
+Alignment align(Trace left, Trace right, const EqualNodes& equal) {
   Alignment alignment{unpaired_side(std::move(left)), unpaired_side(std::move(right))};
+  alignment.equal.resize(alignment.right.partners.size());
+  for (const auto& [ours, theirs] : equal) {
+    if (alignment.left.partners[ours] != none || alignment.equal[theirs]) continue;
+    alignment.left.partners[ours] = theirs;
+    alignment.right.partners[theirs] = ours;
+    alignment.equal[theirs] = true;
+  }
   Aligner(alignment).pair_nodes();
   pair_calls(alignment);
   part_nodes_of_other_calls(alignment);

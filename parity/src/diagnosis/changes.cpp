@@ -6,9 +6,6 @@
 #include <optional>
 #include <set>
 
-#include "replay/replay.hpp"
-#include "replay/rule.hpp"
-
 namespace lockstep::parity {
 namespace {
 
@@ -16,12 +13,10 @@ using Kind = Node::Kind;
 using Part = Edit::Part;
 
 /// Numbers and choices can be patched one by one; lists, such as a stride and its padding, only fit together.
-void add_setting_edits(const detail::Op& ours, const detail::Op& theirs, Edit edit, std::vector<Edit>& edits) {
-  const std::vector<detail::Attribute> all = ours.attributes();
+void add_setting_edits(const OpInfo& ours, const OpInfo& theirs, Edit edit, std::vector<Edit>& edits) {
   Edit lists = edit;
   for (const std::string_view name : differing_attributes(ours, theirs)) {
-    if (std::holds_alternative<std::vector<std::int64_t>>(
-            std::ranges::find(all, name, &detail::Attribute::name)->value)) {
+    if (std::holds_alternative<std::vector<std::int64_t>>(*ours.find(name))) {
       lists.attributes.push_back(name);
     } else {
       edit.attributes = {name};
@@ -34,14 +29,21 @@ void add_setting_edits(const detail::Op& ours, const detail::Op& theirs, Edit ed
 /// In what attributes do not show: data, a gradient rule, or the code behind two ops of one name.
 bool differ_within(const Node& ours, const Node& theirs) {
   if (!ours.op) return ours.kind == Kind::data && !same_values(ours.data, theirs.data);
-  if (has_logged_rule(ours) && has_logged_rule(theirs)) return first_difference(*ours.rule, *theirs.rule).has_value();
+  if (ours.has_rule() && theirs.has_rule()) return first_difference(*ours.op->rule, *theirs.op->rule).has_value();
   return differing_attributes(*ours.op, *theirs.op).empty() &&
-         key_in_any_dtype(*ours.op) != key_in_any_dtype(*theirs.op);
+         (ours.op->code != theirs.op->code || ours.op->attributes.size() != theirs.op->attributes.size());
+}
+
+bool do_the_same(const Node& left, const Node& right) {
+  if (left.kind != right.kind || left.inputs != right.inputs || left.targets != right.targets) return false;
+  if (left.op && (left.op->name != right.op->name || !differing_attributes(*left.op, *right.op).empty())) return false;
+  return !differ_within(left, right);
 }
 
 void add_edits(const Alignment& alignment, int left, int right, std::vector<Edit>& edits) {
   const Node& ours = alignment.left[left];
   const Node& theirs = alignment.right[right];
+  if (alignment.equal[right] || (ours.unused && theirs.unused)) return;
   if (alignment.left.signatures[left].role != alignment.right.signatures[right].role ||
       ours.inputs.size() != theirs.inputs.size() || ours.targets != theirs.targets || ours.seeds != theirs.seeds) {
     edits.push_back({Part::operands, left, right});
@@ -55,16 +57,16 @@ void add_edits(const Alignment& alignment, int left, int right, std::vector<Edit
 }
 
 std::vector<Edit> edits_between(const Alignment& alignment) {
-  const auto& [left, right] = alignment;
+  const auto& [left, right, equal] = alignment;
   std::vector<Edit> edits;
-  for (int index = 0; index < right.transcript.size(); ++index) {
+  for (int index = 0; index < right.trace.size(); ++index) {
     if (right.partners[index] != none) {
       add_edits(alignment, right.partners[index], index, edits);
     } else if (right[index].kind == Kind::result) {
       edits.push_back({Part::presence, none, index});
     }
   }
-  for (int index = 0; index < left.transcript.size(); ++index) {
+  for (int index = 0; index < left.trace.size(); ++index) {
     if (left.partners[index] == none && left[index].kind == Kind::result)
       edits.push_back({Part::presence, index, none});
   }
@@ -137,12 +139,12 @@ void join_by_spans(const Alignment& alignment, std::vector<Edit>& edits, Partiti
 
 /// What differs on a line that meets another shape, such as a mean's count, follows from the edit that made that shape.
 void join_by_shapes(const Alignment& alignment, const std::vector<Edit>& edits, Partition& partition) {
-  const auto& [left, right] = alignment;
+  const auto& [left, right, equal] = alignment;
   std::multimap<int, std::size_t> by_node;
   for (std::size_t number = 0; number < edits.size(); ++number) by_node.emplace(edits[number].right, number);
   std::vector<std::optional<std::size_t>> origins(right.partners.size());
   std::map<std::uint64_t, std::size_t> lines;
-  for (int index = 0; index < right.transcript.size(); ++index) {
+  for (int index = 0; index < right.trace.size(); ++index) {
     std::optional<std::size_t> origin;
     for (const Value input : right[index].inputs) {
       if (origin && origins[input.node]) partition.join(*origin, *origins[input.node]);
@@ -163,12 +165,12 @@ void join_by_shapes(const Alignment& alignment, const std::vector<Edit>& edits, 
 }
 
 /// Which nodes a gradient could flow from to the variable.
-std::vector<bool> leading_to(const AlignedSide& side, const std::string& variable) {
+std::vector<bool> leading_to(const AlignedSide& side, const Key& variable) {
   std::vector<bool> leads;
-  for (const Node& node : side.transcript.nodes) {
-    const bool passes = node.kind == Kind::sweep || (node.op && node.op->traits().differentiable_outputs > 0);
+  for (const Node& node : side.trace.nodes) {
+    const bool passes = node.kind == Kind::sweep || (node.op && node.op->differentiable);
     leads.push_back(node.kind == Kind::read
-                        ? node.variable->name == variable
+                        ? node.variable->key == variable
                         : passes && std::ranges::any_of(node.inputs, [&](Value input) { return leads[input.node]; }));
   }
   return leads;
@@ -181,12 +183,12 @@ void join_by_cuts(const Alignment& alignment, const std::vector<Edit>& edits, Pa
     if (edits[missing].part != Part::presence) continue;
     const bool on_left = edits[missing].left != none;
     const Node& result = on_left ? alignment.left[edits[missing].left] : alignment.right[edits[missing].right];
-    if (group_of(result.name) != "grad") continue;
-    const std::vector<bool> ours = leading_to(alignment.left, result.variable->name);
-    const std::vector<bool> theirs = leading_to(alignment.right, result.variable->name);
-    const Transcript& lacking = (on_left ? alignment.right : alignment.left).transcript;
+    if (!result.in(Group::grad) || !result.variable) continue;
+    const std::vector<bool> ours = leading_to(alignment.left, result.variable->key);
+    const std::vector<bool> theirs = leading_to(alignment.right, result.variable->key);
+    const Trace& lacking = (on_left ? alignment.right : alignment.left).trace;
     const auto reaches = [&](const Node& node) {
-      return node.kind == Kind::sweep && (on_left ? theirs : ours)[node.inputs[0].node];
+      return node.kind == Kind::sweep && !node.unused && (on_left ? theirs : ours)[node.inputs[0].node];
     };
     if (std::ranges::any_of(lacking.nodes, reaches)) continue;
     const auto cut = std::ranges::find_if(edits, [&](const Edit& edit) {
@@ -199,6 +201,13 @@ void join_by_cuts(const Alignment& alignment, const std::vector<Edit>& edits, Pa
 }
 
 }  // namespace
+
+std::optional<Both<const Node*>> first_difference(const Trace& left, const Trace& right) {
+  const auto [ours, theirs] = std::ranges::mismatch(left.nodes, right.nodes, do_the_same);
+  if (ours == left.nodes.end() && theirs == right.nodes.end()) return std::nullopt;
+  return Both<const Node*>{ours == left.nodes.end() ? nullptr : &*ours,
+                           theirs == right.nodes.end() ? nullptr : &*theirs};
+}
 
 Partition::Partition(std::size_t count) : parents_(count) { std::iota(parents_.begin(), parents_.end(), 0); }
 

@@ -27,19 +27,26 @@ struct Edit {
   /// The unpaired nodes that the differing operands are computed by, last first.
   std::vector<int> left_span;
   std::vector<int> right_span;
+
+  int node(Which side) const { return side == Which::left ? left : right; }
+  const std::vector<int>& span(Which side) const { return side == Which::left ? left_span : right_span; }
 };
 
 /// Edits that stand or fall together, in the order of the data's flow.
 using Change = std::vector<Edit>;
 
-/// All differences between two aligned transcripts.
+/// All differences between two aligned traces.
 std::vector<Change> changes_between(const Alignment& alignment);
 
-/// The right transcript, but with the left's version of `edits`. It is an `Error` if that goes round in a circle.
-Transcript splice(const Alignment& alignment, std::span<const Edit> edits);
+/// The right trace, but with the left's version of `edits`. It is an `Error` if that goes round in a circle.
+Trace splice(const Alignment& alignment, std::span<const Edit> edits);
 
-/// Computes some nodes of each side, the left's from the right's values, as the results "left/NODE" and "right/NODE".
-Transcript side_by_side(const Alignment& alignment, const std::set<int>& on_left, const std::set<int>& on_right);
+/// Computes some nodes of each side, the left's from the right's values, as the results `probe_key` names.
+Trace side_by_side(const Alignment& alignment, const std::set<int>& on_left, const std::set<int>& on_right);
+inline Key probe_key(Which side, int node) { return {Group::other, side == Which::left ? "l" : "r", node}; }
+
+/// The first nodes at which two gradient rules part, or nothing if they do the same. A null node is a rule's end.
+std::optional<Both<const Node*>> first_difference(const Trace& left, const Trace& right);
 
 /// Sets of numbers from 0 that grow together. A set is known by its least member.
 class Partition {

@@ -1,245 +1,241 @@
 #include <algorithm>
 
 #include "diagnosis/describe.hpp"
-#include "diagnosis/wording.hpp"
-#include "lockstep/detail/text.hpp"
-#include "replay/rule.hpp"
 
 namespace lockstep::parity {
 namespace {
 
-using detail::text;
 using Kind = Node::Kind;
 using Part = Edit::Part;
+using Topic = Origin::Topic;
 
-/// The library layer or optimizer that ran the node, if any.
-const LayerCall* built_in_call(const AlignedSide& side, const Node& node) {
-  return node.call != none && side.transcript.calls[node.call].built_in ? &side.transcript.calls[node.call] : nullptr;
+/// What the user called to get the node: a library layer, a function, or else the op itself.
+std::string_view owner_of(const Trace& trace, const Node& node) {
+  if (const LayerCall* call = trace.built_in_call(node)) return call->path;
+  return node.place.function.empty() && node.op ? node.op->name : node.place.function;
 }
 
-/// A library layer's settings are where it was made, not where it is called.
-std::string line_of_setting(const AlignedSide& side, const Node& node) {
-  const LayerCall* call = built_in_call(side, node);
-  return to_string(call != nullptr ? call->definition : node.site.line);
+/// Whether the op is only a part of what the user called.
+bool is_part(const Trace& trace, const Node& node) { return node.op && owner_of(trace, node) != node.op->name; }
+
+/// Of the last op that the same call runs.
+Shape result_of_call(const Trace& trace, int node) {
+  const auto same_call = [&](const Node& next) {
+    return next.call == trace[node].call && next.place.source == trace[node].place.source &&
+           next.place.function == trace[node].place.function;
+  };
+  int last = node;
+  while (last + 1 < trace.size() && same_call(trace[last + 1])) ++last;
+  return trace[last].shape;
 }
 
-detail::AttributeValue attribute_of(const Node& node, std::string_view name) {
-  const std::vector<detail::Attribute> attributes = node.op->attributes();
-  return std::ranges::find(attributes, name, &detail::Attribute::name)->value;
-}
+std::optional<Node> copy_of(const Node* node) { return node == nullptr ? std::nullopt : std::optional(*node); }
 
-std::string settings_text(const Node& node, const Node& other, const std::vector<std::string_view>& names) {
-  std::vector<std::string> parts;
-  for (const std::string_view name : names) {
-    const std::string value = setting_text(attribute_of(node, name), attribute_of(other, name));
-    const bool labelled = names.size() > 1 || name == "before" || name == "after";
-    parts.push_back(labelled ? text(name, ' ', value) : value);
-  }
-  return detail::join(parts);
-}
-
-std::string name_of(const Node& node) {
-  if (node.op) return std::string(node.op->name());
-  if (node.kind == Kind::sweep || node.kind == Kind::gradient) return "grad";
-  if (node.kind == Kind::boundary) return "a step's argument";
-  if (node.variable) return std::string(path_of(node.variable->name));
-  return node.name.empty() ? "a constant" : node.name;
-}
-
-/// What a gradient rule does where it parts from the other side's.
-std::string rule_text(const Node* node, const Node* other) {
-  if (node == nullptr) return "returns here";
-  if (node->kind == Kind::argument) return "takes a further tensor";
-  if (!node->op) {
-    const bool both_data = other != nullptr && node->data.defined() && other->data.defined();
-    return "uses " + (both_data ? data_text(node->data, other->data) : name_of(*node));
-  }
-  if (other == nullptr || !is_op(*other, node->op->name())) return "runs " + name_of(*node);
-  const std::vector<std::string_view> names = differing_attributes(*node->op, *other->op);
-  if (names.empty()) return text("runs ", name_of(*node), " on other operands");
-  return (is_constant(*node) ? "uses " : text("runs ", name_of(*node), " with ")) + settings_text(*node, *other, names);
-}
-
-Suspect describe_variable(const Node& ours, const Node& theirs) {
-  const VariableInfo& variable = *ours.variable;
-  const auto line = [](const Node& node) { return to_string(node.variable->definition.value_or(node.site.line)); };
-  Cause cause{.kind = CauseKind::attribute,
-              .site = std::string(variable.layer),
-              .subject = variable.name.substr(variable.name.rfind('/') + 1),
-              .left = data_text(ours.data, theirs.data),
-              .right = data_text(theirs.data, ours.data),
-              .advice = text("Give ", path_of(variable.name), " the same value on both sides.")};
-  set_sources(cause, line(ours), line(theirs));
-  if (ours.shape != theirs.shape) {
-    cause.subject += " shape";
-    cause.left = to_string(ours.shape);
-    cause.right = to_string(theirs.shape);
-    cause.advice = text("Give ", variable.layer, " the same size on both sides.");
-  } else if (variable.role == Role::random) {
-    cause.kind = CauseKind::random;
-    cause.subject = "earlier draws";
-    cause.advice = text("Draw from ", variable.layer, " equally often on both sides.");
-  }
-  return {cause, {}, {variable.name}};
-}
-
-Suspect describe_setting(const Alignment& alignment, const Edit& edit) {
+/// Two paired nodes that differ in themselves, and not in their operands.
+Suspect describe_content(const Alignment& alignment, const Edit& edit) {
+  const Trace& trace = alignment.left.trace;
   const Node& ours = alignment.left[edit.left];
   const Node& theirs = alignment.right[edit.right];
-  Cause cause{.kind = CauseKind::attribute, .site = site_of(alignment.left.transcript, ours)};
-  if (edit.part == Part::settings) {
-    cause.subject = setting_name(ours.op->name(), edit.attributes.front());
-    cause.left = settings_text(ours, theirs, edit.attributes);
-    cause.right = settings_text(theirs, ours, edit.attributes);
-  } else if (ours.rule != nullptr) {
-    cause.kind = CauseKind::structure;
-    cause.subject = "gradient rule";
-    const auto [our, their] = first_difference(*ours.rule, *theirs.rule).value_or(std::pair(nullptr, nullptr));
-    cause.left = rule_text(our, their);
-    cause.right = rule_text(their, our);
-  } else if (ours.op) {
-    cause.kind = CauseKind::kernel;
-    cause.subject = text("kernel of ", ours.op->name());
-    cause.left = "one implementation";
-    cause.right = "another, with other results for the same inputs";
+  const Both<std::string_view> owners{owner_of(trace, ours), owner_of(alignment.right.trace, theirs)};
+  const bool in_layer = trace.built_in_call(ours) != nullptr;
+  Finding finding{.site = trace.site_of(ours),
+                  .sources = {trace.source_of_setting(ours), alignment.right.trace.source_of_setting(theirs)},
+                  .library_source = ours.place.library_source};
+  Origin origin{Topic::setting, finding.sources};
+  const auto is_list = [&](std::string_view name) {
+    return std::holds_alternative<std::vector<std::int64_t>>(*ours.op->find(name));
+  };
+  const auto is_own_shape = [&](std::string_view name) {
+    return is_list(name) && std::ranges::equal(std::get<std::vector<std::int64_t>>(*ours.op->find(name)), ours.shape);
+  };
+
+  if (ours.variable) {
+    finding.what = OtherVariable{ours.variable->key, {ours.data, theirs.data}};
+    origin = {.topic = Topic::variable, .name = to_string(ours.variable->key)};
+  } else if (ours.has_rule() && theirs.has_rule()) {
+    const auto [our, their] = first_difference(*ours.op->rule, *theirs.op->rule).value_or(Both<const Node*>());
+    finding.what = OtherRule{{copy_of(our), copy_of(their)}};
+  } else if (!ours.op || (ours.is_constant() && !std::ranges::any_of(edit.attributes, is_list))) {
+    // One option of a library layer can turn into several constants.
+    finding.what = OtherConstant{{ours, theirs}, in_layer ? owners.left : ""};
+    origin.topic = Topic::constant;
+  } else if (edit.part != Part::settings) {
+    finding.what = KernelFault{KernelFault::Kind::two_kernels, std::string(ours.op->name)};
+  } else if (owners.left != owners.right && !in_layer && !ours.is(Purpose::draw) && !ours.is_constant()) {
+    finding.what = OtherOps{{{{owners.left}}, {{owners.right}}}};
+    origin.topic = Topic::ops;
+  } else if (is_part(trace, ours) && !ours.is(Purpose::draw) && std::ranges::any_of(edit.attributes, is_own_shape)) {
+    finding.what = OtherArguments{
+        owners.left, in_layer, {result_of_call(trace, edit.left), result_of_call(alignment.right.trace, edit.right)}};
+    origin.topic = Topic::ops;
   } else {
-    cause.left = data_text(ours.data, theirs.data);
-    cause.right = data_text(theirs.data, ours.data);
+    finding.what = OtherSetting{{ours, theirs}, edit.attributes, owners.left};
+    origin.name = edit.attributes.front();
+    origin.values = mix(hash_of_value(*ours.op->find(origin.name)), hash_of_value(*theirs.op->find(origin.name)));
   }
-  const bool in_library = built_in_call(alignment.left, ours) != nullptr;
-  if (is_constant(ours)) {
-    cause.kind = in_library ? CauseKind::attribute : CauseKind::constant;
-    cause.subject = in_library ? "setting" : "constant";
-  }
-  if (is_op(ours, "random")) cause.kind = CauseKind::random;
-  cause.advice = text("Use the same ", cause.subject, " on both sides.");
-  set_sources(cause, line_of_setting(alignment.left, ours), line_of_setting(alignment.right, theirs));
-  // One setting of a library layer can turn into several constants.
-  Suspect suspect{cause, {}, {origin_of(cause)}};
-  if (!is_constant(ours)) suspect.origins[0] += text(' ', cause.left, ' ', cause.right);
-  return suspect;
+  return {std::move(finding), {origin}};
 }
 
 /// One side's part in an edit of the structure.
-struct Branch {
+struct Span {
   const AlignedSide& side;
   int node;
-  const std::vector<int>& span;
+  const std::vector<int>& members;
   const Edit& edit;
 
-  const Node& operand() const { return side[side[node].inputs[edit.part == Part::operand ? edit.slot : 0].node]; }
-  bool has(std::string_view op) const {
-    return std::ranges::any_of(span, [&](int member) { return is_op(side[member], op); });
+  Value input() const { return side[node].inputs[edit.part == Part::operand ? edit.slot : 0]; }
+  const Node& operand() const { return side[node].inputs.empty() ? side[node] : side[input().node]; }
+  bool draws() const {
+    return std::ranges::any_of(members, [&](int member) { return side[member].is(Purpose::draw); });
   }
-  /// The last op of the span, since that is where it joins the rest.
+  /// The last op, since that is where the span joins the rest.
   const Node* root() const {
-    const auto found = std::ranges::find_if(span, [&](int member) { return side[member].kind != Kind::boundary; });
-    return found == span.end() ? nullptr : &side[*found];
+    const auto found = std::ranges::find_if(members, [&](int member) { return side[member].kind != Kind::boundary; });
+    return found == members.end() ? nullptr : &side[*found];
   }
+  bool divides() const { return !members.empty() && side[members[0]].is(Purpose::quotient); }
   /// The number, if the span does nothing but multiply or divide by one.
-  const Node* factor() const {
-    const bool scales = span.size() == 2 && (is_op(side[span[0]], "multiply") || is_op(side[span[0]], "divide"));
-    return scales && is_op(side[span[1]], "fill") ? &side[span[1]] : nullptr;
+  std::optional<double> factor() const {
+    if (members.size() != 2 || !side[members[1]].is(Purpose::number) ||
+        !(divides() || side[members[0]].is(Purpose::product)))
+      return std::nullopt;
+    return std::get<double>(side[members[1]].op->attributes.front().value);
   }
   bool turns_sum_into_mean() const {
-    if (factor() == nullptr || !is_op(side[span[0]], "divide")) return false;
-    const Node& summed = side[side[span[0]].inputs[0].node];
-    return is_op(summed, "sum") && summed.site.line.number == side[span[0]].site.line.number;
+    if (!factor() || !divides()) return false;
+    const Node& summed = side[side[members[0]].inputs[0].node];
+    return summed.op && summed.op->numerics.terms == detail::Terms::per_result &&
+           summed.place.source == side[members[0]].place.source;
+  }
+  /// Whether it ends in a library layer that both sides call, and that therefore has other options.
+  bool ends_in_shared_layer() const {
+    return root() != nullptr && side.trace.built_in_call(*root()) != nullptr &&
+           side.call_partners[root()->call] != none;
+  }
+
+  /// Where it is. Without members that is where its operand is used, or where it is made if no op uses it.
+  const Node* place() const {
+    if (node == none) return nullptr;
+    if (root() != nullptr) return root();
+    return side[node].kind == Kind::result || side[node].kind == Kind::boundary ? &operand() : &side[node];
+  }
+  Source source() const {
+    if (node == none) return {};
+    const bool is_setting = ends_in_shared_layer() || place()->kind == Kind::data;
+    return is_setting ? side.trace.source_of_setting(*place()) : place()->place.source;
+  }
+
+  Branch branch() const {
+    if (node == none) return {};
+    Branch found{.operand = operand()};
+    std::vector<int> ops(members.rbegin(), members.rend());
+    if (edit.part == Part::operands) ops.push_back(node);
+    std::set<std::string_view> seen;
+    for (const int member : ops) {
+      const std::string_view owner = owner_of(side.trace, side[member]);
+      const bool counts = (side[member].op && !side[member].is_constant()) || side[member].kind == Kind::sweep;
+      if (counts && seen.insert(owner).second) found.functions.push_back(owner);
+    }
+    return found;
   }
 };
 
-std::string branch_text(const Branch& branch) {
-  if (branch.node == none) return "absent";
-  std::vector<std::string> names;
-  for (auto member = branch.span.rbegin(); member != branch.span.rend(); ++member) {
-    const Node& node = branch.side[*member];
-    if (node.op && !is_constant(node) && std::ranges::count(names, node.op->name()) == 0)
-      names.push_back(name_of(node));
+/// The outermost call around the span's node that was handed its operand, as its first argument or as a later one.
+int call_given_operand(const Span& span, bool as_first) {
+  const Trace& trace = span.side.trace;
+  std::set<int> around_operand;
+  for (int call = span.operand().call; call != none; call = trace.calls[call].parent) around_operand.insert(call);
+  int outermost = none;
+  for (int call = trace[span.node].call; call != none && !around_operand.contains(call);
+       call = trace.calls[call].parent) {
+    if ((trace.calls[call].input == span.input()) == as_first && !trace.calls[call].update) outermost = call;
   }
-  const Node& user = branch.side[branch.node];
-  if (!names.empty() && branch.edit.part == Part::operands) names.push_back(name_of(user));
-  if (!names.empty()) return some_of({names.begin(), names.end()});
-  if (branch.edit.part == Part::operands) return text(name_of(user), " of ", counted(user.inputs.size(), "operand"));
-  if (branch.edit.part == Part::presence) return user.name;
-  const Node& operand = branch.operand();
-  return operand.op ? text("the result of ", name_of(operand), " (", operand.site, ')') : name_of(operand);
+  return outermost;
 }
 
-std::string factor_text(const Branch& branch) {
-  if (branch.factor() == nullptr) return "1";
-  const double value = std::get<double>(attribute_of(*branch.factor(), "value"));
-  return text(is_op(branch.side[branch.span[0]], "divide") ? "1 / " : "", number_text(value, value));
+/// Both sides have both values, and use the other one here.
+Suspect describe_input(const Span& left, const Span& right) {
+  const Node& user = left.side[left.node];
+  Finding finding{.what = OtherInput{user.op ? owner_of(left.side.trace, user) : "", {left.operand(), right.operand()}},
+                  .site = left.side.trace.site_of(*left.place()),
+                  .sources = {left.source(), right.source()},
+                  .library_source = user.place.library_source};
+  // Only a call's first argument is known. Another is to blame if the line that uses it is the same on both sides.
+  for (const bool as_first : {false, true}) {
+    const int ours = call_given_operand(left, as_first);
+    const int theirs = call_given_operand(right, as_first);
+    if (ours == none || theirs == none || left.side.call_partners[ours] != theirs) continue;
+    if (!as_first && left.source() != right.source()) continue;
+    const LayerCall& call = left.side.trace.calls[ours];
+    std::get<OtherInput>(finding.what).owner = call.path;
+    finding.site = call.path;
+    finding.sources = {call.source, right.side.trace.calls[theirs].source};
+  }
+  return {finding, {{Topic::input, finding.sources}}};
 }
 
-/// Where the branch is. Without a span that is where its operand is used, or where it is made if no op uses it.
-const Node* place_of(const Branch& branch) {
-  if (branch.node == none) return nullptr;
-  if (const Node* root = branch.root()) return root;
-  const Node& user = branch.side[branch.node];
-  return user.kind == Kind::result || user.kind == Kind::boundary ? &branch.operand() : &user;
-}
+Suspect describe_structure(const Alignment& alignment, const Edit& edit) {
+  const Span left{alignment.left, edit.left, edit.left_span, edit};
+  const Span right{alignment.right, edit.right, edit.right_span, edit};
+  if (edit.part == Part::operand && left.root() == nullptr && right.root() == nullptr)
+    return describe_input(left, right);
 
-std::string line_of(const Branch& branch, const Node* place) {
-  if (place == nullptr) return "";
-  if (place->kind == Kind::data && place->variable)
-    return place->variable->definition ? to_string(*place->variable->definition) : "";
-  // A library layer that both sides call, yet that runs other ops, has other settings.
-  const bool called_by_both = place->call != none && branch.side.call_partners[place->call] != none;
-  return called_by_both && branch.root() != nullptr ? line_of_setting(branch.side, *place)
-                                                    : to_string(place->site.line);
+  const bool only_right = left.node == none || (left.root() == nullptr && right.root() != nullptr);
+  const Which busier = only_right ? Which::right : Which::left;
+  const Span& longer = only_right ? right : left;
+  const Span& shorter = only_right ? left : right;
+  const bool one_sided = shorter.node != none && shorter.root() == nullptr && longer.root() != nullptr;
+  Finding finding{.site = longer.side.trace.site_of(*longer.place()),
+                  .sources = {left.source(), right.source()},
+                  .first = busier,
+                  .library_source = longer.place()->place.library_source};
+  OtherOps ops{{left.branch(), right.branch()}, left.draws() && right.draws()};
+  const std::vector<std::string_view>& functions = ops.branches[busier].functions;
+  Branch& lesser = ops.branches[opposite(busier)];
+  // The ops that one side lacks may be only a part of a function that it calls too, or of another one.
+  if (one_sided && lesser.functions.empty() && functions.size() == 1 && is_part(longer.side.trace, *longer.root())) {
+    const int shared = shorter.side.partners[shorter.input().node];
+    const auto in_call = [&](int node) {
+      return node != none && longer.side[node].place.source == longer.root()->place.source &&
+             owner_of(longer.side.trace, longer.side[node]) == functions[0];
+    };
+    if (const Node* own = in_call(shared)        ? &shorter.operand()
+                          : in_call(longer.node) ? &shorter.side[shorter.node]
+                                                 : nullptr) {
+      lesser.functions = {owner_of(shorter.side.trace, *own)};
+      finding.sources[opposite(busier)] = shorter.side.trace.source_of_setting(*own);
+    }
+  }
+  lesser.passes_on = one_sided && lesser.functions.empty() && !functions.empty();
+
+  if (one_sided && longer.turns_sum_into_mean()) {
+    finding.what = SumAgainstMean{busier};
+    finding.sources[opposite(busier)] = shorter.operand().place.source;
+  } else if (longer.factor() && (one_sided || shorter.factor())) {
+    finding.what =
+        OtherFactor{{left.factor().value_or(1), right.factor().value_or(1)}, {left.divides(), right.divides()}};
+  } else if (functions.size() == 1 && functions == lesser.functions && !ops.random) {
+    const auto result = [](const Span& span) {
+      return result_of_call(span.side.trace, static_cast<int>(span.place() - span.side.trace.nodes.data()));
+    };
+    finding.what = OtherArguments{functions[0], longer.ends_in_shared_layer(), {result(left), result(right)}};
+  } else {
+    finding.what = std::move(ops);
+  }
+  // Where only one side has ops, they are the origin, whichever ops go on to use them.
+  Origin origin{Topic::ops, finding.sources};
+  if (longer.root() != nullptr && shorter.root() == nullptr) origin.sources[opposite(busier)] = {};
+  return {std::move(finding), {origin}};
 }
 
 }  // namespace
 
-std::optional<Suspect> describe_values(const Alignment& alignment, const Edit& edit) {
-  if (edit.part == Part::operand || edit.part == Part::presence) return std::nullopt;
-  const Node& ours = alignment.left[edit.left];
+Suspect describe_edit(const Alignment& alignment, const Edit& edit) {
   // Rules that capture other tensors differ in their number of operands.
-  const bool two_rules = has_logged_rule(ours) && has_logged_rule(alignment.right[edit.right]);
-  if (edit.part == Part::operands && !two_rules) return std::nullopt;
-  return ours.variable ? describe_variable(ours, alignment.right[edit.right]) : describe_setting(alignment, edit);
-}
-
-Suspect describe_structure(const Alignment& alignment, const Edit& edit) {
-  const Branch left{alignment.left, edit.left, edit.left_span, edit};
-  const Branch right{alignment.right, edit.right, edit.right_span, edit};
-  const Node* ours = place_of(left);
-  const Node* theirs = place_of(right);
-  Cause cause{.kind = CauseKind::structure,
-              .subject = "ops",
-              .left = branch_text(left),
-              .right = branch_text(right),
-              .advice = "Compute this in the same way on both sides."};
-
-  const bool only_right = ours == nullptr || (left.root() == nullptr && right.root() != nullptr);
-  const Branch& longer = only_right ? right : left;
-  const Branch& shorter = only_right ? left : right;
-  if (shorter.node != none && shorter.span.empty() && longer.turns_sum_into_mean()) {
-    cause.subject = "reduction";
-    cause.left = only_right ? "sum" : "mean";
-    cause.right = only_right ? "mean" : "sum";
-    (only_right ? ours : theirs) = &shorter.operand();
-  } else if (shorter.node != none && longer.factor() != nullptr &&
-             (shorter.span.empty() || shorter.factor() != nullptr)) {
-    cause = {.kind = CauseKind::constant,
-             .subject = "factor",
-             .left = factor_text(left),
-             .right = factor_text(right),
-             .advice = "Use the same factor on both sides."};
-  } else if (left.has("random") && right.has("random")) {
-    cause.kind = CauseKind::random;
-    cause.subject = "random numbers";
-    cause.advice = "Draw the same numbers, from the same source, on both sides.";
-  } else if (shorter.node != none && shorter.span.empty() && longer.root() != nullptr && longer.root()->op) {
-    (only_right ? cause.left : cause.right) = "nothing";
-  }
-  cause.site = site_of(longer.side.transcript, only_right ? *theirs : *ours);
-  set_sources(cause, line_of(left, ours), line_of(right, theirs));
-  if (only_right) cause.source = cause.right_source;
-  // Where only one side has ops, they are the origin, whichever ops go on to use them.
-  const bool one_sided = longer.root() != nullptr && shorter.root() == nullptr;
-  return {
-      cause, {}, {one_sided ? text(cause.subject, only_right ? " right " : " left ", cause.source) : origin_of(cause)}};
+  const bool two_rules =
+      edit.part == Part::operands && alignment.left[edit.left].has_rule() && alignment.right[edit.right].has_rule();
+  const bool within = edit.part == Part::settings || edit.part == Part::content || two_rules;
+  return within ? describe_content(alignment, edit) : describe_structure(alignment, edit);
 }
 
 }  // namespace lockstep::parity

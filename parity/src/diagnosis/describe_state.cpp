@@ -1,26 +1,24 @@
 #include <algorithm>
 
 #include "diagnosis/describe.hpp"
-#include "diagnosis/wording.hpp"
-#include "lockstep/detail/text.hpp"
 
 namespace lockstep::parity {
 namespace {
 
-using detail::text;
 using Kind = Node::Kind;
 using Part = Edit::Part;
+using Topic = Origin::Topic;
 
 bool phases_part(const AlignedSide& side, const AlignedSide& other, int call) {
   if (call == none || side.call_partners[call] == none) return false;
-  const std::optional<Phase> ours = side.transcript.calls[call].phase;
-  const std::optional<Phase> theirs = other.transcript.calls[side.call_partners[call]].phase;
+  const std::optional<Phase> ours = side.trace.calls[call].phase;
+  const std::optional<Phase> theirs = other.trace.calls[side.call_partners[call]].phase;
   return ours && theirs && ours != theirs;
 }
 
 /// The calls on the left whose own ops are in the change's spans, and whose phases differ from their partners'.
 std::vector<int> calls_with_other_phase(const Alignment& alignment, const Change& change) {
-  const auto& [left, right] = alignment;
+  const auto& [left, right, equal] = alignment;
   std::vector<int> calls;
   for (const Edit& edit : change) {
     for (const int node : edit.left_span) {
@@ -31,41 +29,36 @@ std::vector<int> calls_with_other_phase(const Alignment& alignment, const Change
     }
   }
   // The library's layers heed the phase themselves, so they come before those that only pass it on.
-  std::ranges::sort(calls, {},
-                    [&](int call) { return std::pair(!alignment.left.transcript.calls[call].built_in, call); });
+  std::ranges::sort(calls, {}, [&](int call) { return std::pair(!alignment.left.trace.calls[call].built_in, call); });
   return calls;
 }
 
-std::vector<int> writes_of(const AlignedSide& side, const VariableInfo& variable) {
-  std::vector<int> writes;
-  for (int index = 0; index < side.transcript.size(); ++index) {
-    if (side[index].kind == Kind::write && side[index].variable->name == variable.name) writes.push_back(index);
+/// How often a layer's moving statistics are updated, each for itself.
+std::size_t statistics_updates(const AlignedSide& side, std::string_view layer) {
+  std::size_t most = 0;
+  for (auto entry = side.writes.lower_bound({Group::state, std::string(layer)}); entry != side.writes.end(); ++entry) {
+    if (entry->first.group != Group::state || !entry->first.path.starts_with(layer)) break;
+    if (layer.empty() || layer_of(entry->first) == layer) most = std::max(most, entry->second.size());
   }
-  return writes;
-}
-
-bool updates_statistics(const AlignedSide& side) {
-  return std::ranges::any_of(side.transcript.nodes, [](const Node& node) {
-    return node.kind == Kind::write && node.variable->role == Role::statistic;
-  });
+  return most;
 }
 
 /// The line of the outermost call around a node that the other side does not make; without one, the node's own.
-Line line_of_extra(const AlignedSide& side, int node) {
-  Line line = side[node].site.line;
+Source line_of_extra(const AlignedSide& side, int node) {
+  Source line = side[node].place.source;
   for (int call = side[node].call; call != none && side.call_partners[call] == none;
-       call = side.transcript.calls[call].parent) {
-    line = side.transcript.calls[call].line;
+       call = side.trace.calls[call].parent) {
+    line = side.trace.calls[call].source;
   }
   return line;
 }
 
 /// The lines of the outermost calls that are around one of two nodes but not the other.
-std::pair<Line, Line> lines_apart(const AlignedSide& side, int one, int other) {
+std::pair<Source, Source> lines_apart(const AlignedSide& side, int one, int other) {
   const auto calls_around = [&](int node) {
-    std::vector<std::pair<int, Line>> calls{{side.transcript.calls.size() + node, side[node].site.line}};
-    for (int call = side[node].call; call != none; call = side.transcript.calls[call].parent) {
-      calls.emplace(calls.begin(), call, side.transcript.calls[call].line);
+    std::vector<std::pair<int, Source>> calls{{side.trace.calls.size() + node, side[node].place.source}};
+    for (int call = side[node].call; call != none; call = side.trace.calls[call].parent) {
+      calls.emplace(calls.begin(), call, side.trace.calls[call].source);
     }
     return calls;
   };
@@ -76,55 +69,50 @@ std::pair<Line, Line> lines_apart(const AlignedSide& side, int one, int other) {
   return {first[depth].second, second[depth].second};
 }
 
-struct Writes {
+struct Writes : Both<std::vector<int>> {
+  Writes(const Alignment& alignment, const VariableInfo& written) : variable(written) {
+    for (const Which side : both_sides) {
+      if (alignment[side].writes.contains(variable.key)) (*this)[side] = alignment[side].writes.at(variable.key);
+    }
+  }
+
+  Which busier() const { return left.size() > right.size() ? Which::left : Which::right; }
+
   const VariableInfo& variable;
-  std::vector<int> left;
-  std::vector<int> right;
 };
 
-std::string frozen_layer(const AlignedSide& side, const VariableInfo& variable) {
-  const std::string_view path = path_of(variable.name);
-  const auto found = side.transcript.frozen.find(
-      text("param/", variable.role == Role::optimizer ? path.substr(0, path.rfind('/')) : path));
-  return found == side.transcript.frozen.end() ? "" : std::string(found->second);
+std::string_view frozen_layer(const AlignedSide& side, const VariableInfo& variable) {
+  const auto found = side.trace.frozen.find(parameter_of(variable.key));
+  return found == side.trace.frozen.end() ? "" : found->second;
+}
+
+bool in_extra_call(const AlignedSide& side, int node) {
+  return side[node].call != none && side.call_partners[side[node].call] == none;
 }
 
 Suspect describe_count(const Alignment& alignment, const Writes& writes) {
-  const bool more_on_left = writes.left.size() > writes.right.size();
-  const AlignedSide& busier = more_on_left ? alignment.left : alignment.right;
-  const std::vector<int>& candidates = more_on_left ? writes.left : writes.right;
-  const auto is_extra = [&](int node) {
-    return busier[node].call != none && busier.call_partners[busier[node].call] == none;
-  };
-  auto extra = std::ranges::find_if(candidates, is_extra);
+  const Which side = writes.busier();
+  const AlignedSide& busier = alignment[side];
+  const AlignedSide& other = alignment[opposite(side)];
+  const std::vector<int>& candidates = writes[side];
+  auto extra = std::ranges::find_if(candidates, [&](int node) { return in_extra_call(busier, node); });
   if (extra == candidates.end())
     extra = std::ranges::find(candidates, none, [&](int node) { return busier.partners[node]; });
-  const std::string line = to_string(line_of_extra(busier, extra == candidates.end() ? candidates.back() : *extra));
 
-  const Role role = writes.variable.role;
-  const char* noun = role == Role::random ? "draw" : "update";
-  const char* side = more_on_left ? "left" : "right";
-  Cause cause{.kind = role == Role::random ? CauseKind::random : CauseKind::state_write,
-              .site = std::string(writes.variable.layer),
-              .subject = role == Role::random      ? "draws"
-                         : role == Role::statistic ? "moving statistics"
-                                                   : "updates",
-              .left = counted(writes.left.size(), noun),
-              .right = counted(writes.right.size(), noun),
-              .advice = text("The ", side, " side makes more ", noun,
-                             "s in a step: remove this one, or add it to the other side.")};
-  if (role == Role::control) cause.subject = writes.variable.name.substr(writes.variable.name.rfind('/') + 1);
-  const std::string frozen = frozen_layer(more_on_left ? alignment.right : alignment.left, writes.variable);
-  if (!frozen.empty() && role != Role::statistic) {
-    cause.site = frozen;
-    cause.subject = "freezing";
-    cause.left = more_on_left ? "trained" : "frozen";
-    cause.right = more_on_left ? "frozen" : "trained";
-    cause.advice = text("Only the ", side, " side trains it here: thaw it on the other side before this update.");
-  }
-  set_sources(cause, more_on_left ? line : "", more_on_left ? "" : line);
-  Suspect suspect{cause, {}, {origin_of(cause)}};
-  if (role == Role::random || role == Role::control) suspect.origins.push_back(writes.variable.name);
+  const Key& key = writes.variable.key;
+  const std::string_view frozen = key.group == Group::state ? "" : frozen_layer(other, writes.variable);
+  Finding finding{.what = WriteCount{key, {writes.left.size(), writes.right.size()}, !frozen.empty()},
+                  .site = std::string(frozen.empty() ? writes.variable.layer : frozen),
+                  .first = side};
+  finding.sources[side] = line_of_extra(busier, extra == candidates.end() ? candidates.back() : *extra);
+  Suspect suspect{finding,
+                  {{.topic = Topic::writes,
+                    .sources = finding.sources,
+                    .values = static_cast<std::uint64_t>(key.group == Group::opt ? Group::param : key.group)}}};
+  if (key.group == Group::random || key.group == Group::control)
+    suspect.origins.push_back({.topic = Topic::variable, .name = to_string(key)});
+  if (!writes[opposite(side)].empty())
+    suspect.finding.sources[opposite(side)] = other[writes[opposite(side)].back()].place.source;
   return suspect;
 }
 
@@ -145,8 +133,8 @@ std::optional<std::pair<int, int>> swapped_accesses(const Alignment& alignment, 
     for (const int write : writes.left) {
       if (swapped(edit.left, write)) return std::pair(std::min(edit.left, write), std::max(edit.left, write));
     }
-    for (int read = 0; read < left.transcript.size() && writes.variable.role == Role::random; ++read) {
-      const bool draws = left[read].kind == Kind::read && left[read].variable->name == writes.variable.name;
+    for (int read = 0; read < left.trace.size() && writes.variable.key.group == Group::random; ++read) {
+      const bool draws = left[read].kind == Kind::read && left[read].variable->key == writes.variable.key;
       if (draws && swapped(edit.left, read)) return std::pair(std::min(edit.left, read), std::max(edit.left, read));
     }
   }
@@ -156,19 +144,12 @@ std::optional<std::pair<int, int>> swapped_accesses(const Alignment& alignment, 
 std::optional<Suspect> describe_order(const Alignment& alignment, const Change& change, const Writes& writes) {
   const auto accesses = swapped_accesses(alignment, change, writes);
   if (!accesses) return std::nullopt;
-  const auto& [left, right] = alignment;
+  const auto& [left, right, equal] = alignment;
   const auto ours = lines_apart(left, accesses->first, accesses->second);
   const auto theirs = lines_apart(right, left.partners[accesses->second], left.partners[accesses->first]);
-  const bool random = writes.variable.role == Role::random;
-  Cause cause{.kind = random ? CauseKind::random : CauseKind::state_write,
-              .site = std::string(writes.variable.layer),
-              .subject = "order",
-              .left = text(ours.first, ", then ", ours.second),
-              .right = text(theirs.first, ", then ", theirs.second),
-              .advice = text("These two ", random ? "draw from one stream" : "use the same variables",
-                             ", and the sides run them in opposite orders: swap them on one side.")};
-  set_sources(cause, to_string(ours.first), to_string(theirs.first));
-  return Suspect{cause, {}, {origin_of(cause)}};
+  const Both<Source> sources{ours.first, theirs.first};
+  const WriteOrder order{{ours, theirs}, writes.variable.key.group == Group::random};
+  return Suspect{{order, std::string(writes.variable.layer), sources}, {{Topic::order, sources}}};
 }
 
 }  // namespace
@@ -176,43 +157,36 @@ std::optional<Suspect> describe_order(const Alignment& alignment, const Change& 
 const VariableInfo* reordered_variable(const Alignment& alignment, const Edit& edit) {
   const Node& node = edit.left != none ? alignment.left[edit.left] : alignment.right[edit.right];
   const bool sees_a_write = node.kind == Kind::read || node.kind == Kind::result;
-  const bool gradient = group_of(node.name) == "grad";
+  const bool gradient = node.in(Group::grad);
   return sees_a_write && (edit.part == Part::presence || !gradient) ? node.variable.get() : nullptr;
 }
 
 std::optional<Suspect> describe_phase(const Alignment& alignment, const Change& change) {
   const std::vector<int> calls = calls_with_other_phase(alignment, change);
   if (calls.empty()) return std::nullopt;
-  const auto& [left, right] = alignment;
+  const auto& [left, right, equal] = alignment;
   int outermost = calls.front();
-  for (int call = outermost; call != none; call = left.transcript.calls[call].parent) {
+  for (int call = outermost; call != none; call = left.trace.calls[call].parent) {
     if (phases_part(left, right, call)) {
       outermost = call;
-    } else if (left.transcript.calls[call].phase) {
+    } else if (left.trace.calls[call].phase) {
       break;
     }
   }
-  const LayerCall& ours = left.transcript.calls[outermost];
-  const LayerCall& theirs = right.transcript.calls[left.call_partners[outermost]];
-  Cause cause{.kind = CauseKind::phase,
-              .site = std::string(left.transcript.calls[calls.front()].path),
-              .subject = "phase",
-              .left = text(*ours.phase),
-              .right = text(*theirs.phase),
-              .advice = text("Call ", ours.path, " in the same phase on both sides.")};
-  set_sources(cause, to_string(ours.line), to_string(theirs.line));
-  const std::string phases = text(cause.left, ' ', cause.right);
-  Suspect suspect{cause, {}, {text(origin_of(cause), phases), text("phase of ", ours.path, ' ', phases)}};
+  const LayerCall& ours = left.trace.calls[outermost];
+  const LayerCall& theirs = right.trace.calls[left.call_partners[outermost]];
+  const std::string_view site = left.trace.calls[calls.front()].path;
+  const OtherPhase phase{
+      ours.path, {*ours.phase, *theirs.phase}, {statistics_updates(left, site), statistics_updates(right, site)}};
+  const std::uint64_t phases = mix(static_cast<int>(*ours.phase), static_cast<int>(*theirs.phase));
+  const Both<Source> sources{ours.source, theirs.source};
+  Suspect suspect{{phase, std::string(site), sources},
+                  {{Topic::phase, sources, "", phases}, {Topic::phase, {}, std::string(ours.path), phases}}};
+  if (phase.changes_output()) return suspect;
 
-  if (ours.phase == Phase::eval || theirs.phase == Phase::eval) return suspect;
-  const bool on_left = ours.phase == Phase::batch_stats;
-  suspect.cause.kind = CauseKind::state_write;
-  suspect.cause.subject = "moving statistics";
-  suspect.cause.source = on_left ? cause.left_source : cause.right_source;
-  suspect.cause.advice =
-      text("On the ", on_left ? "left" : "right",
-           " the moving statistics are never updated here: use Phase::train in place of Phase::batch_stats.");
-  if (!updates_statistics(on_left ? left : right)) suspect.origins.emplace_back("no statistics at all");
+  suspect.finding.first = ours.phase == Phase::batch_stats ? Which::left : Which::right;
+  // A side that updates no statistics at all has one mistake, however many calls show it.
+  if (statistics_updates(alignment[suspect.finding.first], "") == 0) suspect.origins.push_back({Topic::phase});
   return suspect;
 }
 
@@ -221,13 +195,21 @@ std::optional<Suspect> describe_writes(const Alignment& alignment, const Change&
     return edit.right != none && reordered_variable(alignment, edit) == nullptr &&
            alignment.right.signatures[edit.right].losses != 0;
   };
-  if (std::ranges::any_of(change, feeds_a_loss)) return std::nullopt;
+  const bool changes_a_loss = std::ranges::any_of(change, feeds_a_loss);
   for (const Edit& edit : change) {
     const VariableInfo* variable = reordered_variable(alignment, edit);
     if (variable == nullptr) continue;
-    const Writes writes{*variable, writes_of(alignment.left, *variable), writes_of(alignment.right, *variable)};
+    const Writes writes(alignment, *variable);
+    if (changes_a_loss) {
+      // Unless it is one more call of a layer that both sides train, the ops tell it better.
+      const auto is_extra = [&](int node) { return in_extra_call(alignment[writes.busier()], node); };
+      const bool once_more = variable->key.group == Group::state && writes.left.size() != writes.right.size() &&
+                             !writes[opposite(writes.busier())].empty();
+      if (once_more && std::ranges::any_of(writes[writes.busier()], is_extra)) return describe_count(alignment, writes);
+      continue;
+    }
     // A slot that only one side has belongs to another kind of optimizer, or to a parameter that is not updated.
-    if (variable->role == Role::optimizer &&
+    if (variable->key.group == Group::opt &&
         frozen_layer(alignment.left, *variable) == frozen_layer(alignment.right, *variable))
       continue;
     if (writes.left.size() != writes.right.size()) return describe_count(alignment, writes);

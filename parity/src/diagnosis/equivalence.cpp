@@ -4,7 +4,6 @@
 #include <set>
 
 #include "diagnosis/changes.hpp"
-#include "replay/replay.hpp"
 
 namespace lockstep::parity {
 namespace {
@@ -35,9 +34,11 @@ Pairs part_doubtful_pairs(Alignment& alignment) {
     }
   }
   Pairs doubtful;
-  for (int left = 0; left < alignment.left.transcript.size(); ++left) {
+  for (int left = 0; left < alignment.left.trace.size(); ++left) {
     const int right = alignment.left.partners[left];
-    if (right == none || !alignment.left[left].op || !lines.contains(alignment.left.signatures[left].place)) continue;
+    if (right == none || alignment.equal[right] || !alignment.left[left].op ||
+        !lines.contains(alignment.left.signatures[left].place))
+      continue;
     doubtful.emplace_back(left, right);
     alignment.left.partners[left] = alignment.right.partners[right] = none;
   }
@@ -47,7 +48,7 @@ Pairs part_doubtful_pairs(Alignment& alignment) {
 /// Only an op with one output can stand in for any other.
 std::vector<bool> replaceable(const AlignedSide& side) {
   std::vector<bool> fit;
-  for (const Node& node : side.transcript.nodes) {
+  for (const Node& node : side.trace.nodes) {
     fit.push_back(node.op && is_floating(node.dtype) && side.signatures[fit.size()].sources != 0);
     for (const Value input : node.inputs) fit[input.node] = fit[input.node] && input.output == 0;
   }
@@ -79,7 +80,7 @@ std::vector<Pairs> candidates_in(const Alignment& alignment) {
   return all;
 }
 
-bool pair_by_values(Alignment& alignment, const Values& gradients) {
+bool pair_by_values(Alignment& alignment, const Replayer& replayer, const Values& gradients) {
   const std::vector<Pairs> candidates = candidates_in(alignment);
   if (candidates.empty()) return false;
   std::set<int> on_left;
@@ -92,15 +93,15 @@ bool pair_by_values(Alignment& alignment, const Values& gradients) {
   }
   Values values;
   try {
-    values = replay(side_by_side(alignment, on_left, on_right), {.dtype = DType::f32, .gradients = gradients});
+    values = replayer.replay(side_by_side(alignment, on_left, on_right), {.dtype = DType::f32, .gradients = gradients});
   } catch (const Error&) {
     return false;
   }
   bool paired = false;
   for (const Pairs& pairs : candidates) {
     const auto equal = std::ranges::find_if(pairs, [&](const auto& nodes) {
-      const Tensor& ours = values.at("left/" + std::to_string(nodes.first));
-      const Tensor& theirs = values.at("right/" + std::to_string(nodes.second));
+      const Tensor& ours = values.at(probe_key(Which::left, nodes.first));
+      const Tensor& theirs = values.at(probe_key(Which::right, nodes.second));
       return ours.shape() == theirs.shape() && distance(ours, theirs).rms < closeness * root_mean_square(ours);
     });
     if (equal == pairs.end()) continue;
@@ -112,9 +113,9 @@ bool pair_by_values(Alignment& alignment, const Values& gradients) {
 
 }  // namespace
 
-bool pair_equivalents(Alignment& alignment, const Values& gradients) {
+bool pair_equivalents(Alignment& alignment, const Replayer& replayer, const Values& gradients) {
   const Pairs doubtful = part_doubtful_pairs(alignment);
-  const bool paired = pair_by_values(alignment, gradients);
+  const bool paired = pair_by_values(alignment, replayer, gradients);
   for (const auto& [left, right] : doubtful) pair(alignment, left, right);
   return paired;
 }

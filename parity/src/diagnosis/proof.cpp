@@ -8,7 +8,7 @@ namespace lockstep::parity {
 namespace {
 
 /// Suspects, by their numbers.
-using Group = std::vector<std::size_t>;
+using Subset = std::vector<std::size_t>;
 
 enum class Outcome { together, apart, unfit };
 
@@ -17,63 +17,65 @@ constexpr std::size_t most_for_pairs = 10;
 
 class Prover {
  public:
-  Prover(const Alignment& alignment, const std::vector<Suspect>& suspects, Arbiter& arbiter)
-      : alignment_(alignment), suspects_(suspects), arbiter_(arbiter) {}
+  Prover(const Alignment& alignment, const std::vector<Suspect>& suspects, const Agrees& agrees)
+      : alignment_(alignment), suspects_(suspects), agrees_(agrees) {}
 
   Proof prove() {
     for (std::size_t number = 0; number < suspects_.size(); ++number) outcomes_.push_back(leaving({number}));
     clear_those_that_cancel();
-    const bool complete = leaving(with(Outcome::together)) == Outcome::together || convict_accomplices();
+    const bool complete = leaving(with(Outcome::together)) == Outcome::together || confirm_joint_causes();
     Proof proof{.complete = complete};
     for (std::size_t number = 0; number < suspects_.size(); ++number) {
       if (outcomes_[number] == Outcome::together) continue;
       proof.causes.push_back(suspects_[number]);
-      proof.causes.back().cause.confirmed = outcomes_[number] == Outcome::apart;
+      proof.causes.back().finding.confirmed = outcomes_[number] == Outcome::apart;
     }
     return proof;
   }
 
  private:
   /// With all suspects patched but these.
-  Outcome leaving(const Group& group) {
-    const auto [known, first] = tried_.try_emplace(group, Outcome::unfit);
+  Outcome leaving(const Subset& subset) {
+    const auto [known, first] = tried_.try_emplace(subset, Outcome::unfit);
     if (!first) return known->second;
     std::vector<Edit> edits;
-    for (const std::size_t number : group)
+    for (const std::size_t number : subset)
       edits.insert(edits.end(), suspects_[number].edits.begin(), suspects_[number].edits.end());
     try {
-      return known->second = arbiter_.together(splice(alignment_, edits)) ? Outcome::together : Outcome::apart;
+      return known->second = agrees_(splice(alignment_, edits)) ? Outcome::together : Outcome::apart;
     } catch (const Error&) {
       return Outcome::unfit;
     }
   }
 
-  Group with(Outcome outcome) const {
-    Group group;
+  Subset with(Outcome outcome) const {
+    Subset subset;
     for (std::size_t number = 0; number < outcomes_.size(); ++number) {
-      if (outcomes_[number] == outcome) group.push_back(number);
+      if (outcomes_[number] == outcome) subset.push_back(number);
     }
-    return group;
+    return subset;
   }
 
-  void clear_if_harmless(Group group) {
-    std::erase_if(group, [&](std::size_t number) { return outcomes_[number] == Outcome::together; });
-    if (group.size() < 2 || leaving(group) != Outcome::together) return;
-    for (const std::size_t number : group) outcomes_[number] = Outcome::together;
+  void clear_if_harmless(Subset subset) {
+    std::erase_if(subset, [&](std::size_t number) { return outcomes_[number] == Outcome::together; });
+    if (subset.size() < 2 || leaving(subset) != Outcome::together) return;
+    for (const std::size_t number : subset) outcomes_[number] = Outcome::together;
   }
 
-  /// A factor that has only moved is two differences, each of which looks guilty alone.
+  /// A factor that has only moved is two differences, each of which looks like a cause alone.
   void clear_those_that_cancel() {
-    Group open;
-    std::map<std::string, Group> neighbours;
+    Subset open;
+    std::map<std::pair<std::string_view, Source>, Subset> neighbours;
     for (std::size_t number = 0; number < suspects_.size(); ++number) {
-      const Cause& cause = suspects_[number].cause;
-      if (outcomes_[number] == Outcome::together || cause.kind == CauseKind::phase) continue;
+      const Finding& finding = suspects_[number].finding;
+      const auto* phase = std::get_if<OtherPhase>(&finding.what);
+      if (outcomes_[number] == Outcome::together || (phase != nullptr && phase->changes_output())) continue;
       open.push_back(number);
-      for (const std::string& place : std::set{cause.site, cause.left_source, cause.right_source})
-        neighbours[place].push_back(number);
+      neighbours[{finding.site, {}}].push_back(number);
+      for (const Source& source : std::set{finding.sources.left, finding.sources.right})
+        neighbours[{"", source}].push_back(number);
     }
-    for (const auto& [place, group] : neighbours) clear_if_harmless(group);
+    for (const auto& [place, subset] : neighbours) clear_if_harmless(subset);
     clear_if_harmless(with(Outcome::unfit));
     clear_if_harmless(open);
     std::erase_if(open, [&](std::size_t number) { return outcomes_[number] == Outcome::together; });
@@ -81,17 +83,17 @@ class Prover {
       for (std::size_t first = 0; first < second; ++first) clear_if_harmless({open[first], open[second]});
     }
     // Two faults can hide a harmless group between them; leaving out each in turn uncovers it.
-    for (std::size_t guilty = 0; guilty < open.size() && open.size() <= most_for_pairs; ++guilty) {
-      Group others = open;
-      others.erase(others.begin() + static_cast<std::ptrdiff_t>(guilty));
+    for (std::size_t kept = 0; kept < open.size() && open.size() <= most_for_pairs; ++kept) {
+      Subset others = open;
+      others.erase(others.begin() + static_cast<std::ptrdiff_t>(kept));
       clear_if_harmless(others);
     }
   }
 
   /// Some differences do harm only in company. Returns whether the rest are harmless together.
-  bool convict_accomplices() {
+  bool confirm_joint_causes() {
     if (leaving({}) != Outcome::together) return false;
-    Group harmless;
+    Subset harmless;
     for (const std::size_t number : with(Outcome::together)) {
       if (tried_.at({number}) != Outcome::together) harmless.push_back(number);
     }
@@ -107,15 +109,15 @@ class Prover {
 
   const Alignment& alignment_;
   const std::vector<Suspect>& suspects_;
-  Arbiter& arbiter_;
+  const Agrees& agrees_;
   std::vector<Outcome> outcomes_;
-  std::map<Group, Outcome> tried_;
+  std::map<Subset, Outcome> tried_;
 };
 
 }  // namespace
 
-Proof prove(const Alignment& alignment, const std::vector<Suspect>& suspects, Arbiter& arbiter) {
-  return Prover(alignment, suspects, arbiter).prove();
+Proof prove(const Alignment& alignment, const std::vector<Suspect>& suspects, const Agrees& agrees) {
+  return Prover(alignment, suspects, agrees).prove();
 }
 
 }  // namespace lockstep::parity

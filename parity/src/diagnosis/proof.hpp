@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "diagnosis/arbiter.hpp"
 #include "diagnosis/suspects.hpp"
 
 namespace lockstep::parity {
@@ -14,7 +13,10 @@ struct Proof {
   bool complete = false;
 };
 
+/// Whether a patched trace agrees with the right side's. It throws an `Error` if the trace cannot run.
+using Agrees = std::function<bool(const Trace& patched)>;
+
 /// A suspect is confirmed if the sides stay apart while all others are patched, unless another suspect undoes it.
-Proof prove(const Alignment& alignment, const std::vector<Suspect>& suspects, Arbiter& arbiter);
+Proof prove(const Alignment& alignment, const std::vector<Suspect>& suspects, const Agrees& agrees);
 
 }  // namespace lockstep::parity

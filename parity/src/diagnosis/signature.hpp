@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "replay/transcript.hpp"
+#include "trace/turn.hpp"
 
 namespace lockstep::parity {
 
@@ -26,15 +26,12 @@ struct Signature {
   std::uint64_t losses = 0;
 };
 
-std::vector<Signature> signatures(const Transcript& transcript);
+std::vector<Signature> signatures(const Trace& trace);
 
-/// Equal for transcripts with the same ops on the same variables, whatever their constants.
-std::uint64_t fingerprint(const Transcript& transcript);
+/// Equal for traces with the same ops on the same variables, whatever their constants.
+std::uint64_t fingerprint(const Trace& trace);
 
 std::uint64_t mix(std::uint64_t hash, std::uint64_t value);
-
-/// A number, or data that is neither a variable's nor the batch's.
-bool is_constant(const Node& node);
-bool is_commutative(const Node& node);
+std::uint64_t hash_of_value(const AttributeValue& value);
 
 }  // namespace lockstep::parity

@@ -1,21 +1,20 @@
 #include <algorithm>
 
 #include "diagnosis/changes.hpp"
-#include "replay/rule.hpp"
 
 namespace lockstep::parity {
 namespace {
 
 using Part = Edit::Part;
 
-void take_settings(const detail::Op& ours, const Edit& edit, Node& node) {
-  for (const auto& [name, value] : ours.attributes()) {
-    if (std::ranges::count(edit.attributes, name) > 0) node.op = node.op->with_attribute(name, value);
-  }
+void take_content(const Node& ours, Node& node) {
+  node.op = ours.op;
+  node.data = ours.data;
+  node.payload = ours.payload;
 }
 
 /// What `roots` depend on, each node after its inputs and otherwise in the order that they had.
-Transcript in_order(std::vector<Node> nodes, const std::vector<bool>& roots) {
+Trace in_order(std::vector<Node> nodes, const std::vector<bool>& roots) {
   std::vector<bool> used(nodes.size());
   std::vector<int> pending;
   for (int index = 0; index < std::ssize(nodes); ++index) {
@@ -29,7 +28,7 @@ Transcript in_order(std::vector<Node> nodes, const std::vector<bool>& roots) {
     for (const Value input : nodes[index].inputs) pending.push_back(input.node);
   }
 
-  Transcript sorted;
+  Trace sorted;
   std::vector<int> places(nodes.size(), none);
   std::vector<bool> open(nodes.size());
   for (int start = 0; start < std::ssize(nodes); ++start) {
@@ -45,6 +44,7 @@ Transcript in_order(std::vector<Node> nodes, const std::vector<bool>& roots) {
       }
       for (Value& input : node.inputs) input.node = places[input.node];
       places[pending.back()] = sorted.size();
+      node.unused = false;
       sorted.nodes.push_back(std::move(node));
       pending.pop_back();
     }
@@ -53,21 +53,21 @@ Transcript in_order(std::vector<Node> nodes, const std::vector<bool>& roots) {
 }
 
 /// The right's nodes, then the left's, whose operands refer to their partners where they have any.
-std::vector<Node> both_sides(const Alignment& alignment) {
-  const auto& [left, right] = alignment;
-  std::vector<Node> nodes = right.transcript.nodes;
-  for (int index = 0; index < left.transcript.size(); ++index) {
+std::vector<Node> nodes_of_both(const Alignment& alignment) {
+  const auto& [left, right, equal] = alignment;
+  std::vector<Node> nodes = right.trace.nodes;
+  for (int index = 0; index < left.trace.size(); ++index) {
     for (Value& input : nodes.emplace_back(left[index]).inputs) {
       const int partner = left.partners[input.node];
-      input.node = partner != none ? partner : right.transcript.size() + input.node;
+      input.node = partner != none ? partner : right.trace.size() + input.node;
     }
     if (left.partners[index] == none) continue;
     Node& partner = nodes[left.partners[index]];
     if (left[index].differentiable) partner.differentiable = true;
     // A patch may lead a gradient to a rule that ran on the left only.
-    if (has_logged_rule(left[index]) && partner.rule != nullptr && !has_logged_rule(partner) &&
+    if (left[index].has_rule() && partner.op && partner.op->rule && !partner.has_rule() &&
         partner.inputs.size() == left[index].inputs.size()) {
-      partner.op = left[index].op;
+      take_content(left[index], partner);
     }
   }
   return nodes;
@@ -75,21 +75,21 @@ std::vector<Node> both_sides(const Alignment& alignment) {
 
 }  // namespace
 
-Transcript side_by_side(const Alignment& alignment, const std::set<int>& on_left, const std::set<int>& on_right) {
-  std::vector<Node> nodes = both_sides(alignment);
+Trace side_by_side(const Alignment& alignment, const std::set<int>& on_left, const std::set<int>& on_right) {
+  std::vector<Node> nodes = nodes_of_both(alignment);
   std::vector<bool> roots(nodes.size());
-  const auto add_result = [&](int node, std::string name) {
-    nodes.push_back({.kind = Node::Kind::result, .inputs = {{node}}, .name = std::move(name)});
+  const auto add_result = [&](int node, Key key) {
+    nodes.push_back({.kind = Node::Kind::result, .inputs = {{node}}, .key = std::move(key)});
     roots.push_back(true);
   };
-  for (const int node : on_left) add_result(alignment.right.transcript.size() + node, "left/" + std::to_string(node));
-  for (const int node : on_right) add_result(node, "right/" + std::to_string(node));
+  for (const int node : on_left) add_result(alignment.right.trace.size() + node, probe_key(Which::left, node));
+  for (const int node : on_right) add_result(node, probe_key(Which::right, node));
   return in_order(std::move(nodes), roots);
 }
 
-Transcript splice(const Alignment& alignment, std::span<const Edit> edits) {
-  const int offset = alignment.right.transcript.size();
-  std::vector<Node> nodes = both_sides(alignment);
+Trace splice(const Alignment& alignment, std::span<const Edit> edits) {
+  const int offset = alignment.right.trace.size();
+  std::vector<Node> nodes = nodes_of_both(alignment);
   std::vector<bool> roots(nodes.size());
   for (int index = 0; index < offset; ++index) roots[index] = nodes[index].kind == Node::Kind::result;
 
@@ -100,14 +100,10 @@ Transcript splice(const Alignment& alignment, std::span<const Edit> edits) {
     }
     const Node& ours = nodes[offset + edit.left];
     Node& node = nodes[edit.right];
-    if (edit.part == Part::settings) take_settings(*ours.op, edit, node);
+    for (const std::string_view name : edit.attributes) node.set_attribute(name, *ours.op->find(name));
     if (edit.part == Part::operand) node.inputs[edit.slot] = ours.inputs[edit.slot];
-    if (edit.part == Part::content) {
-      node.op = ours.op;
-      node.data = ours.data;
-    }
+    if (edit.part == Part::content || edit.part == Part::operands) take_content(ours, node);
     if (edit.part == Part::operands) {
-      node.op = ours.op;
       node.inputs = ours.inputs;
       node.targets = ours.targets;
       node.seeds = ours.seeds;

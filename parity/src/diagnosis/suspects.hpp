@@ -1,25 +1,37 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "diagnosis/changes.hpp"
-#include "lockstep/parity/report.hpp"
+#include "diagnosis/findings.hpp"
 
 namespace lockstep::parity {
 
-/// The changes that have one origin, as a cause that is not confirmed yet.
-struct Suspect {
-  Cause cause;
-  std::vector<Edit> edits;
-  /// Suspects that share one of these are the same mistake, in this step or in a later one.
-  std::vector<std::string> origins;
+/// What a difference goes back to. Suspects that share one are the same mistake, in this step or in a later one.
+struct Origin {
+  enum class Topic { variable, setting, constant, ops, input, phase, writes, order };
+
+  Topic topic;
+  Both<Source> sources;
+  /// Of the variable, layer or attribute, and a hash of both sides' values, where these tell mistakes apart.
+  std::string name;
+  std::uint64_t values = 0;
+
+  friend auto operator<=>(const Origin&, const Origin&) = default;
 };
 
-/// All differences between two transcripts, by origin and in the order of the data's flow.
-std::vector<Suspect> suspects_of(const Alignment& alignment);
+/// The changes that have one origin, as a finding that is not confirmed yet.
+struct Suspect {
+  Finding finding;
+  std::vector<Origin> origins;
+  std::vector<Edit> edits;
+};
 
-/// Adds a cause's sites to another's.
-void add_sites(Cause& cause, const Cause& other);
+/// What one change is, and where it comes from.
+Suspect describe(const Alignment& alignment, const Change& change);
+
+/// Joins suspects that share an origin. Each group is told by its first.
+std::vector<Suspect> group_by_origin(const std::vector<Suspect>& described);
+
+/// All differences between two traces, by origin and in the order of the data's flow.
+std::vector<Suspect> suspects_of(const Alignment& alignment);
 
 }  // namespace lockstep::parity

@@ -40,6 +40,7 @@ Json encode(const Cause& cause) {
           {"other_sites", cause.other_sites},
           {"left_source", cause.left_source},
           {"right_source", cause.right_source},
+          {"library_source", cause.library_source},
           {"advice", cause.advice}};
 }
 

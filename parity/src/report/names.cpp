@@ -10,8 +10,9 @@ std::string_view to_string(Verdict verdict) {
 }
 
 std::string_view to_string(CauseKind kind) {
-  constexpr std::array<std::string_view, 8> names{"phase",       "attribute", "constant",    "structure",
-                                                  "state-write", "random",    "stale-trace", "kernel"};
+  constexpr std::array<std::string_view, 11> names{"phase",         "attribute", "constant",    "structure",
+                                                   "state-write",   "random",    "stale-trace", "kernel",
+                                                   "initial-state", "data",      "gradient"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <ostream>
 
 #include "lockstep/detail/text.hpp"
 #include "lockstep/parity/report.hpp"
 #include "report/source.hpp"
 #include "report/wording.hpp"
+#include "trace/key.hpp"
 
 namespace lockstep::parity {
 namespace {
@@ -62,6 +64,7 @@ std::string cause_text(const Report& report, std::size_t index, bool colour) {
   if (!own_lines || (cause.source != cause.left_source && cause.source != cause.right_source)) {
     lines += source_text("    at     ", cause.source, colour);
   }
+  lines += source_text("    within ", cause.library_source, colour);
   if (!cause.advice.empty()) lines += text("    fix    ", visible(cause.advice), '\n');
   return lines;
 }
@@ -105,8 +108,15 @@ Table side_table(const Report& report) {
     const Curve& loss = report.losses[index];
     table.header.push_back("last " + loss.name);
     table.alignment += 'r';
-    table.rows[0].push_back(loss.left.empty() ? "-" : rounded(loss.left.back(), 6));
-    table.rows[1].push_back(loss.right.empty() ? "-" : rounded(loss.right.back(), 6));
+    const auto lacked = [&](const Difference& tensor) {
+      return tensor.absent && tensor.name == to_string(Key{Group::loss, loss.name});
+    };
+    const bool absent = report.first && std::ranges::any_of(report.first->tensors, lacked);
+    for (const std::size_t side : {0, 1}) {
+      const std::vector<double>& values = side == 0 ? loss.left : loss.right;
+      table.rows[side].push_back(values.empty() || (absent && std::isnan(values.back())) ? "absent"
+                                                                                         : rounded(values.back(), 6));
+    }
   }
   return table;
 }

@@ -7,6 +7,7 @@
 
 #include "lockstep/detail/files.hpp"
 #include "lockstep/detail/text.hpp"
+#include "trace/key.hpp"
 
 namespace lockstep::parity {
 
@@ -30,14 +31,13 @@ std::string table_line(const std::vector<std::string>& cells, const std::vector<
   return line;
 }
 
-std::string_view group_meaning(std::string_view group) {
-  if (group == "loss") return "losses";
-  if (group == "grad") return "gradients";
-  if (group == "state") return "statistics";
-  if (group == "param") return "weights";
-  if (group == "random") return "draw counts";
-  if (group == "control") return "rates, metrics";
-  return group == "opt" ? "optimizer state" : "";
+std::string_view group_meaning(std::string_view name) {
+  static const std::map<Group, std::string_view> meanings{
+      {Group::loss, "losses"},           {Group::grad, "gradients"},      {Group::state, "statistics"},
+      {Group::param, "weights"},         {Group::opt, "optimizer state"}, {Group::random, "draw counts"},
+      {Group::control, "rates, metrics"}};
+  const auto found = meanings.find(group_named(name).value_or(Group::other));
+  return found == meanings.end() ? "" : found->second;
 }
 
 }  // namespace
@@ -176,7 +176,8 @@ Table tensor_table(const FirstDivergence& first, std::size_t most) {
     if (remark.empty() && tensor.excess && std::isfinite(*tensor.excess)) {
       remark = text(rounded(*tensor.excess, 2), " times what rounding explains");
     }
-    table.rows.push_back({tensor.name, rounded(tensor.largest), rounded(tensor.relative, 2), remark});
+    table.rows.push_back({tensor.name, tensor.absent ? "absent" : rounded(tensor.largest),
+                          tensor.absent ? "" : rounded(tensor.relative, 2), remark});
   }
   return table;
 }

@@ -40,6 +40,10 @@ struct CheckOptions {
   Progress progress;
   /// In a data-parallel job: the right side is the left's program, mode and dtype, in one process on the whole batch.
   bool against_single = false;
+  /// Names to leave out, such as "*/moving_variance"; `*` stands for any text.
+  std::vector<std::string> ignore;
+  /// Paths of layers, variables or losses, each with the path to compare it under. They apply to both sides.
+  std::vector<std::pair<std::string, std::string>> rename;
 };
 
 /// Runs two sides in lockstep. Bad input, or nothing to compare, is an `Error`. In a data-parallel job all ranks call
@@ -55,6 +59,7 @@ Report check(const ProgramFactory& left, const ProgramFactory& right, const Batc
              const CheckOptions& options = {});
 
 /// Runs the left side alone and writes a record into a folder that holds none yet. Returns the steps written.
+/// In a data-parallel job all ranks call it, and rank 0 writes.
 std::int64_t record(const Scenario& scenario, const std::filesystem::path& folder, const CheckOptions& options = {});
 
 struct CompareOptions {
@@ -66,6 +71,8 @@ struct CompareOptions {
   /// If the records name one of these, it is run in f64 to measure the noise and to try conventions.
   std::vector<Scenario> scenarios;
   Progress progress;
+  /// Makes it a divergence if a following run had other batches or first weights than those that it was given.
+  bool strict = false;
 };
 
 /// Compares two records, from any framework.

@@ -18,7 +18,19 @@ enum class Verdict {
   diverged,   ///< anything else, a value that is not finite included
 };
 
-enum class CauseKind { phase, attribute, constant, structure, state_write, random, stale_trace, kernel };
+enum class CauseKind {
+  phase,
+  attribute,
+  constant,
+  structure,
+  state_write,
+  random,
+  stale_trace,
+  kernel,
+  initial_state,
+  data,
+  gradient
+};
 
 enum class HealthKind { collapse, non_finite, vanishing_gradient, stale_statistics };
 
@@ -55,6 +67,8 @@ struct Cause {
   std::string advice;
   /// The step at which it was found: the first divergence, or later for a difference that only appears then.
   std::int64_t step = 0;
+  /// The line inside an installed library, where the difference lies in one.
+  std::string library_source;
 };
 
 /// Something that is wrong with one side, whatever the other does.
@@ -80,6 +94,8 @@ struct Difference {
   std::optional<double> excess;
   /// Such as "only on the left", "shapes [3] and [4]" or "not finite".
   std::string remark;
+  /// Whether a side lacks it. `largest` and `relative` are then NaN.
+  bool absent = false;
 };
 
 struct FirstDivergence {

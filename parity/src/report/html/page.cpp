@@ -65,6 +65,7 @@ std::string cause_card(const Report& report, const Cause& cause) {
                cause_side("right", cause.right, own_lines ? cause.right_source : ""), "</div>");
   if (!own_lines || (cause.source != cause.left_source && cause.source != cause.right_source))
     card += excerpt(cause.source);
+  card += excerpt(cause.library_source);
   if (!cause.other_sites.empty()) {
     std::string sites;
     for (const std::string& site : cause.other_sites) sites += text(sites.empty() ? "" : ", ", escape(site));

@@ -1,0 +1,123 @@
+#include "diagnosis/cause_search.hpp"
+
+#include <algorithm>
+
+#include "diagnosis/equivalence.hpp"
+#include "diagnosis/proof.hpp"
+#include "diagnosis/renames.hpp"
+
+namespace lockstep::parity {
+namespace {
+
+bool any_in(const std::set<Origin>& known, const Suspect& suspect) {
+  return std::ranges::any_of(suspect.origins, [&](const Origin& origin) { return known.contains(origin); });
+}
+
+/// Whether the side's part in the edit was traced by an earlier call. A variable's value never is.
+bool is_reused(const AlignedSide& side, int node, const Edit& edit) {
+  if (node == none || side[node].kind == Node::Kind::result)
+    return std::ranges::any_of(side.trace.nodes, &Node::reused);
+  return side[node].reused || (edit.part == Edit::Part::operand && side[side[node].inputs[edit.slot].node].reused);
+}
+
+/// One finding for each line whose variables the right would have started otherwise.
+void add_first_values(Tolerance& tolerance, const Comparison& comparison, Diagnosis& diagnosis) {
+  const StepPair& step = tolerance.step();
+  std::map<Key, Source> on_left;
+  for (const Node& node : step.left.trace().nodes) {
+    if (node.kind == Node::Kind::data && node.variable)
+      on_left.emplace(*node.key, step.left.trace().source_of_setting(node));
+  }
+  std::vector<Suspect> suspects;
+  std::map<Both<Source>, Values> own_values;
+  for (const Node& node : step.right.trace().nodes) {
+    const Gap* gap = node.kind == Node::Kind::data && node.variable ? comparison.find(*node.key) : nullptr;
+    if (gap == nullptr || gap->remark.kind != Remark::Kind::first_values) continue;
+    const Tensor& own = step.right.replaced.at(gap->key);
+    const Both<Source> sources{on_left[gap->key], step.right.trace().source_of_setting(node)};
+    own_values[sources].emplace(gap->key, own);
+    suspects.push_back({{OtherFirstValues{gap->key, {node.data, own}}, std::string(node.variable->layer), sources},
+                        {{Origin::Topic::variable, sources}}});
+  }
+  for (Suspect& suspect : group_by_origin(suspects)) {
+    try {
+      suspect.finding.confirmed =
+          !tolerance.agrees(starting_from(step.right.trace(), own_values[suspect.finding.sources]));
+    } catch (const Error& error) {
+      diagnosis.notes.emplace_back(note::ReplayFailed{error.what()});
+    }
+    diagnosis.findings.push_back(std::move(suspect.finding));
+  }
+}
+
+}  // namespace
+
+bool traces_differ(const StepPair& step) {
+  return !changes_between(align(step.left.trace(), step.right.trace())).empty();
+}
+
+Turn CauseSearch::right_as_left(const StepPair& step) const {
+  Trace trace = renamed(step.right.trace(), renames_);
+  // Counters and metrics have parted as a consequence; only a rate can be a new fault.
+  Values state = step.left.before;
+  for (const Node& node : trace.nodes) {
+    if (node.variable && node.variable->is_rate) state.erase(node.variable->key);
+  }
+  Turn turn = step.right;
+  turn.made_trace = std::make_shared<const Trace>(starting_from(std::move(trace), state));
+  return turn;
+}
+
+bool CauseSearch::add_causes(Alignment alignment, Tolerance& tolerance, bool only_new, Diagnosis& diagnosis) {
+  std::vector<Suspect> suspects = suspects_of(alignment);
+  if (only_new && std::ranges::all_of(suspects, [&](const Suspect& suspect) { return any_in(examined_, suspect); }))
+    return false;
+  follow_ups_left_ -= only_new ? 1 : 0;
+  for (const Suspect& suspect : suspects) examined_.insert(suspect.origins.begin(), suspect.origins.end());
+  if (pair_equivalents(alignment, *tolerance.step().right.replayer, tolerance.gradients()))
+    suspects = suspects_of(alignment);
+
+  Proof proof = prove(alignment, suspects, [&](const Trace& patched) { return tolerance.agrees(patched); });
+  for (auto& [finding, origins, edits] : proof.causes) {
+    // A layer's stream of random numbers goes by its name.
+    const auto* setting = std::get_if<OtherSetting>(&finding.what);
+    if (setting != nullptr && setting->nodes.left.is(Purpose::draw) && is_renamed(finding.site, renames_)) continue;
+    if (only_new && (!finding.confirmed || any_in(reported_, {.origins = origins}))) continue;
+    const bool on_left = is_reused(alignment.left, edits.front().left, edits.front());
+    if (on_left != is_reused(alignment.right, edits.front().right, edits.front()))
+      finding.reused = on_left ? Which::left : Which::right;
+    reported_.insert(origins.begin(), origins.end());
+    diagnosis.findings.push_back(std::move(finding));
+  }
+  return proof.complete;
+}
+
+void CauseSearch::explain(Tolerance& tolerance, const Comparison& comparison, const EqualNodes& equal,
+                          Diagnosis& diagnosis) {
+  const StepPair& step = tolerance.step();
+  add_first_values(tolerance, comparison, diagnosis);
+  Renaming renaming = step.shared ? find_renames(step.left.trace(), step.right.trace()) : Renaming();
+  renames_ = std::move(renaming.renames);
+  if (renames_.empty()) {
+    diagnosis.complete = add_causes(align(step.left.trace(), step.right.trace(), equal), tolerance, false, diagnosis);
+    return;
+  }
+  const Turn right = right_as_left(step);
+  Tolerance under_one_name({step.left, right, step.leader, step.shared, step.same_bits, step.selection});
+  diagnosis.complete = add_causes(align(step.left.trace(), right.trace(), equal), under_one_name, false, diagnosis);
+  for (Suspect& suspect : renaming.suspects) {
+    suspect.finding.confirmed = diagnosis.complete;
+    diagnosis.findings.push_back(std::move(suspect.finding));
+  }
+}
+
+void CauseSearch::follow_up(const StepPair& step, Diagnosis& diagnosis) {
+  if (follow_ups_left_ == 0 || diagnosis.findings.empty() || step.left.replayer == nullptr ||
+      step.right.replayer == nullptr)
+    return;
+  const Turn right = right_as_left(step);
+  Tolerance tolerance({step.left, right, step.leader, !step.same_bits, step.same_bits, step.selection});
+  add_causes(align(step.left.trace(), right.trace()), tolerance, true, diagnosis);
+}
+
+}  // namespace lockstep::parity

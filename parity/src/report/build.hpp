@@ -1,0 +1,17 @@
+#pragma once
+
+#include "check/driver.hpp"
+
+// Where what a check has found is put into words.
+namespace lockstep::parity {
+
+Report build_report(CheckResult result, bool on_ranks = false);
+
+/// With `one_program`, a finding in a graph that one side reused is a stale trace.
+Cause cause_of(const Finding& finding, bool one_program);
+/// All but its place, in the terms of each side's framework.
+Cause cause_of(const Declared& declared);
+
+inline std::string_view to_string(Which side) { return side == Which::left ? "left" : "right"; }
+
+}  // namespace lockstep::parity

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "lockstep/detail/context.hpp"
+#include "lockstep/detail/op.hpp"
+#include "trace/turn.hpp"
+
+namespace lockstep::parity {
+
+/// What host code did, in order: inside one step or gradient rule, or around the steps of one turn of the training
+/// loop. Its ops have only their payloads, since most logs are never looked at.
+struct Log : Trace {
+  std::vector<Value> results;
+  /// Why a rule cannot be replayed, if so.
+  std::string_view obstacle;
+};
+
+/// The payload of an op. That of a `step` node is the step's log.
+struct LoggedOp {
+  detail::Op op;
+  /// Of a `custom_gradient`; see rule.hpp.
+  std::shared_ptr<const Log> rule;
+};
+
+inline std::shared_ptr<const void> payload_for(const detail::Op& op, std::shared_ptr<const Log> rule = nullptr) {
+  return std::make_shared<const LoggedOp>(LoggedOp{op, std::move(rule)});
+}
+inline const LoggedOp& logged_op(const Node& node) { return *static_cast<const LoggedOp*>(node.payload.get()); }
+inline const Log& logged_step(const Node& node) { return *static_cast<const Log*>(node.payload.get()); }
+
+inline Numerics numerics_of(const detail::Op& op) { return op.numerics().value_or(detail::undeclared_op); }
+std::shared_ptr<const OpInfo> info_of(const LoggedOp& logged);
+/// The op that a node stands for, with any attributes that a patch has given it.
+detail::Op op_of(const Node& node);
+/// The op with `dtype` wherever it names a floating one.
+detail::Op in_dtype(const detail::Op& op, DType dtype);
+
+/// Empty for a line of a library, as what `std::make_unique` constructs has.
+Source source_of(const Line& line);
+Place place_of(const detail::Site& site);
+detail::Site site_of(const Place& place);
+
+struct TurnLog {
+  std::shared_ptr<const Log> log;
+  std::vector<std::shared_ptr<const VariableInfo>> variables;
+  /// As in a `Trace`.
+  std::map<Key, std::string_view> frozen;
+};
+
+/// `before` has the variables as the turn found them.
+Trace flatten(const TurnLog& turn, const Values& before);
+
+}  // namespace lockstep::parity

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <set>
+#include <variant>
+
+#include "trace/trace.hpp"
+
+namespace lockstep::parity {
+
+enum class Which { left, right };
+
+inline constexpr std::array both_sides{Which::left, Which::right};
+inline Which opposite(Which side) { return side == Which::left ? Which::right : Which::left; }
+
+/// One of something for each side.
+template <class Each>
+struct Both {
+  Each left;
+  Each right;
+
+  Each& operator[](Which side) { return side == Which::left ? left : right; }
+  const Each& operator[](Which side) const { return side == Which::left ? left : right; }
+  friend auto operator<=>(const Both&, const Both&) = default;
+};
+
+// Ways to make a replay round as another correct implementation might. A kink is an op whose result or gradient jumps
+// with its input, such as ReLU, abs, a comparison or a maximum.
+
+/// In f32: moves the weights and the result of every inexact op by about an ulp, rounds the settings of updates to f32,
+/// and puts `flipped_share` of the inputs that lie within rounding of a kink on its other side.
+struct Shake {
+  std::uint64_t seed = 0;
+  double flipped_share = 0;
+};
+/// In f64: rounds all data and every result to f32. That shows what the format costs, whatever the f32 kernels do.
+struct Narrow {};
+/// In f64: adds the inputs of the kinks to the results, whole and in `Group::other`.
+struct KeepKinks {};
+/// In f64: where a kink's input is within rounding of one of these, takes that, so that both replays fall on one side.
+struct FollowKinks {
+  Tensors inputs;
+};
+
+struct ReplayRequest {
+  /// For all floats; by default each keeps its own.
+  std::optional<DType> dtype;
+  /// The gradients that optimizers apply in place of their own, which are still the results.
+  Values gradients;
+  /// The results to compute; by default all.
+  std::optional<std::set<Key>> wanted;
+  std::variant<std::monostate, Shake, Narrow, KeepKinks, FollowKinks> disturbance;
+  /// Otherwise a large result comes back as its `sketch`.
+  bool whole = false;
+};
+
+class Replayer {
+ public:
+  virtual ~Replayer() = default;
+
+  /// Runs a trace, which may hold nodes of both sides, and leaves the side as it was. Nodes that do not fit together
+  /// are an `Error`.
+  virtual Values replay(const Trace& trace, const ReplayRequest& request) const = 0;
+};
+
+struct Precision {
+  DType dtype = DType::f32;
+  /// The ulp of a 16-bit type that the side computed in, and of one that it kept its weights in; else 0.
+  double half_ulp = 0;
+  double weight_half_ulp = 0;
+};
+
+/// One turn of one side's training loop.
+struct Turn {
+  std::int64_t step = 0;
+  Named batch;
+  /// The variables before it; those that it made have their first values.
+  Values before;
+  /// Its losses and gradients, and the variables after it.
+  Values after;
+  Precision precision;
+
+  /// Both are set, or neither.
+  const Replayer* replayer = nullptr;
+  std::function<Trace(const Turn&)> make_trace;
+  /// The other side's gradients, if its optimizers applied those.
+  Values given_gradients;
+  /// Its own first values, where it started from the other side's different ones.
+  Values replaced;
+  /// Draw counts and rates that a side must take over to follow it.
+  Values counters;
+  /// The same step in f64, if the side has it.
+  Values exact;
+
+  /// The folder that it was read from. Such a turn may lack whole groups.
+  std::string record;
+  /// Two turns with the same conditions must have the same bits, unless these are empty.
+  std::string conditions;
+  /// Whether rounding has parted its state from the other side's, so that the step cannot be judged.
+  bool parted = false;
+  /// Results that mean nothing to the other side.
+  std::set<Key> incomparable;
+  /// The step to report for a tensor, where that is not `step`.
+  std::map<Key, std::int64_t> steps;
+
+  /// Made on first use.
+  const Trace& trace() const {
+    if (made_trace == nullptr) made_trace = std::make_shared<const Trace>(make_trace(*this));
+    return *made_trace;
+  }
+  mutable std::shared_ptr<const Trace> made_trace;
+};
+
+}  // namespace lockstep::parity

@@ -4,7 +4,7 @@
 #include "lockstep/detail/op.hpp"
 #include "lockstep/detail/updates.hpp"
 
-// Inputs and outputs are those of the kernels. Rectifiers and gates are set only by a graph pass, after all gradients
+// Inputs and outputs are those of the kernels. ReLUs and gates are set only by a graph pass, after all gradients
 // are taken. The mean and variance that the gradient ops take only save work: the rules treat them as functions of x.
 namespace lockstep::detail {
 
@@ -24,9 +24,10 @@ struct BatchNormOp {
   static constexpr std::string_view name = "batch_norm";
   double epsilon;
   bool across_ranks = false;
-  Rectifier rectifier;
+  FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op.with(Terms::per_channel); }
   Traits traits() const {
     return {.keeps_inputs = 0b011,
             .keeps_outputs = 0b110,
@@ -46,6 +47,7 @@ struct BatchNormGradient {
   Gates gates;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op.with(Terms::per_channel); }
   Traits traits() const { return {.keeps_inputs = Traits::all, .effect = across_ranks}; }
   Types infer(TypeSpan inputs) const { return {inputs[1], inputs[2], inputs[2]}; }
   Tensors gradient(const Backward& backward) const;
@@ -56,9 +58,10 @@ struct BatchNormSecondGradient {
   static constexpr std::string_view name = "batch_norm_second_gradient";
   double epsilon;
   bool across_ranks = false;
-  Rectifier after;
+  FusedRelu after;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op.with(Terms::per_channel); }
   Traits traits() const { return {.keeps_inputs = Traits::all, .effect = across_ranks}; }
   Types infer(TypeSpan inputs) const { return {inputs[3], inputs[4], inputs[5]}; }
   Tensors gradient(const Backward& backward) const;
@@ -68,9 +71,10 @@ struct BatchNormSecondGradient {
 struct Normalize {
   static constexpr std::string_view name = "normalize";
   double epsilon;
-  Rectifier rectifier;
+  FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
+  Numerics numerics() const { return cancelling_op; }
   Traits traits() const { return {.keeps_inputs = Traits::all}; }
   Types infer(TypeSpan inputs) const;
   Tensors gradient(const Backward& backward) const;

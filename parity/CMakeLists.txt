@@ -1,13 +1,21 @@
 find_package(CLI11 REQUIRED)
 
 lockstep_add_module(parity)
-target_link_libraries(lockstep_parity PUBLIC lockstep_graph PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(lockstep_parity PUBLIC lockstep_graph PRIVATE CLI11::CLI11 Eigen3::Eigen
+                      nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_library(lockstep::parity ALIAS lockstep_parity)
 
 if(TARGET lockstep_distributed)
   target_link_libraries(lockstep_parity PRIVATE lockstep_distributed)
   target_compile_definitions(lockstep_parity PRIVATE LOCKSTEP_WITH_MPI)
 endif()
+
+# `parity-test check` finds its Python adapter beside the library.
+set(adapter_folder $<TARGET_FILE_DIR:lockstep_parity>/lockstep)
+add_custom_command(TARGET lockstep_parity POST_BUILD VERBATIM
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${adapter_folder}
+  COMMAND ${CMAKE_COMMAND} -E create_symlink ${CMAKE_CURRENT_SOURCE_DIR}/python/src/lockstep_check
+          ${adapter_folder}/lockstep_check)
 
 target_compile_definitions(lockstep_parity PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 

@@ -108,7 +108,8 @@ class Check {
     Tolerance tolerance(step);
     const Rule rule = tolerance.judge(comparison);
     rule_ = std::max(rule_, rule);
-    const bool traced = step.left.replayer != nullptr && step.right.replayer != nullptr;
+    // Shadows are searched by value, which their sides ask for.
+    const bool traced = step.left.replayer != nullptr && step.right.replayer != nullptr && rule != Rule::shadow;
     if (traced && pairing_.look_under_noise && rule == Rule::noise && comparison.verdict() == Verdict::rounding &&
         traces_differ(step))
       tolerance.look_under_noise(comparison);
@@ -118,7 +119,7 @@ class Check {
 
     diverged_ = true;
     set_order(step);
-    if (traced) search_.explain(tolerance, comparison, runs_.right->equal_nodes(step), diagnosis_);
+    if (traced) search_.explain(tolerance, comparison, diagnosis_);
     for (const Which side : both_sides) runs_[side]->explain(side, comparison, tolerance, diagnosis_);
   }
 

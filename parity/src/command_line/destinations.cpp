@@ -35,7 +35,9 @@ fs::path resolved(const fs::path& path) {
 
 bool is_input(const fs::path& path, const Request& request) {
   const auto is = [](const fs::path& file, const fs::path& input) { return !input.empty() && resolved(input) == file; };
-  if (is(path, request.check.checkpoint) || is(path, request.check.data)) return true;
+  if (is(path, request.check.checkpoint) || is(path, request.check.data) || is(path, request.left_script) ||
+      is(path, request.right_script))
+    return true;
   if (path.filename() != "run.json" && path.extension() != ".safetensors") return false;
   const std::array<fs::path, 5> records{request.against, request.out, request.left_record, request.right_record,
                                         request.compare.noise};

@@ -141,6 +141,39 @@ Subcommand compare_command(const std::string& program, Request& request) {
           examples(program, {"compare runs/torch runs/jax --noise runs/torch-f64 --ignore 'opt/*'"})};
 }
 
+void set_skips(ScriptOptions& options, Value skips) {
+  const std::size_t comma = skips.find(',');
+  if (comma == std::string::npos) throw Error("two numbers of steps, such as 3,0");
+  options.skip_left = number_between<std::int64_t>(skips.substr(0, comma), 0, 1'000'000'000);
+  options.skip_right = number_between<std::int64_t>(skips.substr(comma + 1), 0, 1'000'000'000);
+}
+
+Subcommand check_command(const std::string& program, Request& request) {
+  ScriptOptions& scripts = request.scripts;
+  return {"check",
+          "Check unedited Python scripts against each other, or one against itself",
+          {{"LEFT", "", "A .py file, or a whole command in quotes", into(request.left_script), Count::required},
+           {"RIGHT", "", "Another; without it, LEFT is checked against its eager self and finite differences",
+            into(request.right_script)},
+           {"--steps", "N", "How often each optimizer is to update (default: 5)",
+            [&](Value value) { scripts.steps = number_between<std::int64_t>(value, 1, 1'000'000'000); }},
+           {"--skip", "LEFT,RIGHT", "Steps that each side first takes unjudged",
+            [&](Value value) { set_skips(scripts, value); }},
+           {"--timeout", "SECONDS", "How long a step may take (default: 600)",
+            [&](Value value) { scripts.timeout_seconds = number_between(value, 0.001, 1e7); }},
+           {"--seed", "N", "For scripts that set none (default: 0)",
+            [&](Value value) {
+              scripts.seed = number_between<std::uint64_t>(value, 0, std::numeric_limits<std::uint64_t>::max());
+            }},
+           {"--python", "PROGRAM", "Runs a side that is a .py file (default: python3)", into(scripts.python)},
+           ignore(scripts.ignore),
+           require(scripts.require),
+           json(request),
+           html(request)},
+          examples(program, {"check old.py new.py --html report.html", "check train.py",
+                             "check train.py \"torchrun --nproc-per-node 2 train.py\""})};
+}
+
 Subcommand bench_command(const std::string& program, Request& request) {
   BenchOptions& bench = request.bench;
   const Argument seconds{"--seconds", "S", "How long to time for, without --steps (default: 3)",
@@ -158,7 +191,7 @@ Grammar make_grammar(const std::string& program, Request& request) {
   return {.program = program,
           .description = "Checks step by step that two training runs agree, or names the line that made them differ.",
           .version = "Lockstep " LOCKSTEP_VERSION,
-          .footer = examples(program, {"list", "run SCENARIO --steps 50 --html report.html",
+          .footer = examples(program, {"check old.py new.py", "list", "run SCENARIO --steps 50 --html report.html",
                                        "record SCENARIO --mode graph --out runs/graph", "compare runs/graph runs/torch",
                                        "bench SCENARIO --profile", "run --help"}) +
                     "\n\nExit status: 0 identical or apart by rounding, 1 diverged, 2 wrong usage or input.",
@@ -166,6 +199,7 @@ Grammar make_grammar(const std::string& program, Request& request) {
                         "Show the scenarios, with their options and defaults",
                         {json(request)},
                         examples(program, {"list --json -"})},
+                       check_command(program, request),
                        run_command(program, request),
                        record_command(program, request),
                        compare_command(program, request),

@@ -6,7 +6,7 @@
 
 #include "bench/bench.hpp"
 #include "command_line/grammar.hpp"
-#include "lockstep/parity/check.hpp"
+#include "lockstep/parity/scripts.hpp"
 
 namespace lockstep::parity {
 
@@ -27,6 +27,9 @@ struct Request {
   std::filesystem::path left_record;
   std::filesystem::path right_record;
   CompareOptions compare;
+  std::string left_script;
+  std::string right_script;
+  ScriptOptions scripts;
   BenchOptions bench;
 
   // The files to write; empty if not asked for.

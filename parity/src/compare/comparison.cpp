@@ -87,6 +87,13 @@ void Comparison::condemn(const Key& key, const Remark& remark, std::optional<dou
   gap->excess = excess;
 }
 
+void Comparison::settle(bool same_bits) {
+  for (Gap& gap : gaps_) {
+    if (gap.excusable || !gap.diverged())
+      gap.verdict = same_bits ? Verdict::identical : std::max(gap.verdict, Verdict::rounding);
+  }
+}
+
 Verdict Comparison::verdict() const {
   Verdict worst = Verdict::identical;
   for (const Gap& gap : gaps_) worst = std::max(worst, gap.verdict);

@@ -19,6 +19,7 @@ struct Remark {
     first_values,   ///< it was not the same before the first step
     replaced,       ///< a following run had its own, `number` of its size apart
     factor,         ///< the right's is `number` times the left's
+    not_the_slope,  ///< finite differences of the loss do not give it
     replica_drift,  ///< rank `number` does not hold what rank 0 does
     other_rank,     ///< the sides differ on rank `number`
   };
@@ -63,6 +64,9 @@ class Comparison {
   void excuse(const std::function<double(const Gap& gap)>& excess);
   /// Makes a tensor diverge, whatever was said of it so far.
   void condemn(const Key& key, const Remark& remark, std::optional<double> excess = std::nullopt);
+
+  /// For results that stand for others: says whether those have the same bits. If not, none is `identical`.
+  void settle(bool same_bits);
 
   Verdict verdict() const;
   bool diverged() const { return verdict() == Verdict::diverged; }

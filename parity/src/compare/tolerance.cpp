@@ -21,6 +21,7 @@ Precision coarser(const StepPair& step) {
 
 Rule rule_for(const StepPair& step) {
   if (step.same_bits) return Rule::bits;
+  if (step.left.shadow && step.right.shadow) return Rule::shadow;
   if (coarser(step).half_ulp > 0) return Rule::half_bounds;
   if (coarser(step).dtype == DType::f64) return Rule::f64;
   if (step.left.replayer != nullptr || step.right.replayer != nullptr) return Rule::noise;
@@ -40,7 +41,7 @@ Gap own_part(const StepPair& step, Gap gap) {
 }  // namespace
 
 Tolerance::Tolerance(const StepPair& step)
-    : step_(step), gradients_(step.gradients()), rule_(rule_for(step)), noise_(step) {}
+    : step_(step), gradients_(step.gradients()), rule_(rule_for(step)), noise_(step), shadow_noise_(step_) {}
 
 double Tolerance::change(const Key& key) {
   const auto [place, first] = changes_.try_emplace(key);
@@ -51,6 +52,7 @@ double Tolerance::change(const Key& key) {
 double Tolerance::excess(const Gap& gap) {
   if (gap.key.group == Group::input) return std::numeric_limits<double>::max();
   if (rule_ == Rule::f64) return excess_in_f64(gap);
+  if (rule_ == Rule::shadow) return excess_of(gap.rms, shadow_noise_.allowed(gap, change(gap.key)));
   if (rule_ == Rule::half_bounds) return excess_over_half_bounds(gap, change(gap.key), coarser(step_));
   // No replay gives a layer's output.
   if (rule_ != Rule::noise || gap.key.group == Group::output)
@@ -58,7 +60,10 @@ double Tolerance::excess(const Gap& gap) {
   return excess_of(gap.rms, std::max(noise_.allowed(gap.key), noise_margin * least_noise(gap, change(gap.key))));
 }
 
-bool Tolerance::measure_more() {
+bool Tolerance::measure_more(const Comparison& comparison) {
+  if (rule_ == Rule::shadow)
+    return !(shadow_noise_.tried_each_side() && comparison.far_apart()) && shadow_noise_.measure_more();
+  if (rule_ != Rule::noise || (noise_.tried_each_kind() && comparison.far_apart())) return false;
   try {
     return noise_.measure_more();
   } catch (const Error& error) {
@@ -72,12 +77,18 @@ void Tolerance::excuse(Comparison& comparison) {
   if (rule_ == Rule::bits) return;
   do {
     comparison.excuse([&](const Gap& gap) { return excess(gap); });
-  } while (rule_ == Rule::noise && comparison.open() && !(noise_.tried_each_kind() && comparison.far_apart()) &&
-           measure_more());
+  } while (comparison.open() && measure_more(comparison));
 }
 
 Rule Tolerance::judge(Comparison& comparison) {
   if (rule_ == Rule::bits) return rule_;
+  if (rule_ == Rule::shadow) {
+    // Only the real runs can have the same bits.
+    const bool same_bits = step_.left.shadow->checksum == step_.right.shadow->checksum;
+    if (!same_bits) excuse(comparison);
+    comparison.settle(same_bits);
+    return rule_;
+  }
   comparison.excuse([&](const Gap& whole) {
     const Gap gap = own_part(step_, whole);
     const bool has_third = rule_ == Rule::third_record && gap.key.group != Group::input;
@@ -118,11 +129,13 @@ bool Tolerance::agrees(const Trace& patched) {
   if (step_.left.precision.dtype != step_.right.precision.dtype) return !exact().compare(patched).diverged();
   const ReplayRequest request{.gradients = gradients_};
   const Replayer& replayer = *step_.right.replayer;
-  if (target_.empty()) target_ = replayer.replay(step_.right.trace(), request);
+  if (target_.empty())
+    target_ = rule_ == Rule::shadow ? step_.right.after : replayer.replay(step_.right.trace(), request);
   Comparison comparison = compare_replays(replayer.replay(patched, request), target_, step_.selection);
   if (comparison.verdict() == Verdict::identical) return true;
   excuse(comparison);
-  return !comparison.diverged() && (rule_ == Rule::f64 || !exact().compare(patched).diverged());
+  return !comparison.diverged() &&
+         (rule_ == Rule::f64 || rule_ == Rule::shadow || !exact().compare(patched).diverged());
 }
 
 }  // namespace lockstep::parity

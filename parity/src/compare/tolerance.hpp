@@ -2,6 +2,7 @@
 
 #include "compare/exact.hpp"
 #include "compare/noise.hpp"
+#include "compare/shadow_noise.hpp"
 
 namespace lockstep::parity {
 
@@ -9,6 +10,7 @@ namespace lockstep::parity {
 enum class Rule {
   bits,          ///< one program in one precision
   f64,           ///< both sides in f64
+  shadow,        ///< both sides replayed in f64, with what entered rounded measured
   noise,         ///< each tensor's own, measured by replays
   third_record,  ///< each tensor's distance from a run in f64
   bounds,        ///< fixed, for f32
@@ -39,13 +41,15 @@ class Tolerance {
   double change(const Key& key);
   /// By what is known so far.
   double excess(const Gap& gap);
-  bool measure_more();
+  /// False if no further replay could excuse anything.
+  bool measure_more(const Comparison& comparison);
   ExactTest& exact();
 
   StepPair step_;
   Values gradients_;
   Rule rule_;
   Noise noise_;
+  ShadowNoise shadow_noise_;
   std::map<Key, double> changes_;
   std::optional<ExactTest> exact_;
   Values target_;

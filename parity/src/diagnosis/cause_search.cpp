@@ -92,19 +92,18 @@ bool CauseSearch::add_causes(Alignment alignment, Tolerance& tolerance, bool onl
   return proof.complete;
 }
 
-void CauseSearch::explain(Tolerance& tolerance, const Comparison& comparison, const EqualNodes& equal,
-                          Diagnosis& diagnosis) {
+void CauseSearch::explain(Tolerance& tolerance, const Comparison& comparison, Diagnosis& diagnosis) {
   const StepPair& step = tolerance.step();
   add_first_values(tolerance, comparison, diagnosis);
   Renaming renaming = step.shared ? find_renames(step.left.trace(), step.right.trace()) : Renaming();
   renames_ = std::move(renaming.renames);
   if (renames_.empty()) {
-    diagnosis.complete = add_causes(align(step.left.trace(), step.right.trace(), equal), tolerance, false, diagnosis);
+    diagnosis.complete = add_causes(align(step.left.trace(), step.right.trace()), tolerance, false, diagnosis);
     return;
   }
   const Turn right = right_as_left(step);
   Tolerance under_one_name({step.left, right, step.leader, step.shared, step.same_bits, step.selection});
-  diagnosis.complete = add_causes(align(step.left.trace(), right.trace(), equal), under_one_name, false, diagnosis);
+  diagnosis.complete = add_causes(align(step.left.trace(), right.trace()), under_one_name, false, diagnosis);
   for (Suspect& suspect : renaming.suspects) {
     suspect.finding.confirmed = diagnosis.complete;
     diagnosis.findings.push_back(std::move(suspect.finding));

@@ -12,7 +12,7 @@ bool traces_differ(const StepPair& step);
 class CauseSearch {
  public:
   /// For the step at which the sides diverged.
-  void explain(Tolerance& tolerance, const Comparison& comparison, const EqualNodes& equal, Diagnosis& diagnosis);
+  void explain(Tolerance& tolerance, const Comparison& comparison, Diagnosis& diagnosis);
   /// For a later step, which it replays from the left's state: adds causes that no earlier step had.
   void follow_up(const StepPair& step, Diagnosis& diagnosis);
 

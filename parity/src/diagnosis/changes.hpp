@@ -39,7 +39,11 @@ using Change = std::vector<Edit>;
 std::vector<Change> changes_between(const Alignment& alignment);
 
 /// The right trace, but with the left's version of `edits`. It is an `Error` if that goes round in a circle.
-Trace splice(const Alignment& alignment, std::span<const Edit> edits);
+/// `places` is given the new number, or `none`, of each of the right's nodes and then of the left's.
+Trace splice(const Alignment& alignment, std::span<const Edit> edits, std::vector<int>* places = nullptr);
+
+/// What the results depend on, with each node after its inputs.
+Trace in_flow_order(std::vector<Node> nodes);
 
 /// Computes some nodes of each side, the left's from the right's values, as the results `probe_key` names.
 Trace side_by_side(const Alignment& alignment, const std::set<int>& on_left, const std::set<int>& on_right);

@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "diagnosis/script_findings.hpp"
 #include "lockstep/parity/report.hpp"
 #include "trace/turn.hpp"
 
@@ -173,13 +174,15 @@ struct Declared {
 struct Finding {
   std::variant<OtherPhase, OtherSetting, OtherConstant, OtherVariable, OtherFirstValues, OtherName, OtherRule, OtherOps,
                OtherArguments, OtherInput, OtherFactor, SumAgainstMean, WriteCount, WriteOrder, KernelFault, Convention,
-               PerReplicaNorm, Declared>
+               PerReplicaNorm, Declared, ScriptDifference>
       what;
   /// The layer's path; outside any layer, the step's name.
   std::string site;
   Both<Source> sources;
   /// Whose line to look at first, if it has one.
   Which first = Which::left;
+  /// The line to look at first, where that is chosen otherwise, such as one that gives a constant its value.
+  Source first_source;
   Source library_source;
   /// Further layers where the same line has the same effect; `site` may be among them.
   std::vector<std::string> other_sites;
@@ -261,7 +264,7 @@ struct FirstOutput {
 }  // namespace note
 
 using Note = std::variant<note::Hint, note::CheckpointLacks, note::EndsFirst, note::StatesParted, note::GroupLacking,
-                          note::Ignored, note::Replaced, note::ReplayFailed, note::FirstOutput>;
+                          note::Ignored, note::Replaced, note::ReplayFailed, note::FirstOutput, ScriptNote>;
 
 /// All that a check has found.
 struct Diagnosis {

@@ -14,7 +14,7 @@ void take_content(const Node& ours, Node& node) {
 }
 
 /// What `roots` depend on, each node after its inputs and otherwise in the order that they had.
-Trace in_order(std::vector<Node> nodes, const std::vector<bool>& roots) {
+Trace in_order(std::vector<Node> nodes, const std::vector<bool>& roots, std::vector<int>* new_places = nullptr) {
   std::vector<bool> used(nodes.size());
   std::vector<int> pending;
   for (int index = 0; index < std::ssize(nodes); ++index) {
@@ -49,6 +49,7 @@ Trace in_order(std::vector<Node> nodes, const std::vector<bool>& roots) {
       pending.pop_back();
     }
   }
+  if (new_places != nullptr) *new_places = std::move(places);
   return sorted;
 }
 
@@ -87,7 +88,13 @@ Trace side_by_side(const Alignment& alignment, const std::set<int>& on_left, con
   return in_order(std::move(nodes), roots);
 }
 
-Trace splice(const Alignment& alignment, std::span<const Edit> edits) {
+Trace in_flow_order(std::vector<Node> nodes) {
+  std::vector<bool> roots(nodes.size());
+  for (std::size_t index = 0; index < nodes.size(); ++index) roots[index] = nodes[index].kind == Node::Kind::result;
+  return in_order(std::move(nodes), roots);
+}
+
+Trace splice(const Alignment& alignment, std::span<const Edit> edits, std::vector<int>* places) {
   const int offset = alignment.right.trace.size();
   std::vector<Node> nodes = nodes_of_both(alignment);
   std::vector<bool> roots(nodes.size());
@@ -109,7 +116,7 @@ Trace splice(const Alignment& alignment, std::span<const Edit> edits) {
       node.seeds = ours.seeds;
     }
   }
-  return in_order(std::move(nodes), roots);
+  return in_order(std::move(nodes), roots, places);
 }
 
 }  // namespace lockstep::parity

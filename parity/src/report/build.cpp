@@ -16,6 +16,7 @@ std::string_view rule_text(Rule rule) {
   switch (rule) {
     case Rule::bits: return "the same bits";
     case Rule::f64: return "within 1e-9 of the largest value in each group";
+    case Rule::shadow: return "both runs replayed in f64, within 1e-9 and what their rounded inputs explain";
     case Rule::noise: return "each tensor's own f32 noise, measured from a shared state";
     case Rule::third_record: return "each tensor's distance from a run in f64; for gradients, a fixed bound";
     case Rule::bounds: return "fixed bounds for f32, since no noise could be measured";
@@ -34,6 +35,7 @@ std::string remark_text(const Remark& remark) {
     case Remark::Kind::first_values: return "other first values";
     case Remark::Kind::replaced: return "the follower's own was different";
     case Remark::Kind::factor: return text("the right's is ", rounded(remark.number, 4), " times the left's");
+    case Remark::Kind::not_the_slope: return "not the slope of the loss";
     case Remark::Kind::replica_drift: return text("rank ", remark.number, " differs from rank 0");
     case Remark::Kind::other_rank: return text("the sides differ on rank ", remark.number);
   }
@@ -97,6 +99,7 @@ struct NoteText {
                 " differed", measured ? text(" by up to ", rounded(note.relative, 2), " of their size") : "",
                 ", and it was given the ", opposite(note.side), "'s in their place. The verdict does not cover that.");
   }
+  std::string operator()(const ScriptNote& note) const { return text_of(note); }
   std::string operator()(const note::ReplayFailed& note) const {
     return "The step could not be replayed: " + note.error;
   }

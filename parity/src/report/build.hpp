@@ -11,6 +11,9 @@ Report build_report(CheckResult result, bool on_ranks = false);
 Cause cause_of(const Finding& finding, bool one_program);
 /// All but its place, in the terms of each side's framework.
 Cause cause_of(const Declared& declared);
+/// With `one_script`, a value that only its compiled code has is a stale trace.
+Cause cause_of(const ScriptDifference& what, bool one_script);
+std::string text_of(const ScriptNote& note);
 
 inline std::string_view to_string(Which side) { return side == Which::left ? "left" : "right"; }
 

@@ -319,7 +319,14 @@ void call_it_stale(Cause& told, const Finding& finding) {
 }  // namespace
 
 Cause cause_of(const Finding& finding, bool one_program) {
-  Cause told = std::visit([&](const auto& what) { return tell(what, finding); }, finding.what);
+  const auto words = [&]<class What>(const What& what) {
+    if constexpr (std::is_same_v<What, ScriptDifference>) {
+      return cause_of(what, one_program);
+    } else {
+      return tell(what, finding);
+    }
+  };
+  Cause told = std::visit(words, finding.what);
   if (finding.reused && one_program) call_it_stale(told, finding);
   // Between two programs, one that has changed cannot be told from two of which one is stale.
   if (finding.reused && !one_program)
@@ -332,6 +339,7 @@ Cause cause_of(const Finding& finding, bool one_program) {
   told.left_source = to_string(finding.sources.left);
   told.right_source = to_string(finding.sources.right);
   told.source = to_string(finding.sources[finding.sources[finding.first] ? finding.first : opposite(finding.first)]);
+  if (finding.first_source) told.source = to_string(finding.first_source);
   told.library_source = to_string(finding.library_source);
   told.confirmed = finding.confirmed;
   told.step = finding.step;

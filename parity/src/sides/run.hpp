@@ -1,8 +1,8 @@
 #pragma once
 
 #include "compare/tolerance.hpp"
-#include "diagnosis/alignment.hpp"
 #include "diagnosis/findings.hpp"
+#include "diagnosis/signature.hpp"
 
 namespace lockstep::parity {
 
@@ -36,8 +36,6 @@ class Run {
   }
   /// After each step that is judged: the side's own tests, which may condemn tensors and add findings and notes.
   virtual void inspect(const Turn& /*turn*/, Comparison& /*comparison*/, Diagnosis& /*diagnosis*/) {}
-  /// Asked of the right side before the traces are aligned.
-  virtual EqualNodes equal_nodes(const StepPair& /*step*/) { return {}; }
   /// At the first divergence, after the traces have been compared: what else the side can find.
   virtual void explain(Which /*side*/, const Comparison& /*comparison*/, Tolerance& /*tolerance*/,
                        Diagnosis& /*diagnosis*/) {}

@@ -128,6 +128,8 @@ struct Node {
   /// What its side needs to replay it. Patches move it along with `op` and `data`.
   std::shared_ptr<const void> payload;
 
+  /// In a shadow: how far its results may be off, relative to their size, because they entered already rounded.
+  double uncertainty = 0;
   std::size_t targets = 0;
   std::size_t seeds = 0;
   bool differentiable = true;

@@ -41,6 +41,12 @@ struct FollowKinks {
   Tensors inputs;
 };
 
+/// In a shadow: moves the results of each node by `scale` times its uncertainty.
+struct Jitter {
+  std::uint64_t seed = 0;
+  double scale = 1;
+};
+
 struct ReplayRequest {
   /// For all floats; by default each keeps its own.
   std::optional<DType> dtype;
@@ -48,7 +54,7 @@ struct ReplayRequest {
   Values gradients;
   /// The results to compute; by default all.
   std::optional<std::set<Key>> wanted;
-  std::variant<std::monostate, Shake, Narrow, KeepKinks, FollowKinks> disturbance;
+  std::variant<std::monostate, Shake, Narrow, KeepKinks, FollowKinks, Jitter> disturbance;
   /// Otherwise a large result comes back as its `sketch`.
   bool whole = false;
 };
@@ -67,6 +73,14 @@ struct Precision {
   /// The ulp of a 16-bit type that the side computed in, and of one that it kept its weights in; else 0.
   double half_ulp = 0;
   double weight_half_ulp = 0;
+};
+
+/// Of a side whose results come from a shadow: a replay of its real run in f64, whose state is carried on.
+struct ShadowFacts {
+  /// Of the real run's results.
+  std::uint64_t checksum = 0;
+  /// How far scalars that the host code has read were from the shadow's, relative to their size.
+  double read_error = 0;
 };
 
 /// One turn of one side's training loop.
@@ -101,6 +115,7 @@ struct Turn {
   std::set<Key> incomparable;
   /// The step to report for a tensor, where that is not `step`.
   std::map<Key, std::int64_t> steps;
+  std::optional<ShadowFacts> shadow;
 
   /// Made on first use.
   const Trace& trace() const {

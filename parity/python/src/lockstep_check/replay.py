@@ -41,6 +41,8 @@ def _compute(backend: Backend, node: Json, inputs: list[Any], spent: list[bool],
         return [inputs[0] * backend.direction(inputs[0], node["attributes"]["seed"])], False
     if node["op"] == "@scale":
         return [inputs[0] * node["attributes"]["factor"]], False
+    if node["op"] == "@sum":
+        return [sum(inputs)], False
     if node["op"] == "@stop":
         return inputs, False
     return backend.execute(node, inputs, spent, wide)

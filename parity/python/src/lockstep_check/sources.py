@@ -86,7 +86,9 @@ def outline(name: str) -> list[dict[str, Any]]:
     for token in tokenize.generate_tokens(io.StringIO(source).readline):
         if token.type != tokenize.COMMENT and token.string.strip():
             number = token.start[0]
-            lines.setdefault(number, {"number": number, "text": "", "reads": [], "assigns": [], "inside": []})["text"] += token.string
+            lines.setdefault(number, {"number": number, "text": "", "reads": [], "assigns": [], "inside": []})[
+                "text"
+            ] += token.string
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             for number in lines.keys() & range(node.lineno, (node.end_lineno or 0) + 1):

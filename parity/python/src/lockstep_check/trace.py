@@ -16,6 +16,8 @@ class Site(NamedTuple):
     # The line inside an installed library, if the op ran in one, and the library function that the user called.
     library: str = ""
     function: str = ""
+    # The library line again, unless it is the framework's own. It tells apart the places inside a library's layer.
+    code: str = ""
     # The innermost layer, as a key of a turn's `layers`; its phase, and the user's lines that set the phase.
     layer: int | None = None
     training: bool | None = None
@@ -23,8 +25,10 @@ class Site(NamedTuple):
     # "forward" (which includes all preparation), "backward", "accumulate" (a gradient is added to earlier ones)
     # or "update".
     stage: str = "forward"
-    # Whether the user wrote the code that a backward pass ran here, and whether a compiled graph holds the op.
+    # In a backward pass: whether the user wrote this code, and whether it runs a part of the forward pass again.
     custom: bool = False
+    recomputed: bool = False
+    # Whether a compiled graph holds the op.
     compiled: bool = False
 
 

@@ -30,7 +30,7 @@ def install(session: Session) -> None:
         return {"framework": f"PyTorch {torch.__version__}", "threads": torch.get_num_threads(), **ranks.position()}
 
     def seed(value: int, original: Any = torch.manual_seed) -> Any:
-        session.note("events", {"what": "seed", "value": str(value), "site": capture.sites.at(user_lines())})
+        session.note("events", {"what": "seed", "seed": str(value), "site": capture.sites.at(user_lines())})
         return original(value)
 
     def watch_compiled(module: Any) -> None:

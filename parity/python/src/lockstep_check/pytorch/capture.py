@@ -1,6 +1,7 @@
 """Watches every op that a script runs, and changes none."""
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -223,8 +224,8 @@ class Capture(TorchDispatchMode):
         numbers = {key: repr(value) for key, value in named.items() if type(value) in (int, float)}
         generator = named.get("generator") or torch.default_generator
         origin = {"what": "draw", "op": name, "settings": numbers, "seed": str(generator.initial_seed())}
-        shape = next((list(each.shape) for each in tensors_in(list(named.values()))), named.get("size", []))
-        self.session.note("events", {**origin, "value": str(list(shape)), "site": site})
+        shape = next((each.shape for each in tensors_in(list(named.values()))), named.get("size", [named.get("n", 1)]))
+        self.session.note("events", {**origin, "count": math.prod(shape), "site": site})
         return origin
 
     def _dropout(self, source: Value, named: Json, result: Any, site: Site) -> None:

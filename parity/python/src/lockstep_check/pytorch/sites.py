@@ -24,6 +24,10 @@ def _is_plumbing(file: str) -> bool:
     return file.startswith(_TORCH) and file[len(_TORCH) :].startswith(("/_dynamo/", "/_compile", "/_ops", "/utils/_"))
 
 
+def _code(library: str) -> str:
+    return "" if library.startswith(_TORCH + "/") else library.rpartition("/")[2]
+
+
 class Sites:
     def __init__(self, modules: Modules) -> None:
         self._modules = modules
@@ -49,9 +53,9 @@ class Sites:
             site = forward._replace(stage="backward")
             if inner.layer is not None:
                 # Activation checkpointing runs modules again.
-                site = inner._replace(stage="backward", lines=inner.lines + forward.lines, function="checkpoint")
+                site = inner._replace(stage="backward", lines=inner.lines + forward.lines, recomputed=True)
             elif inner.lines:
-                site = site._replace(lines=inner.lines + forward.lines, function=inner.function, custom=True)
+                site = site._replace(lines=inner.lines + forward.lines, function=inner.function, code="", custom=True)
         # Autograd has just numbered this op's node, if it made one.
         self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, site)
         return site
@@ -62,7 +66,9 @@ class Sites:
         lines = tuple(f"{name}:{line}" for whose, name, line in reversed(frames) if whose == USER)
         library = f"{frames[-1][1]}:{frames[-1][2]}" if frames and frames[-1][0] == LIBRARY else ""
         called = (node.meta.get("source_fn_stack") or node.meta.get("fwd_source_fn_stack") or [("", "")])[-1][1]
-        site = Site(lines + outer.lines, library, getattr(called, "__name__", str(called)), compiled=True)
+        site = Site(
+            lines + outer.lines, library, getattr(called, "__name__", str(called)), _code(library), compiled=True
+        )
         return self._in_module(site, owner)._replace(stage=outer.stage)
 
     def parameter_owners(self) -> dict[int, Any]:
@@ -102,4 +108,4 @@ class Sites:
                 if module is None and code.co_name not in _PLUMBING:
                     function = code.co_name
             frame = frame.f_back
-        return self._in_module(Site(tuple(lines), library, function), module), frame and frame.f_back
+        return self._in_module(Site(tuple(lines), library, function, _code(library)), module), frame and frame.f_back

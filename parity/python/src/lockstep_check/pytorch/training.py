@@ -20,6 +20,10 @@ from .modules import Modules, names_in_script, plain_settings
 from .tensors import checksum
 
 
+# Settings of an optimizer that choose its implementation, or that only schedulers read.
+_UNSEEN = {"foreach", "fused", "capturable", "differentiable", "initial_lr", "max_lr", "min_lr"}
+
+
 @dataclass
 class _OptimizerHistory:
     made: tuple[str, ...] = ()
@@ -53,7 +57,9 @@ def _graph_behind(roots: Sequence[Any]) -> Iterator[Any]:
 
 def _slots(optimizer: Any, parameter: Any) -> Json:
     state = optimizer.state.get(parameter, {}).items()
-    return {name: each for name, each in state if torch.is_tensor(each) and each.shape == parameter.shape and name != "step"}
+    return {
+        name: each for name, each in state if torch.is_tensor(each) and each.shape == parameter.shape and name != "step"
+    }
 
 
 class Training:
@@ -130,7 +136,9 @@ class Training:
     def _gradient(self, parameter: Any) -> Value | None:
         return None if parameter.grad is None else self._read(parameter.grad)
 
-    def _backward(self, run: Any, roots: Any, seeds: Any, keep: bool, create_graph: bool, *args: Any, **kwargs: Any) -> Any:
+    def _backward(
+        self, run: Any, roots: Any, seeds: Any, keep: bool, create_graph: bool, *args: Any, **kwargs: Any
+    ) -> Any:
         accumulates = kwargs.get("accumulate_grad", True)
         pass_backward = functools.partial(run, roots, seeds, keep, create_graph, *args, **kwargs)
         is_plain = all(isinstance(root, torch.Tensor) and not torch._is_functional_tensor(root) for root in roots)
@@ -154,7 +162,9 @@ class Training:
                 if gradient is not None and isinstance(leaf, torch.Tensor) and leaf.is_leaf:
                     self._trained[id(leaf)] = _Parameter(leaf, self._read(leaf), self._read(gradient))
             self._capture.on_forward = self._note_forward
-        if "value" in entry and (accumulates or any(isinstance(leaf, torch.nn.Parameter) for leaf in leaves) or not self._optimizers):
+        if "value" in entry and (
+            accumulates or any(isinstance(leaf, torch.nn.Parameter) for leaf in leaves) or not self._optimizers
+        ):
             self._session.note("losses", entry)
         return result
 
@@ -169,12 +179,13 @@ class Training:
         return entry
 
     def _note_gradient(self, leaf: Any, gradient: Any) -> None:
-        if gradient is None or not isinstance(leaf, torch.Tensor) or not leaf.is_leaf:
+        if not isinstance(leaf, torch.Tensor) or not leaf.is_leaf:
             return
         value = self._read(leaf)
         if not value.differentiable:
-            is_exact = not gradient.is_complex() and value not in self._capture.without_differences
-            self._gradients.append({"of": value, "gradient": self._read(gradient), "leaf": True, "exact": is_exact})
+            is_exact = not leaf.is_complex() and value not in self._capture.without_differences
+            found = None if gradient is None else self._read(gradient)
+            self._gradients.append({"of": value, "gradient": found, "leaf": True, "exact": is_exact})
 
     @contextmanager
     def _watching(self, graph: list[Any]) -> Iterator[None]:
@@ -215,7 +226,7 @@ class Training:
         self._updating = []
         for group in optimizer.param_groups:
             rate = {"lr": float(group["lr"])} if "lr" in group and group["lr"] is not None else {}
-            settings = plain_settings({**group, **rate})
+            settings = plain_settings({name: value for name, value in {**group, **rate}.items() if name not in _UNSEEN})
             self._updating += [
                 _Parameter(each, self._read(each), self._gradient(each), settings) for each in group["params"]
             ]

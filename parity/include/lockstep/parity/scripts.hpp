@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "lockstep/parity/check.hpp"
+
+namespace lockstep::parity {
+
+struct ScriptOptions {
+  /// How often each optimizer is to update. One may make ten times as many updates while it waits for another.
+  std::int64_t steps = 5;
+  /// How many steps each side first takes unjudged.
+  std::int64_t skip_left = 0;
+  std::int64_t skip_right = 0;
+  /// How long a script may take for one step.
+  double timeout_seconds = 600;
+  /// For scripts that set none.
+  std::uint64_t seed = 0;
+  /// Runs a side that is a file.
+  std::string python = "python3";
+  /// Names to leave out, and lines whose gradient is meant not to be the derivative; `*` stands for any text.
+  std::vector<std::string> ignore;
+  std::vector<std::string> require;
+  /// Also called while a step is waited for.
+  Progress progress;
+};
+
+/// Checks two unedited Python scripts, each a file or a command for the shell, against each other. If `right` is
+/// empty, `left` is checked against itself without compilation, and its gradients against finite differences. A script
+/// that crashes, hangs or takes no step is an `Error`.
+Report check_scripts(const std::string& left, const std::string& right = {}, const ScriptOptions& options = {});
+
+}  // namespace lockstep::parity

@@ -1,0 +1,73 @@
+#include "lockstep/parity/scripts.hpp"
+
+#include "check/driver.hpp"
+#include "lockstep/detail/text.hpp"
+#include "report/build.hpp"
+#include "sides/script/script_run.hpp"
+#include "sides/script/workspace.hpp"
+
+namespace lockstep::parity {
+namespace {
+
+using detail::text;
+
+std::string shell_word(std::string_view word) {
+  std::string result = "'";
+  for (const char letter : word) result += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return result + '\'';
+}
+
+std::string command_for(const std::string& side, const std::string& python) {
+  std::error_code error;
+  const bool is_file = std::filesystem::is_regular_file(side, error);
+  if (side.ends_with(".py") && is_file) return text("exec ", shell_word(python), ' ', shell_word(side));
+  if (side.ends_with(".ipynb"))
+    throw Error(text(side, " is a notebook: make a script of it with jupyter nbconvert --to script"));
+  if (side.ends_with(".py") && side.find(' ') == std::string::npos) throw Error(text("there is no file ", side));
+  // A script with its arguments.
+  const std::string first = side.substr(0, side.find(' '));
+  return first.ends_with(".py") && std::filesystem::is_regular_file(first, error)
+             ? text("exec ", shell_word(python), ' ', side)
+             : side;
+}
+
+}  // namespace
+
+Report check_scripts(const std::string& left, const std::string& right, const ScriptOptions& options) {
+  if (options.steps < 1) throw Error(text("the number of steps must be at least 1, not ", options.steps));
+  const bool alone = right.empty();
+  const script::Workspace workspace;
+  std::optional<script::ScriptPair> pair;
+  const auto carry_on = [&] { return !options.progress || options.progress(pair->updates(), options.steps); };
+  const auto launch = [&](const std::string& side, const char* folder, std::int64_t skip) {
+    return script::Launch{.name = side,
+                          .command = command_for(side, options.python),
+                          .folder = workspace.folder() / folder,
+                          .seed = options.seed,
+                          .skip = skip,
+                          .timeout_seconds = options.timeout_seconds,
+                          .carry_on = carry_on};
+  };
+  script::Launch second = launch(alone ? left : right, "right", options.skip_right);
+  second.compile = !alone;
+  second.differences = alone;
+  pair.emplace(launch(left, "left", options.skip_left), second, options.steps,
+               [&](const Source& line) { return matches(options.ignore, {Group::other, to_string(line)}); });
+  script::ScriptRun on_left(*pair, Which::left);
+  script::ScriptRun on_right(*pair, Which::right);
+  try {
+    // The pair knows when its optimizers have come far enough.
+    CheckResult result =
+        check_runs(on_left, on_right,
+                   {.one_program = alone, .steps = INT64_MAX, .ignore = options.ignore, .require = options.require});
+    result.report.interrupted = pair->interrupted();
+    result.report.threads = (*pair)[Which::left].threads();
+    return build_report(std::move(result));
+  } catch (const script::Interrupted&) {
+    throw Error("interrupted before there was a verdict");
+  } catch (const script::Json::exception& error) {
+    throw Error(text("the adapter's message is not of this release: ", error.what()));
+  }
+}
+
+}  // namespace lockstep::parity

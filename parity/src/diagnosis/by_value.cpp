@@ -1,0 +1,303 @@
+#include "diagnosis/by_value.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "diagnosis/proof.hpp"
+#include "lockstep/detail/log.hpp"
+#include "lockstep/detail/text.hpp"
+
+namespace lockstep::parity {
+namespace {
+
+/// Far above what f64 loses in a step, and far below any fault that f32 could show.
+constexpr double equal_within = 1e-10;
+constexpr int most_patches = 24;
+
+bool same_tensors(const Summary& left, const Summary& right, std::int64_t count) {
+  const double size = std::sqrt(left.squares / static_cast<double>(std::max<std::int64_t>(count, 1)));
+  return same_elements(left, right, count) && std::abs(left.projection - right.projection) <= 10 * equal_within * size;
+}
+
+/// A node with several outputs is known by the nodes that pick them out.
+bool has_one_value(const Trace& trace, int node, const std::vector<bool>& picked) {
+  return !picked[node] && trace[node].kind != Node::Kind::result;
+}
+
+class Search {
+ public:
+  Search(Tolerance& tolerance, const ValueSearch& search)
+      : tolerance_(tolerance),
+        search_(search),
+        traces_{&tolerance.step().left.trace(), &tolerance.step().right.trace()} {
+    for (const Which side : both_sides) {
+      const Trace& trace = *traces_[side];
+      several_[side].resize(trace.nodes.size());
+      for (const Node& node : trace.nodes) {
+        if (node.op && node.op->find("output") != nullptr && node.inputs.size() == 1)
+          several_[side][node.inputs[0].node] = true;
+      }
+    }
+    values_.left.summaries = search.summarise(*traces_.left).summaries;
+    for (int node = 0; node < traces_.left->size(); ++node) {
+      if (is_known(Which::left, node)) by_size_.emplace(values_.left.summaries[node].squares, node);
+    }
+    Summarised right = search.summarise(*traces_.right);
+    values_.right.summaries = std::move(right.summaries);
+    note_results(right.results);
+  }
+
+  bool run(Diagnosis& diagnosis) {
+    for (int patch = 0; patch < most_patches && !apart_.empty(); ++patch) {
+      if (!patch_earliest()) break;
+    }
+    if (causes_.empty()) return false;
+    const Proof proof =
+        prove(alignment_, group_by_origin(causes_), [&](const Trace& patched) { return tolerance_.agrees(patched); });
+    for (const Suspect& cause : proof.causes) diagnosis.findings.push_back(cause.finding);
+    return apart_.empty();
+  }
+
+ private:
+  bool is_known(Which side, int node) const {
+    return values_[side].summaries[node].known && has_one_value(*traces_[side], node, several_[side]);
+  }
+
+  void note_results(const Values& patched) {
+    Comparison comparison = compare_replays(tolerance_.step().left.after, patched, tolerance_.step().selection);
+    tolerance_.excuse(comparison);
+    apart_.clear();
+    for (const Gap& gap : comparison.gaps()) {
+      if (gap.diverged()) apart_.insert(gap.key);
+    }
+  }
+
+  /// Nodes of one code are paired first, since many values, such as zeros, come more than once.
+  EqualNodes match_values() {
+    const auto& [left, right] = traces_;
+    for (const Which side : both_sides) {
+      values_[side].matched.assign(traces_[side]->nodes.size(), false);
+      equal_[side] = values_[side].matched;
+    }
+    std::vector<std::pair<int, Both<int>>> candidates;
+    for (int theirs = 0; theirs < right->size(); ++theirs) {
+      if (!is_known(Which::right, theirs)) continue;
+      const Summary& summary = values_.right.summaries[theirs];
+      const Node& node = (*right)[theirs];
+      const auto last = by_size_.upper_bound(summary.squares * (1 + 4 * equal_within));
+      for (auto entry = by_size_.lower_bound(summary.squares * (1 - 4 * equal_within)); entry != last; ++entry) {
+        const int ours = entry->second;
+        const Node& other = (*left)[ours];
+        if (other.shape.count() != node.shape.count() ||
+            !same_elements(values_.left.summaries[ours], summary, node.shape.count()))
+          continue;
+        values_.left.matched[ours] = values_.right.matched[theirs] = true;
+        if (other.shape != node.shape || !same_tensors(values_.left.summaries[ours], summary, node.shape.count()))
+          continue;
+        equal_.left[ours] = equal_.right[theirs] = true;
+        const bool same_op = other.kind == node.kind && (!node.op || other.op->name == node.op->name);
+        const bool same_variable = node.variable && other.variable ? node.variable->key == other.variable->key
+                                                                   : node.variable == other.variable;
+        if (same_variable && !spliced_.contains(ours))
+          candidates.push_back({(same_op ? 0 : 2) + (other.place.path == node.place.path ? 0 : 1), {ours, theirs}});
+      }
+    }
+    std::ranges::sort(candidates);
+    EqualNodes equal;
+    for (const auto& [rank, nodes] : candidates) equal.push_back(nodes);
+    for (const int node : spliced_) equal_.left[node] = values_.left.matched[node] = true;
+    return equal;
+  }
+
+  /// Ops that only share a name would be patched piece by piece, and each piece would look like a cause.
+  void keep_sure_pairs() {
+    for (int theirs = 0; theirs < alignment_.right.trace.size(); ++theirs) {
+      int& ours = alignment_.right.partners[theirs];
+      if (ours == none || alignment_.equal[theirs] || !alignment_.right[theirs].op) continue;
+      if (alignment_.left.signatures[ours].label != alignment_.right.signatures[theirs].label)
+        alignment_.left.partners[std::exchange(ours, none)] = none;
+    }
+  }
+
+  /// A value that the forward pass only saves for the backward pass has its effect there.
+  void find_times(Which side) {
+    const Trace& trace = *traces_[side];
+    std::vector<int>& times = values_[side].times;
+    times.assign(trace.nodes.size(), NodeValues::never);
+    std::vector<bool> direct(trace.nodes.size());
+    int last_loss = none;
+    for (const Node& node : trace.nodes)
+      last_loss = std::max(last_loss, node.in(Group::loss) ? node.inputs[0].node : none);
+    for (int index = trace.size() - 1; index >= 0; --index) {
+      const Node& node = trace[index];
+      if (node.kind == Node::Kind::result && (apart_.contains(*node.key) || node.in(Group::loss))) {
+        times[index] = std::ranges::max(node.inputs, {}, &Value::node).node + 1;
+        direct[index] = node.in(Group::loss) || node.in(Group::state);
+      }
+      if (equal_[side][index]) times[index] = NodeValues::never;
+      if (times[index] == NodeValues::never) continue;
+      if (node.kind != Node::Kind::result && (direct[index] || index > last_loss)) times[index] = index;
+      for (const Value input : node.inputs) {
+        times[input.node] = std::min(times[input.node], times[index]);
+        direct[input.node] = direct[input.node] || direct[index];
+      }
+    }
+  }
+
+  int time_of(const Edit& edit) const {
+    if (edit.part == Edit::Part::presence) {
+      const Node& result = edit.left != none ? alignment_.left[edit.left] : alignment_.right[edit.right];
+      return apart_.contains(*result.key) ? NodeValues::never - 1 : NodeValues::never;
+    }
+    if (applied_.contains(identity_of(edit))) return NodeValues::never;
+    const Node& node = alignment_.right[edit.right];
+    if (node.kind == Node::Kind::result && !apart_.contains(*node.key)) return NodeValues::never;
+    if (edit.part == Edit::Part::operand) {
+      const int ours = alignment_.left[edit.left].inputs[edit.slot].node;
+      const int theirs = node.inputs[edit.slot].node;
+      const Shape& shape = alignment_.right[theirs].shape;
+      if (is_known(Which::left, ours) && is_known(Which::right, theirs) && alignment_.left[ours].shape == shape &&
+          same_tensors(values_.left.summaries[ours], values_.right.summaries[theirs], shape.count()))
+        return NodeValues::never;
+    }
+    return values_.right.times[edit.right];
+  }
+
+  using EditIdentity = std::tuple<Edit::Part, int, int, std::size_t, std::vector<std::string_view>>;
+  static EditIdentity identity_of(const Edit& edit) {
+    return {edit.part, edit.left, edit.right, edit.slot, edit.attributes};
+  }
+
+  /// The changes that can still matter, the earliest first.
+  std::vector<Described> describe_changes() {
+    std::vector<std::pair<int, Change>> timed;
+    for (Change& change : changes_between(alignment_)) {
+      std::erase_if(change, [&](const Edit& edit) { return applied_.contains(identity_of(edit)); });
+      std::ranges::stable_sort(change, {}, [&](const Edit& edit) { return time_of(edit); });
+      if (!change.empty() && time_of(change.front()) != NodeValues::never)
+        timed.emplace_back(time_of(change.front()), std::move(change));
+    }
+    std::ranges::stable_sort(timed, {}, [](const auto& entry) { return entry.first; });
+    std::vector<Described> described;
+    for (auto& [time, change] : timed) {
+      described.push_back(search_.describe(alignment_, values_, change.front()));
+      described.back().suspect.edits = std::move(change);
+    }
+    return described;
+  }
+
+  /// Replays the right side with all patches so far and `edits`. False if that cannot run.
+  bool try_patch(const std::vector<Edit>& edits) {
+    std::vector<Edit> all = edits;
+    for (const Suspect& cause : causes_) all.insert(all.end(), cause.edits.begin(), cause.edits.end());
+    try {
+      std::vector<int> places;
+      const Summarised patched = search_.summarise(splice(alignment_, all, &places));
+      for (int node = 0; node < traces_.right->size(); ++node)
+        values_.right.summaries[node] = places[node] == none ? Summary() : patched.summaries[places[node]];
+      spliced_.clear();
+      for (int node = 0; node < traces_.left->size(); ++node) {
+        if (places[traces_.right->size() + node] != none) spliced_.insert(node);
+      }
+      note_results(patched.results);
+      return true;
+    } catch (const Error& error) {
+      detail::log_debug(detail::text("a patch does not run: ", error.what()));
+      return false;
+    }
+  }
+
+  /// False if nothing is left to patch.
+  bool patch_earliest() {
+    alignment_ = align(*traces_.left, *traces_.right, match_values());
+    keep_sure_pairs();
+    for (const Which side : both_sides) find_times(side);
+    const std::vector<Described> described = describe_changes();
+    if (described.empty()) return false;
+    std::vector<Suspect> suspects;
+    suspects.reserve(described.size());
+    for (const Described& each : described) suspects.push_back(each.suspect);
+    suspects = group_by_origin(suspects);
+    // Shapes fit only once all that goes with them is patched, so twice as many suspects are tried each time.
+    Suspect earliest = suspects.front();
+    for (std::size_t taken = 1; !try_patch(earliest.edits);) {
+      if (taken == suspects.size()) {
+        causes_.push_back(suspects.front());
+        return false;
+      }
+      for (const std::size_t end = std::min(2 * taken, suspects.size()); taken < end; ++taken)
+        earliest.edits.insert(earliest.edits.end(), suspects[taken].edits.begin(), suspects[taken].edits.end());
+    }
+    detail::log_debug(detail::text("patched ", earliest.edits.size(), " edits at ", earliest.finding.first_source,
+                                   ", which leaves ", apart_.size(), " results apart"));
+    for (const Edit& edit : earliest.edits) applied_.insert(identity_of(edit));
+    if (described.front().may_follow) {
+      // Its origins are dropped, since they could join two causes that have nothing to do with each other.
+      if (const Suspect* cause = cause_behind(earliest))
+        earliest = {cause->finding, cause->origins, std::move(earliest.edits)};
+    }
+    causes_.push_back(std::move(earliest));
+    return true;
+  }
+
+  /// The earlier cause at the same origin, or else the latest that does harm.
+  const Suspect* cause_behind(const Suspect& consequence) {
+    for (const Suspect& cause : causes_) {
+      if (std::ranges::find_first_of(cause.origins, consequence.origins) != cause.origins.end()) return &cause;
+    }
+    for (auto cause = causes_.rbegin(); cause != causes_.rend(); ++cause) {
+      try {
+        if (!tolerance_.agrees(splice(alignment_, cause->edits))) return &*cause;
+      } catch (const Error&) {
+        return &*cause;
+      }
+    }
+    return nullptr;
+  }
+
+  Tolerance& tolerance_;
+  const ValueSearch& search_;
+  Both<const Trace*> traces_;
+  Both<std::vector<bool>> several_;
+  /// The left's nodes by their sums of squares.
+  std::multimap<double, int> by_size_;
+  Both<NodeValues> values_;
+  /// Whether the other side has the very same tensor.
+  Both<std::vector<bool>> equal_;
+  /// The results that still differ.
+  std::set<Key> apart_;
+  Alignment alignment_;
+  std::vector<Suspect> causes_;
+  std::set<EditIdentity> applied_;
+  /// The left's nodes that the patches have brought in. They must not pair with a node that now depends on them.
+  std::set<int> spliced_;
+};
+
+}  // namespace
+
+bool same_elements(const Summary& left, const Summary& right, std::int64_t count) {
+  return std::abs(left.squares - right.squares) <= 2 * equal_within * left.squares &&
+         std::abs(left.sum - right.sum) <= equal_within * std::sqrt(left.squares * static_cast<double>(count));
+}
+
+bool find_causes_by_value(Tolerance& tolerance, const ValueSearch& search, Diagnosis& diagnosis) {
+  return Search(tolerance, search).run(diagnosis);
+}
+
+int first_non_finite(const Trace& trace, const std::vector<Summary>& summaries, const Key& key) {
+  const auto result = std::ranges::find(trace.nodes, key, &Node::key);
+  int found = none;
+  for (const Node* node = result == trace.nodes.end() ? nullptr : &*result; node != nullptr;) {
+    // A NaN that was made from an infinity, such as a mask's, is the doing of the op that made it.
+    const bool wants_nan = found != none && summaries[found].has_nan;
+    const auto spoiled = std::ranges::find_if(node->inputs, [&](Value input) {
+      return !summaries[input.node].finite && (summaries[input.node].has_nan || !wants_nan);
+    });
+    if (spoiled == node->inputs.end()) break;
+    found = spoiled->node;
+    node = &trace[found];
+  }
+  return found;
+}
+
+}  // namespace lockstep::parity

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "compare/tolerance.hpp"
+#include "diagnosis/suspects.hpp"
+
+// The search for causes between sides that are replayed in f64, where equal values are equal to many digits. All that
+// is computed before the first cause lines up by value, however it was written. That cause is patched, which lines up
+// all that comes before the next, and so on until the results agree.
+namespace lockstep::parity {
+
+/// Of a node's first output in a replay.
+struct Summary {
+  bool known = false;
+  double sum = 0;
+  double squares = 0;
+  /// Onto a fixed direction, so that it depends on the order of the elements.
+  double projection = 0;
+  bool finite = true;
+  bool has_nan = false;
+};
+
+/// Whether two tensors of `count` elements hold the same values in some order.
+bool same_elements(const Summary& left, const Summary& right, std::int64_t count);
+
+struct Summarised {
+  Values results;
+  /// By node.
+  std::vector<Summary> summaries;
+};
+
+/// What the values say of one side's nodes, under the patches so far.
+struct NodeValues {
+  std::vector<Summary> summaries;
+  /// Whether the other side has the same elements somewhere, in any order.
+  std::vector<bool> matched;
+  /// When a node first has an effect on a result that differs; `never` if it has none.
+  std::vector<int> times;
+
+  static constexpr int never = std::numeric_limits<int>::max();
+};
+
+struct Described {
+  Suspect suspect;
+  /// Whether it is just what an earlier cause would bring with it, as the gradient of an op that differs is.
+  bool may_follow = false;
+};
+
+struct ValueSearch {
+  /// Replays a trace in which each value is a node's first output.
+  std::function<Summarised(const Trace&)> summarise;
+  /// `edit` is the earliest of a change.
+  std::function<Described(const Alignment&, const Both<NodeValues>&, const Edit& edit)> describe;
+};
+
+/// Adds the causes of the step's divergence. Returns whether patching them brings the sides together.
+bool find_causes_by_value(Tolerance& tolerance, const ValueSearch& search, Diagnosis& diagnosis);
+
+/// Where the first value that is not finite, of those that reach the result, was made.
+int first_non_finite(const Trace& trace, const std::vector<Summary>& summaries, const Key& key);
+
+}  // namespace lockstep::parity

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "trace/turn.hpp"
+
+// What the checker can find in scripts. Names and values are as the scripts' own language writes them.
+namespace lockstep::parity {
+
+struct HostSetting {
+  std::string name;
+  Both<std::string> values;
+};
+
+struct ScriptDifference {
+  enum class Kind {
+    settings,     ///< of the layer, optimizer or function `owner`
+    layer_class,  ///< `names` has each side's
+    optimizer_class,
+    phase,         ///< `side` is the one that is not training
+    ops,           ///< `names` has each side's, and may be empty on one
+    operand,       ///< `owner` is given another tensor; `names` says what made each
+    data,          ///< `names` says what each side has
+    distribution,  ///< of a draw; `names` has each side's
+    seed,
+    draw_order,       ///< `side` has drawn numbers that the other has not
+    gradient_stop,    ///< on `side`, by `owner`
+    gradient_kept,    ///< `side` adds to the gradient of an earlier step
+    gradient_rule,    ///< a backward pass that the user wrote; `names` has each side's ops
+    not_updated,      ///< `side` leaves the parameter `owner` alone
+    optimizer_state,  ///< `side` does not go on from the state that the other does
+    recomputed,       ///< `side` writes statistics again when it recomputes `owner`
+    part_weights,     ///< `side` splits the batch; `numbers` has each part's weight on each side
+    mixes_examples,   ///< `side` splits the batch, and `owner` works across it
+    wrong_gradient,   ///< of `owner`; `numbers` has the slopes by the backward pass and by differences
+    inaccurate,       ///< `owner` on `side`; `numbers` has its error and its noise, relative to its size
+  };
+  /// What the difference is part of.
+  enum class Stage { step, first_values, data };
+
+  Kind kind;
+  std::string owner;
+  std::vector<HostSetting> settings;
+  Both<std::vector<std::string>> names;
+  Which side = Which::right;
+  Both<std::vector<double>> numbers;
+  Stage stage = Stage::step;
+  /// If the right's result there is a multiple of the left's.
+  std::optional<double> factor;
+  /// The side whose part in it was compiled, if only one's was.
+  std::optional<Which> compiled;
+};
+
+struct ScriptNote {
+  enum class Kind {
+    shared_draws,
+    unjudged_op,
+    never_updated,
+    ended,
+    regrouped,
+    losses_apart,
+    ranks,
+    nothing_compiled,
+    no_differences,
+    ignored_gradient,
+  };
+  Kind kind;
+  Which side = Which::left;
+  std::string name;
+  Source source;
+  std::int64_t number = 0;
+};
+
+}  // namespace lockstep::parity

@@ -1,0 +1,258 @@
+#include <algorithm>
+#include <cmath>
+
+#include "lockstep/detail/text.hpp"
+#include "report/build.hpp"
+#include "report/wording.hpp"
+
+namespace lockstep::parity {
+namespace {
+
+using detail::list_some;
+using ScriptKind = ScriptDifference::Kind;
+
+/// `own` on the difference's side, and `other` on the other.
+Cause one_sided(const ScriptDifference& what, CauseKind kind, std::string subject, const std::string& own,
+                const std::string& other, std::string advice) {
+  const bool left = what.side == Which::left;
+  return {.kind = kind,
+          .subject = std::move(subject),
+          .left = left ? own : other,
+          .right = left ? other : own,
+          .advice = std::move(advice)};
+}
+
+std::string settings_on(const ScriptDifference& what, Which side) {
+  if (what.settings.size() == 1) return what.settings[0].values[side];
+  std::vector<std::string> parts;
+  parts.reserve(what.settings.size());
+  for (const HostSetting& setting : what.settings)
+    parts.push_back(detail::text(setting.name, '=', setting.values[side]));
+  return detail::join(parts);
+}
+
+std::string names_on(const ScriptDifference& what, Which side, std::string_view otherwise = "nothing") {
+  return what.names[side].empty() || what.names[side][0].empty() ? std::string(otherwise)
+                                                                 : list_some(what.names[side], 4);
+}
+
+std::string numbers_on(const ScriptDifference& what, Which side) {
+  std::vector<std::string> parts;
+  for (const double number : what.numbers[side]) parts.push_back(rounded(std::abs(number) < 1e-9 ? 0 : number, 4));
+  return list_some(parts, 8);
+}
+
+Cause other_settings(const ScriptDifference& what) {
+  std::vector<std::string> names;
+  names.reserve(what.settings.size());
+  for (const HostSetting& setting : what.settings) names.push_back(setting.name);
+  // What frameworks call the number that a tensor is added to or multiplied by.
+  const bool is_number =
+      names.size() == 1 && (names[0] == "other" || names[0] == "value" || names[0] == "y" || names[0] == "x");
+  Cause told{.kind = is_number ? CauseKind::constant : CauseKind::attribute,
+             .subject = is_number ? "constant" : detail::join(names),
+             .left = settings_on(what, Which::left),
+             .right = settings_on(what, Which::right)};
+  told.advice =
+      detail::text(what.owner, " is given ", is_number || names.size() > 1 ? "" : told.subject + '=', told.left,
+                   " on the left and ", told.right, " on the right: give both the one that you mean.");
+  return told;
+}
+
+std::string factor_sentence(const ScriptDifference& what, std::string_view noun) {
+  return what.factor ? detail::text("The right's ", noun, " is ", rounded(*what.factor, 6), " times the left's. ") : "";
+}
+
+Cause other_ops(const ScriptDifference& what) {
+  Cause told{.subject = "ops", .left = names_on(what, Which::left), .right = names_on(what, Which::right)};
+  told.advice = factor_sentence(what, "result");
+  if (what.factor) told.kind = CauseKind::constant;
+  if (what.names.left.empty() || what.names.right.empty()) {
+    const Which side = what.names.left.empty() ? Which::right : Which::left;
+    told.advice += detail::text("Only the ", side, " runs ", names_on(what, side),
+                                " here: remove it, or add it to the ", opposite(side), '.');
+  } else if (told.left == told.right) {
+    told.advice += detail::text("Both run ", told.left,
+                                " here, but on other tensors or in another order: compare the two lines' arguments.");
+  } else {
+    told.advice += detail::text("From the same inputs the left runs ", told.left, " and the right ", told.right,
+                                ", which give other results.");
+  }
+  return told;
+}
+
+Cause tell_kind(const ScriptDifference& what) {
+  using detail::text;
+  const Which side = what.side;
+  const std::string left = names_on(what, Which::left, "an update by hand");
+  const std::string right = names_on(what, Which::right, "an update by hand");
+  switch (what.kind) {
+    case ScriptKind::settings: return other_settings(what);
+    case ScriptKind::layer_class:
+      return {.subject = "layer",
+              .left = left,
+              .right = right,
+              .advice = text("The left has ", left, " where the right has ", right, ": use the one that you mean.")};
+    case ScriptKind::optimizer_class:
+      return {.kind = CauseKind::attribute,
+              .subject = "optimizer",
+              .left = left,
+              .right = right,
+              .advice = text("The left is ", left, " and the right is ", right,
+                             ", which make other updates from the same gradients.")};
+    case ScriptKind::phase:
+      return one_sided(
+          what, CauseKind::phase, "phase", "eval", "train",
+          text("On the ", side, ", ", what.owner,
+               " is not training in this step: eval() or training=False on the line shown was never undone."));
+    case ScriptKind::ops: return other_ops(what);
+    case ScriptKind::operand:
+      return {.subject = "argument of " + what.owner,
+              .left = "from " + names_on(what, Which::left),
+              .right = "from " + names_on(what, Which::right),
+              .advice = text("Both sides have the same tensors so far, but give ", what.owner, " different ones.")};
+    case ScriptKind::data:
+      return {.kind = CauseKind::constant,
+              .subject = "values",
+              .left = left,
+              .right = left == right ? right + ", with other values" : right,
+              .advice =
+                  "These values come from outside the framework's ops, such as NumPy, a file or a loader's workers, "
+                  "and already differ there."};
+    case ScriptKind::distribution: {
+      const auto draw = [&](Which each) {
+        return what.settings.empty()
+                   ? names_on(what, each)
+                   : text(names_on(what, each), '(', what.settings.size() == 1 ? what.settings[0].name + '=' : "",
+                          settings_on(what, each), ')');
+      };
+      return {.kind = CauseKind::random,
+              .subject = "distribution",
+              .left = draw(Which::left),
+              .right = draw(Which::right),
+              .advice = text("The left draws from ", draw(Which::left), " and the right from ", draw(Which::right),
+                             ": use the one that you mean.")};
+    }
+    case ScriptKind::seed:
+      return {.kind = CauseKind::random,
+              .subject = "seed",
+              .left = left,
+              .right = right,
+              .advice = "The same draw gives other numbers, since its generator has another seed."};
+    case ScriptKind::draw_order:
+      return one_sided(what, CauseKind::random, "random numbers", "other numbers", "other numbers",
+                       "The seeds are equal, but the generators are in other states: one side has drawn more or in "
+                       "another order, or has not restored its state.");
+    case ScriptKind::gradient_stop:
+      return one_sided(
+          what, CauseKind::gradient, "gradient", "stopped by " + what.owner, "flows",
+          text("The forward passes agree, but on the ", side, " no gradient flows back through this value."));
+    case ScriptKind::gradient_kept:
+      return one_sided(
+          what, CauseKind::gradient, "gradient", "added to an earlier one", "cleared first",
+          text("The ", side, " does not call zero_grad() before this backward pass, so its gradients pile up."));
+    case ScriptKind::gradient_rule:
+      return {.kind = CauseKind::gradient,
+              .subject = "gradient rule",
+              .left = names_on(what, Which::left),
+              .right = names_on(what, Which::right),
+              .advice = what.factor ? text("The right's gradient is ", rounded(*what.factor, 6), " times the left's.")
+                                    : "The same gradient goes into this backward pass, and another comes out."};
+    case ScriptKind::not_updated:
+      return one_sided(what, CauseKind::state_write, "updates", "none", "trained",
+                       text("The ", side, " does not train ", what.owner,
+                            ": it is frozen, unused, absent, or was not given to the optimizer."));
+    case ScriptKind::optimizer_state:
+      return one_sided(
+          what, CauseKind::initial_state, what.owner + "'s state", "new, or loaded otherwise", "carried on",
+          text("The ", side,
+               "'s optimizer does not go on from the moments that it had: save and load its state_dict() too."));
+    case ScriptKind::recomputed:
+      return one_sided(what, CauseKind::state_write, "moving statistics", "updated again in the backward pass",
+                       "updated once",
+                       text("Checkpointing on the ", side, " runs ", what.owner,
+                            " a second time, which updates its statistics twice."));
+    case ScriptKind::part_weights:
+      return {.kind = CauseKind::gradient,
+              .subject = "weights of the batch's parts",
+              .left = numbers_on(what, Which::left),
+              .right = numbers_on(what, Which::right),
+              .advice = text("The ", side, " adds up its parts' gradients with the weights ", numbers_on(what, side),
+                             ", and the ", opposite(side), "'s gradient needs ", numbers_on(what, opposite(side)),
+                             ". Weight each part by its share of the examples or tokens.")};
+    case ScriptKind::mixes_examples:
+      return one_sided(
+          what, CauseKind::structure, "batch", "in parts", "whole",
+          text("What ", what.owner,
+               " gives for an example depends on the rest of its batch, so parts do not add up to the whole."));
+    case ScriptKind::wrong_gradient:
+      return {.kind = CauseKind::gradient,
+              .subject = what.owner.empty() ? "gradient rule" : "gradient of " + what.owner,
+              .left = text("slope ", rounded(what.numbers.left[0], 5), " by the backward pass"),
+              .right = text("slope ", rounded(what.numbers.right[0], 5), " by finite differences"),
+              .advice = text(what.numbers.left[0] == 0
+                                 ? "No gradient comes back through this op."
+                                 : text("Its gradient is ", rounded(what.numbers.left[0] / what.numbers.right[0], 4),
+                                        " times the true slope along one direction."),
+                             " If that is meant, as in a straight-through estimator, give this line to --ignore.")};
+    case ScriptKind::inaccurate:
+      return one_sided(what, CauseKind::kernel, what.owner,
+                       text("off by ", rounded(what.numbers[side][0], 2), " of its size"), "not compared",
+                       text(what.compiled ? "The compiled code's" : "Its real",
+                            " result is not what f64 gives for the same inputs; rounding would explain ",
+                            rounded(what.numbers[side][1], 2), '.'));
+  }
+  return {};
+}
+
+}  // namespace
+
+Cause cause_of(const ScriptDifference& what, bool one_script) {
+  Cause told = tell_kind(what);
+  if (what.stage == ScriptDifference::Stage::first_values) told.kind = CauseKind::initial_state;
+  if (what.stage == ScriptDifference::Stage::data) told.kind = CauseKind::data;
+  if (what.compiled && (told.kind == CauseKind::attribute || told.kind == CauseKind::constant)) {
+    if (one_script) told.kind = CauseKind::stale_trace;
+    told.advice += detail::text(" If the code is the same, the ", *what.compiled,
+                                "'s compiled graph has kept a Python value from an earlier call: pass it as a tensor.");
+  }
+  return told;
+}
+
+std::string text_of(const ScriptNote& note) {
+  using detail::text;
+  switch (note.kind) {
+    case ScriptNote::Kind::shared_draws:
+      return "The compiled code was made to share eager code's random draws. Run alone, it draws other numbers.";
+    case ScriptNote::Kind::unjudged_op:
+      return text("The op ", note.name, note.source ? text(" (", note.source, ')') : "",
+                  " could not be computed in f64 and keeps its rounded result, so a fault inside it, or as small as "
+                  "its rounding, is not judged.");
+    case ScriptNote::Kind::never_updated:
+      return text("The optimizer made at ", note.source, " never updated, so nothing of it was compared.");
+    case ScriptNote::Kind::ended:
+      return note.name.empty()
+                 ? text("The ", note.side, " ended after ", counted(note.number, "step"), " while the other went on.")
+                 : text("After step ", note.number, ", ", note.name);
+    case ScriptNote::Kind::regrouped:
+      return "Some weights hold the same numbers in other groups or layouts. They were compared together, by their "
+             "sums and sums of squares.";
+    case ScriptNote::Kind::losses_apart:
+      return "The sides make other numbers of backward passes, so their losses were not compared; their summed "
+             "gradients were.";
+    case ScriptNote::Kind::ranks:
+      return text("The ", note.side, " runs on ", note.number,
+                  " ranks, and the first one's gradients and state were compared.");
+    case ScriptNote::Kind::nothing_compiled:
+      return "The script compiles nothing, so this shows that it repeats itself, and that its ops and gradients are "
+             "right.";
+    case ScriptNote::Kind::no_differences:
+      return "No backward pass began at a scalar, so no gradient was held against finite differences.";
+    case ScriptNote::Kind::ignored_gradient:
+      return text("The gradient at ", note.source,
+                  " is not the derivative, which is ignored. Gradients that pass through it were not judged.");
+  }
+  return {};
+}
+
+}  // namespace lockstep::parity

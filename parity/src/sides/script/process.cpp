@@ -1,0 +1,243 @@
+#include "sides/script/process.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <fstream>
+#include <map>
+
+#include "lockstep/detail/text.hpp"
+#include "lockstep/error.hpp"
+#include "sides/script/workspace.hpp"
+
+namespace lockstep::parity::script {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::text;
+
+/// It lies beside this library, or in a wheel around it.
+fs::path adapter_folder() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<const void*>(&checked), &library);
+  const fs::path folder = fs::canonical(library.dli_fname).parent_path();
+  for (const fs::path& package : {folder / "lockstep/lockstep_check", folder.parent_path()}) {
+    if (fs::exists(package / "startup/sitecustomize.py")) return package / "startup";
+  }
+  throw Error(text("the Python adapter is missing from ", (folder / "lockstep").string()));
+}
+
+int free_port() {
+  const int probe = checked(socket(AF_INET, SOCK_STREAM, 0), "open a socket");
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof address;
+  checked(bind(probe, reinterpret_cast<sockaddr*>(&address), size), "find a free port");
+  getsockname(probe, reinterpret_cast<sockaddr*>(&address), &size);
+  close(probe);
+  return ntohs(address.sin_port);
+}
+
+int listen_in(const fs::path& folder) {
+  // A socket's path may have only about a hundred letters.
+  const int directory = checked(open(folder.c_str(), O_PATH | O_CLOEXEC), "open the temporary folder");
+  sockaddr_un address{.sun_family = AF_UNIX};
+  text("/proc/self/fd/", directory, "/socket").copy(address.sun_path, sizeof address.sun_path - 1);
+  const int listener = checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket");
+  checked(bind(listener, reinterpret_cast<sockaddr*>(&address), sizeof address), "open a socket");
+  close(directory);
+  checked(listen(listener, SOMAXCONN), "open a socket");
+  return listener;
+}
+
+std::vector<std::string> environment_for(const Launch& launch) {
+  std::map<std::string, std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    std::string_view rest = *entry;
+    const std::string_view name = detail::take_until(rest, '=');
+    variables.emplace(name, rest);
+  }
+  std::string& path = variables["PYTHONPATH"];
+  path = text(adapter_folder().string(), path.empty() ? "" : ":", path);
+  // The order of a set of strings must not differ between the sides.
+  variables.emplace("PYTHONHASHSEED", text(launch.seed % 4'294'967'296));
+  variables["PYTHONUNBUFFERED"] = "1";
+  variables[adapter_variable] = Json{{"folder", launch.folder.string()},
+                                     {"seed", launch.seed},
+                                     {"skip", launch.skip},
+                                     {"compile", launch.compile},
+                                     {"differences", launch.differences},
+                                     {"port", free_port()}}
+                                    .dump();
+  std::vector<std::string> entries;
+  entries.reserve(variables.size());
+  for (const auto& [name, value] : variables) entries.push_back(text(name, '=', value));
+  return entries;
+}
+
+std::vector<char*> pointers_to(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& each : strings) pointers.push_back(each.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+/// A peer that has gone shows when its answer is waited for.
+void send_line(int socket, const std::string& line) {
+  const std::string whole = line + '\n';
+  for (std::string_view rest = whole; !rest.empty();) {
+    const ssize_t sent = send(socket, rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return;
+    rest.remove_prefix(std::max<ssize_t>(sent, 0));
+  }
+}
+
+std::string last_line_of(const fs::path& file) {
+  constexpr std::streamoff tail = 4096;
+  std::ifstream stream(file, std::ios::ate);
+  stream.seekg(std::max<std::streamoff>(stream.tellg() - tail, 0));
+  std::string last;
+  for (std::string line; std::getline(stream, line);) {
+    line.erase(line.find_last_not_of(" \r") + 1);
+    // A progress bar draws over itself.
+    if (!line.empty()) last = line.substr(line.rfind('\r') + 1);
+  }
+  return last;
+}
+
+}  // namespace
+
+Process::~Process() {
+  if (process_ != 0 && !status_) {
+    kill(-process_, SIGKILL);
+    waitpid(process_, nullptr, 0);
+  }
+  for (const Connection& connection : connections_) close(connection.socket);
+  if (listener_ >= 0) close(listener_);
+}
+
+void Process::start() {
+  fs::create_directory(launch_.folder);
+  listener_ = listen_in(launch_.folder);
+  std::vector<std::string> arguments{"sh", "-c", launch_.command};
+  std::vector<std::string> environment = environment_for(launch_);
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, (launch_.folder / "output").c_str(), O_WRONLY | O_CREAT,
+                                   0600);
+  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
+  // Ctrl-C is for the checker, which then ends the script.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+  errno = posix_spawn(&process_, "/bin/sh", &files, &attributes, pointers_to(arguments).data(),
+                      pointers_to(environment).data());
+  const int result = errno == 0 ? 0 : -1;
+  posix_spawn_file_actions_destroy(&files);
+  posix_spawnattr_destroy(&attributes);
+  checked(result, "start a shell");
+}
+
+bool Process::poll() {
+  if (!launch_.carry_on()) throw Interrupted();
+  std::vector<pollfd> watched{{listener_, POLLIN, 0}};
+  for (const Connection& connection : connections_) watched.push_back({connection.socket, POLLIN, 0});
+  if (::poll(watched.data(), watched.size(), 50) <= 0) return false;
+  auto event = watched.begin();
+  const auto closed = std::erase_if(connections_, [&](Connection& connection) {
+    if ((++event)->revents == 0) return false;
+    std::string piece(std::size_t{1} << 18, '\0');
+    const ssize_t size = recv(connection.socket, piece.data(), piece.size(), 0);
+    if (size <= 0) return close(connection.socket) == 0;
+    connection.received.append(piece, 0, size);
+    if (!connection.received.ends_with('\n')) return false;
+    connection.message = Json::parse(std::exchange(connection.received, {}));
+    if (connection.message->contains("error"))
+      throw Error(text(launch_.name, ": ", connection.message->at("error").get<std::string>()));
+    return false;
+  });
+  if (watched[0].revents != 0)
+    connections_.push_back({checked(accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC), "accept a connection")});
+  return closed > 0;
+}
+
+bool Process::has_exited() {
+  int status = 0;
+  if (!status_ && waitpid(process_, &status, WNOHANG) == process_)
+    status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  return status_.has_value();
+}
+
+void Process::fail(const std::string& what) const {
+  const std::string exception = last_line_of(launch_.folder / "exception");
+  const std::string output = exception.empty() ? last_line_of(launch_.folder / "output") : exception;
+  throw Error(text(launch_.name, ' ', what, output.empty() ? "" : "; its last output: ", output));
+}
+
+void Process::explain_no_step() const {
+  const auto imported = [&](const char* name) { return fs::exists(launch_.folder / text("imported-", name)); };
+  if (imported("jax") && !imported("torch") && !imported("tensorflow"))
+    throw Error(
+        text(launch_.name, " uses JAX, which check cannot watch: record it with lockstep_recorder, and use compare"));
+  if (launch_.skip > 0) fail(text("took no step after the ", launch_.skip, " to skip"));
+  if (imported("torch") || imported("tensorflow")) fail("took no step: it updated no parameter");
+  fail("took no step: it imported neither PyTorch nor TensorFlow, or ran Python with -I, -E or -S");
+}
+
+std::vector<Json> Process::next_turn() {
+  if (process_ == 0) start();
+  for (const int socket : std::exchange(paused_, {})) send_line(socket, "{}");
+  std::map<int, std::pair<int, Json>> turns;
+  bool rank_has_ended = false;
+  for (Clock::time_point since = Clock::now();;) {
+    // A command may run one script after another.
+    rank_has_ended = poll() ? !connections_.empty() : rank_has_ended;
+    for (Connection& connection : connections_) {
+      std::optional<Json> message = std::exchange(connection.message, std::nullopt);
+      if (message && message->contains("turn")) {
+        const int rank = message->at("turn").at("rank");
+        if (!turns.emplace(rank, std::pair(connection.socket, std::move(message->at("turn")))).second)
+          fail("trains in several processes that are not the ranks of one job");
+      } else if (message) {
+        send_line(connection.socket, "{}");
+        since = Clock::now();
+      }
+    }
+    if (!turns.empty() && turns.size() == turns.begin()->second.second.at("ranks")) break;
+    if (has_exited() && *status_ != 0)
+      fail(*status_ > 128 ? text("was killed: ", strsignal(*status_ - 128)) : text("failed with status ", *status_));
+    if (status_ && !stepped_) explain_no_step();
+    if (status_ || (rank_has_ended && !turns.empty())) return {};
+    if (Clock::now() - since > std::chrono::duration<double>(launch_.timeout_seconds))
+      fail(text("took no step within ", launch_.timeout_seconds, " seconds, which --timeout can raise"));
+  }
+  stepped_ = true;
+  std::vector<Json> messages;
+  for (auto& [rank, turn] : turns) {
+    paused_.push_back(turn.first);
+    messages.push_back(std::move(turn.second));
+  }
+  return messages;
+}
+
+Json Process::replay(const Json& request) {
+  send_line(paused_.at(0), text("{\"replay\":", request.dump(), '}'));
+  while (true) {
+    const auto connection = std::ranges::find(connections_, paused_[0], &Connection::socket);
+    if (connection == connections_.end()) fail("died while it replayed a step, perhaps for lack of memory");
+    if (connection->message) return *std::exchange(connection->message, std::nullopt);
+    poll();
+  }
+}
+
+}  // namespace lockstep::parity::script

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <list>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lockstep::parity::script {
+
+using Json = nlohmann::json;
+
+/// Thrown where `Launch::carry_on` has said no.
+struct Interrupted {};
+
+struct Launch {
+  /// What the user called it, and the line for the shell.
+  std::string name;
+  std::string command;
+  /// Empty and its own, inside a `Workspace`.
+  std::filesystem::path folder;
+  std::uint64_t seed = 0;
+  std::int64_t skip = 0;
+  bool compile = true;
+  bool differences = false;
+  double timeout_seconds = 0;
+  /// Asked now and then while the script is waited for.
+  std::function<bool()> carry_on;
+};
+
+/// A command with the adapter loaded into each of its Python processes. It runs only during `next_turn`.
+class Process {
+ public:
+  explicit Process(Launch launch) : launch_(std::move(launch)) {}
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process();
+
+  /// Starts or resumes the command. Returns each rank's message, or none once it has ended. A crash, a hang or an end
+  /// before any step is an `Error`.
+  std::vector<Json> next_turn();
+  /// Has the first rank replay a graph.
+  Json replay(const Json& request);
+
+  const Launch& launch() const { return launch_; }
+
+ private:
+  struct Connection {
+    int socket;
+    std::string received;
+    std::optional<Json> message;
+  };
+  using Clock = std::chrono::steady_clock;
+
+  void start();
+  /// Waits briefly for connections and data. Returns whether a connection has closed.
+  bool poll();
+  bool has_exited();
+  [[noreturn]] void fail(const std::string& what) const;
+  void explain_no_step() const;
+
+  Launch launch_;
+  pid_t process_ = 0;
+  std::optional<int> status_;
+  int listener_ = -1;
+  std::list<Connection> connections_;
+  /// Those that wait to be told to go on, by rank.
+  std::vector<int> paused_;
+  bool stepped_ = false;
+};
+
+}  // namespace lockstep::parity::script

@@ -1,0 +1,209 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sides/script/process.hpp"
+#include "trace/turn.hpp"
+
+// What an adapter says of one turn of a script. docs/adapters.md has the format.
+namespace lockstep::parity::script {
+
+/// The user's lines that led somewhere, the innermost first.
+using Lines = std::vector<Source>;
+/// Names and values as the script's language writes them.
+using Settings = std::map<std::string, std::string>;
+
+struct Layer {
+  std::string path;
+  std::string type;
+  /// Whether its code is a library's, so that the user's say in it is its settings.
+  bool built_in = false;
+  Lines made;
+  Settings settings;
+  std::optional<bool> training;
+  Lines phase_lines;
+};
+
+enum class Stage { forward, backward, accumulate, update };
+
+struct Site {
+  Lines lines;
+  Source library;
+  std::string_view function;
+  /// Tells apart the places inside one library layer, where it is not the framework's own.
+  std::string_view code;
+  std::shared_ptr<const Layer> layer;
+  std::optional<bool> training;
+  Lines phase_lines;
+  Stage stage = Stage::forward;
+  /// The user wrote this part of a backward pass; a backward pass runs this part of the forward pass again.
+  bool custom = false;
+  bool recomputed = false;
+  bool compiled = false;
+};
+
+/// A tensor in a file, which is removed with the last reference to it.
+class Stored {
+ public:
+  explicit Stored(Json description) : description_(std::move(description)) {}
+  Stored(const Stored&) = delete;
+  Stored& operator=(const Stored&) = delete;
+  ~Stored();
+
+  const Json& description() const { return description_; }
+
+ private:
+  Json description_;
+};
+
+/// How data entered the trace.
+struct DataOrigin {
+  enum class Kind { data, draw, opaque, earlier };
+  Kind kind = Kind::earlier;
+  std::string op;
+  Settings settings;
+  std::string seed;
+  /// The value itself, if it is small and the adapter gives it.
+  std::string text;
+};
+
+/// Of each node.
+struct Payload {
+  std::shared_ptr<const Site> site;
+  Json call;
+  std::vector<Shape> outputs;
+  std::shared_ptr<const Stored> stored;
+  DataOrigin origin;
+  bool is_view = false;
+  int rank = 0;
+};
+
+inline const Payload& payload_of(const Node& node) { return *static_cast<const Payload*>(node.payload.get()); }
+inline const Site& site_of(const Node& node) { return *payload_of(node).site; }
+
+// Ops that every adapter knows.
+inline constexpr std::string_view stop_op = "@stop";
+inline bool is_stop(const Node& node) { return node.op != nullptr && node.op->name == stop_op; }
+
+/// Appends such an op, with the site and shape of its first input.
+Value append_op(Trace& trace, std::string_view name, const std::vector<Value>& inputs,
+                std::vector<Attribute> attributes = {});
+
+struct Update {
+  /// The optimizer's class; empty for an update by hand.
+  std::string type;
+  std::shared_ptr<const Site> site;
+  /// How many updates the optimizer has made.
+  std::int64_t count = 0;
+  Lines made;
+  Lines loaded;
+  Lines schedulers;
+  Lines scheduled;
+};
+
+/// A parameter or a buffer.
+struct StateTensor {
+  std::string name;
+  bool is_parameter = false;
+  bool frozen = false;
+  /// Whether training has written it in this turn.
+  bool changed = false;
+  std::shared_ptr<const Layer> layer;
+  Value after;
+  // Only if an optimizer has it.
+  std::shared_ptr<const Update> update;
+  Value before;
+  std::optional<Value> gradient;
+  std::map<std::string, Value> slots;
+  Settings settings;
+};
+
+struct Gradient {
+  Value of;
+  /// Nothing if the framework sent none, which stands for zero.
+  std::optional<Value> value;
+  bool is_leaf = false;
+  /// False where the framework departs from the derivative on purpose.
+  bool exact = true;
+  /// A leaf's name, if it is a `StateTensor`.
+  std::string parameter;
+};
+
+/// One backward pass from a scalar.
+struct Loss {
+  /// As the script means it, and the value and seed that the pass started from, which may be scaled.
+  Value value;
+  Value root;
+  Value seed;
+  double real = 0;
+  std::shared_ptr<const Site> site;
+  std::vector<Gradient> gradients;
+  int rank = 0;
+};
+
+/// A call that leaves no node.
+struct Event {
+  enum class Kind { seed, draw, zero_grad, compiled, shared_draws };
+  Kind kind;
+  std::shared_ptr<const Site> site;
+  /// Of the generator, and how many numbers were drawn.
+  std::string seed;
+  std::int64_t count = 0;
+};
+
+/// An op or a compiled graph whose real result is further from f64 than the noise that was measured for it.
+struct Audit {
+  std::string op;
+  std::shared_ptr<const Site> site;
+  double error = 0;
+  double noise = 0;
+  double size = 0;
+};
+
+/// A value of an earlier turn.
+struct Carried {
+  std::shared_ptr<const Stored> stored;
+  Tensor digest;
+  double uncertainty = 0;
+  DataOrigin origin;
+};
+
+/// A rank, and the adapter's numbers of a node and of its output.
+using Reference = std::tuple<int, std::int64_t, int>;
+
+struct Step {
+  /// The ops of all ranks, joined by their collectives. Copies that keep the values are left out.
+  Trace trace;
+  /// These are of the first rank.
+  std::vector<StateTensor> state;
+  std::vector<std::shared_ptr<const Update>> updates;
+  std::vector<std::shared_ptr<const Layer>> layers;
+  std::vector<Event> events;
+  /// The line that made each optimizer, and how many updates it has made.
+  std::vector<std::pair<Source, std::int64_t>> optimizers;
+  /// Scalars that the script took into Python, and what they really were.
+  std::vector<std::pair<Value, double>> reads;
+  /// Of the real run's bits.
+  std::uint64_t checksum = 0;
+
+  std::vector<Loss> losses;
+  std::vector<Audit> audits;
+  /// What later turns may use.
+  std::map<Reference, Value> alive;
+  int ranks = 1;
+};
+
+/// `turns` has each rank's message.
+Step read_step(const std::vector<Json>& turns, const std::map<Reference, Carried>& carried);
+
+/// A number of an adapter's, which is a text if it is not finite.
+double number_of(const Json& json);
+
+/// A tensor that is equal exactly for equal texts.
+Tensor digest_of(std::string_view text);
+
+}  // namespace lockstep::parity::script

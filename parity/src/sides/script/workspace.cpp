@@ -1,0 +1,73 @@
+#include "sides/script/workspace.hpp"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <fstream>
+#include <string>
+#include <system_error>
+
+#include "lockstep/detail/text.hpp"
+#include "lockstep/error.hpp"
+
+namespace lockstep::parity::script {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Launchers such as torchrun start sessions of their own, so the environment is what tells our processes.
+bool kill_processes_of(const fs::path& folder) {
+  const std::string prefix = detail::text(adapter_variable, '=');
+  bool found = false;
+  std::error_code error;
+  for (fs::directory_iterator entry("/proc", error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    std::ifstream environment(entry->path() / "environ");
+    const pid_t process = std::atoi(entry->path().filename().c_str());
+    for (std::string variable; process > 0 && std::getline(environment, variable, '\0');) {
+      if (variable.starts_with(prefix) && variable.find(folder.filename().string()) != std::string::npos)
+        found = kill(process, SIGKILL) == 0 || found;
+    }
+  }
+  return found;
+}
+
+[[noreturn]] void clean_up_after(int pipe, const fs::path& folder) {
+  setsid();
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, SIG_IGN);
+  char byte = 0;
+  while (read(pipe, &byte, 1) < 0 && errno == EINTR) continue;
+  for (int round = 0; round < 500 && kill_processes_of(folder); ++round) usleep(10'000);
+  std::error_code ignored;
+  fs::remove_all(folder, ignored);
+  _exit(0);
+}
+
+}  // namespace
+
+int checked(int result, const char* what) {
+  if (result < 0) throw Error(detail::text("cannot ", what, ": ", std::generic_category().message(errno)));
+  return result;
+}
+
+Workspace::Workspace() {
+  std::string name = fs::absolute(fs::temp_directory_path() / "lockstep-XXXXXX").string();
+  checked(mkdtemp(name.data()) == nullptr ? -1 : 0, "make a temporary folder");
+  folder_ = name;
+  std::array<int, 2> ends{};
+  checked(pipe2(ends.data(), O_CLOEXEC), "make a pipe");
+  cleaner_ = checked(fork(), "start a process");
+  close(ends[cleaner_ == 0 ? 1 : 0]);
+  if (cleaner_ == 0) clean_up_after(ends[0], folder_);
+  pipe_ = ends[1];
+}
+
+Workspace::~Workspace() {
+  close(pipe_);
+  waitpid(cleaner_, nullptr, 0);
+}
+
+}  // namespace lockstep::parity::script

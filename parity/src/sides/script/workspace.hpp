@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+
+namespace lockstep::parity::script {
+
+/// The environment variable that starts the adapter. Its value names a folder inside the workspace.
+inline constexpr const char* adapter_variable = "LOCKSTEP_CHECK";
+
+/// A private temporary folder. When it ends, or this process does in any way, a process of its own kills all that was
+/// started for it and removes it.
+class Workspace {
+ public:
+  Workspace();
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+  ~Workspace();
+
+  const std::filesystem::path& folder() const { return folder_; }
+
+ private:
+  std::filesystem::path folder_;
+  pid_t cleaner_ = 0;
+  /// The cleaner waits for this pipe to close.
+  int pipe_ = -1;
+};
+
+/// Throws an `Error` with the system's reason if `result` is negative.
+int checked(int result, const char* what);
+
+}  // namespace lockstep::parity::script

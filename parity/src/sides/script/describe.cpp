@@ -222,7 +222,7 @@ Described Describer::describe(const Focus& focus) const {
 
 /// A layer that runs no op on one side, as dropout in eval, is found there by its path.
 Both<const Layer*> Describer::layers_of(const Focus& focus) const {
-  Both<const Layer*> layers;
+  Both<const Layer*> layers{};
   for (const Which side : both_sides) {
     if (const Node* node = first_of(focus, side)) layers[side] = site_of(*node).layer.get();
   }
@@ -448,7 +448,7 @@ std::optional<Suspect> Describer::as_gradient_flow(const Focus& focus) const {
       return is_data(node) && payload_of(*node).origin.kind == Origins::earlier;
     };
     Leads leads{.words = {"zero_grad", "grad"}};
-    Both<int> clearings;
+    Both<int> clearings{};
     for (const Which each : both_sides) {
       for (const Event& event : scripts_[each]->step().events) {
         if (event.kind != Event::Kind::zero_grad) continue;

@@ -9,8 +9,8 @@ struct Focus {
   /// Those that only this side runs, the earliest first.
   Both<std::vector<const Node*>> own;
   /// Where their result is used, and that result; null if a side has no such place.
-  Both<const Node*> user;
-  Both<const Node*> operand;
+  Both<const Node*> user{};
+  Both<const Node*> operand{};
   ScriptDifference::Stage stage = ScriptDifference::Stage::step;
   std::optional<double> factor;
 };

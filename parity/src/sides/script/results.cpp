@@ -103,8 +103,8 @@ class StatePairing {
 
   /// Weights that start from a constant are left for their names to pair, if they have the same shape.
   void regroup_if_the_same_numbers() {
-    Both<double> squares;
-    Both<std::int64_t> counts;
+    Both<double> squares{};
+    Both<std::int64_t> counts{};
     for (const Which side : both_sides) {
       for (const StateTensor* tensor : free_[side]) {
         squares[side] += tensor->gradient ? start_of(side, *tensor).squares : 0;

@@ -10,7 +10,7 @@ struct Result {
   /// Empty on a side that lacks it.
   Both<std::vector<Value>> values;
   /// Whose they are; null for a loss, and for tensors that are regrouped.
-  Both<const StateTensor*> tensors;
+  Both<const StateTensor*> tensors{};
 };
 
 /// The losses, and each gradient, weight, slot and buffer that either script's turn has written, under the left's

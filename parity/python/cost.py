@@ -21,8 +21,8 @@ Workload = tuple[Any, Any, Callable[[Any, Any], Any], tuple[Any, Any]]
 def in_torch(resnet: bool) -> Workload:
     import torch
 
+    from classifier_torch import Classifier
     from test_resnet import resnet18
-    from train_torch import Classifier
 
     model = resnet18() if resnet else Classifier()
     optimizer = torch.optim.Adam(model.parameters())
@@ -42,7 +42,7 @@ def in_keras() -> Workload:
     import keras
     import tensorflow as tf
 
-    from train_keras import classifier
+    from classifier_keras import classifier
 
     model, optimizer = classifier(0.9, 1e-5), keras.optimizers.Adam()
 

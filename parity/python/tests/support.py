@@ -13,7 +13,7 @@ def read(folder, step):
 
 def notes(folder, step, key):
     with safe_open(folder / f"step-{step:06}.safetensors", "numpy") as file:
-        return json.loads(file.metadata()[key])
+        return json.loads((file.metadata() or {})[key])
 
 
 def steps_in(folder):

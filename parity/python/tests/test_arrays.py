@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lockstep_recorder import Recorder, RecorderError, assert_parity, compare, records
-from support import assert_same_bits, outcome, read, steps_in
+from support import assert_same_bits, notes, outcome, read, steps_in
 
 
 def fit(folder, count=4, *, start=1.0, rate=0.25, data=2.0, name="line", **options):
@@ -190,3 +190,23 @@ def test_assert_parity_prints_the_report_or_fails_with_it(tmp_path, capsys):
         assert_parity(tmp_path / "a", tmp_path / "same", require=["state"])
     with pytest.raises(RecorderError, match="set LOCKSTEP_PARITY_TEST"):
         assert_parity(tmp_path / "a", tmp_path / "same", program=tmp_path / "missing")
+
+
+def test_a_follower_notes_how_far_its_own_batch_and_first_weights_were_from_the_records(tmp_path):
+    fit(tmp_path / "a", rate=0.125)
+    fit(tmp_path / "b", start=7, data=3, rate=0.125, follow=tmp_path / "a")
+    batch = {"name": "input/x", "largest": 1, "relative": 0.5}
+    assert notes(tmp_path / "b", 1, "replaced") == [batch, {"name": "param/line/w", "largest": 6, "relative": 6}]
+    assert notes(tmp_path / "b", 2, "replaced") == [batch]
+    fit(tmp_path / "same", rate=0.125, follow=tmp_path / "a")
+    with pytest.raises(KeyError, match="replaced"):
+        notes(tmp_path / "same", 1, "replaced")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "uint64"])
+def test_batches_have_the_dtype_of_the_recorded_inputs(tmp_path, dtype):
+    recorder = Recorder(tmp_path / "a", {"param": {"w": 1.0}})
+    recorder.begin(keep=np.array([1, 0, 1], dtype))
+    recorder.end()
+    batch = next(Recorder(tmp_path / "b", {"param": {"w": 1.0}}, follow=tmp_path / "a").batches())
+    assert (batch["keep"].dtype, batch["keep"].tolist()) == (dtype, [1, 0, 1])

@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 from keras import layers, optimizers
 
-from lockstep_recorder import Recorder, RecorderError
-from support import assert_close, assert_same_bits, notes, read
+from lockstep_recorder import KerasCallback, Recorder, RecorderError, compare
+from support import assert_close, assert_same_bits, notes, outcome, read, steps_in
 
 BOTH_MODES = pytest.mark.parametrize("wrap", [lambda step: step, tf.function], ids=["eager", "function"])
 
@@ -131,3 +131,63 @@ def test_a_model_can_be_saved_while_it_is_recorded_and_is_left_as_it_was(tmp_pat
     np.testing.assert_array_equal(loaded.layers[0].kernel, read(tmp_path, 3)["param/dense/kernel"])
     assert "call" not in vars(model.layers[0])
     assert "apply" not in vars(optimizer)
+
+
+def halving():
+    return optimizers.schedules.ExponentialDecay(0.1, 1, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("make_optimizer", "wrap"),
+    [
+        (lambda: optimizers.Adam(gradient_accumulation_steps=2), tf.function),
+        (lambda: optimizers.SGD(momentum=0.9, gradient_accumulation_steps=2), lambda step: step),
+        (lambda: optimizers.Adam(use_ema=True, ema_momentum=0.5, ema_overwrite_frequency=2), lambda step: step),
+        (lambda: optimizers.RMSprop(halving(), momentum=0.5), lambda step: step),
+        (optimizers.Nadam, lambda step: step),
+    ],
+)
+def test_a_window_is_followed_with_the_same_bits_whatever_the_optimizer_keeps(tmp_path, make_optimizer, wrap):
+    record(tmp_path / "a", Network(), make_optimizer(), wrap, count=6, steps=range(4, 7))
+    model, optimizer = Network(seed=1), make_optimizer()
+    recorder = Recorder(tmp_path / "b", model, optimizer, follow=tmp_path / "a")
+    step = wrap(stepper(model, optimizer))
+    for batch in recorder.batches():
+        recorder.end(loss=step(batch["x"]))
+    assert outcome(compare(tmp_path / "a", tmp_path / "b")) == ("identical", 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "used"),
+    [({"global_clipnorm": 1}, [0.6, 0.8]), ({"clipvalue": 3.5}, [3, 3.5]), ({"loss_scale_factor": 2}, [1.5, 2])],
+)
+def test_gradients_are_recorded_as_the_update_used_them(tmp_path, options, used):
+    weight, optimizer = keras.Variable([0.0, 0.0]), optimizers.SGD(1.0, **options)
+    recorder = Recorder(tmp_path, {"w": weight}, optimizer)
+    recorder.begin()
+    optimizer.apply([tf.constant([3.0, 4.0])], [weight])
+    recorder.end()
+    assert read(tmp_path, 1)["grad/w"] == pytest.approx(used)
+    assert -weight.numpy() == pytest.approx(used)
+
+
+def fit(callbacks, seed=0, **options):
+    keras.utils.set_random_seed(seed)
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(1, name="line")])
+    model.compile(optimizers.Adam(0.1), "mse", **options)
+    x = np.random.default_rng(seed).normal(size=(10, 3)).astype("float32")
+    model.fit(x, x[:, :1], batch_size=4, epochs=2, validation_data=(x, x[:, :1]), verbose=0, callbacks=callbacks)
+    return model
+
+
+@pytest.mark.parametrize("options", [{"run_eagerly": True}, {"steps_per_execution": 2}, {"jit_compile": True}], ids=str)
+def test_the_callback_records_each_batch_of_fit_with_its_own_loss(tmp_path, options):
+    model = fit([KerasCallback(tmp_path / "a")], **options)
+    assert steps_in(tmp_path / "a") == list(range(7))
+    before, step = read(tmp_path / "a", 1), read(tmp_path / "a", 2)
+    error = step["input/x"] @ before["param/line/kernel"] + before["param/line/bias"] - step["input/y"]
+    assert step["loss/loss"] == pytest.approx((error**2).mean(), rel=1e-5)
+    np.testing.assert_array_equal(model.layers[0].kernel, fit([], **options).layers[0].kernel)
+    fit([KerasCallback(tmp_path / "b", follow=tmp_path / "a")], seed=1)
+    assert compare(tmp_path / "a", tmp_path / "b").details["judged_steps"] == 6
+    assert compare(tmp_path / "a", tmp_path / "b")

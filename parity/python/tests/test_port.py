@@ -1,4 +1,4 @@
-"""The way from a PyTorch model to a verified port that docs/python.md takes, with the programs in samples/port."""
+"""The way from a PyTorch model to a verified port that docs/recorder.md takes, with the programs in samples/port."""
 
 import json
 import os

@@ -86,6 +86,9 @@ def test_recording_changes_no_bit(tmp_path, layers, compiled):
         lambda parameters: optim.RMSprop(parameters, momentum=0.5, centered=True),
         optim.Adagrad,
         optim.NAdam,
+        optim.Adafactor,
+        optim.ASGD,
+        optim.Rprop,
     ],
 )
 @pytest.mark.parametrize("first", [1, 3])
@@ -290,3 +293,89 @@ def test_a_gradient_may_differ_by_a_relu_only_if_the_outputs_show_that_it_flippe
         recorder.end(loss=loss)
     assert [read(tmp_path / side, 1)["grad/shift"][3] for side in "ab"] == [0, 1]
     assert compare(tmp_path / "a", tmp_path / "b").verdict == verdict
+
+
+@pytest.mark.parametrize(("forgetful", "step"), [("b", 3), ("a", 3), ("ab", None)])
+def test_optimizer_state_that_is_lost_between_steps_counts_in_the_next_step(tmp_path, forgetful, step):
+    for side, follow in (("a", None), ("b", tmp_path / "a")):
+        model = network()
+        optimizer = optim.Adam(model.parameters())
+        recorder = Recorder(tmp_path / side, model, optimizer, follow=follow)
+        train(model, optimizer, recorder, 2)
+        if side in forgetful:
+            optimizer.state.clear()
+        train(model, optimizer, recorder, 2)
+    assert (compare(tmp_path / "a", tmp_path / "b").details["first"] or {}).get("step") == step
+
+
+def test_a_mask_from_batches_picks_the_same_rows(tmp_path):
+    recorder = Recorder(tmp_path / "a", network())
+    recorder.begin(keep=torch.tensor([False, False, True]))
+    recorder.end()
+    batch = next(Recorder(tmp_path / "b", network(), follow=tmp_path / "a").batches())
+    assert torch.tensor([10, 20, 30])[batch["keep"]].tolist() == [30]
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_scaled_gradients_are_recorded_as_the_update_used_them(tmp_path, fused):
+    for side, factor, follow in (("a", 3.0, None), ("b", 5.0, tmp_path / "a")):
+        weight, scaler = nn.Parameter(torch.ones(2)), torch.amp.GradScaler("cpu")
+        optimizer = optim.Adam([weight], fused=fused)
+        recorder = Recorder(tmp_path / side, {"w": weight}, optimizer, follow=follow)
+        for overflow in (1, float("inf")):
+            recorder.begin()
+            optimizer.zero_grad()
+            scaler.scale(overflow * factor * weight.sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            recorder.end()
+        assert read(tmp_path / side, 1)["grad/w"].tolist() == [factor, factor]
+        assert read(tmp_path / side, 1)["opt/w/m"] == pytest.approx([0.3, 0.3])
+        assert "grad/w" not in read(tmp_path / side, 2)
+
+
+def test_a_window_of_sparse_adam_is_followed_with_the_same_bits(tmp_path):
+    for side, follow in (("a", None), ("b", tmp_path / "a")):
+        model = nn.Embedding(6, 3, sparse=True)
+        optimizer = optim.SparseAdam(model.parameters())
+        recorder = Recorder(tmp_path / side, model, optimizer, steps=range(3, 5), follow=follow)
+        for batch in (
+            recorder.batches() if follow else (recorder.begin({"x": torch.randint(6, (9,))}) for _ in range(4))
+        ):
+            optimizer.zero_grad()
+            model(batch["x"]).square().sum().backward()
+            optimizer.step()
+            recorder.end()
+    assert_same_bits(read(tmp_path / "a", 4), read(tmp_path / "b", 4))
+
+
+class Joined(nn.Module):
+    """Like DenseNet, ends with a convolution whose channels divide the classifier's features."""
+
+    def __init__(self, finish, features):
+        super().__init__()
+        self.conv, self.head, self.finish, self.calls = nn.Conv2d(2, 2, 1), nn.Linear(features, 5), finish, 0
+
+    def forward(self, x):
+        self.calls += 1
+        return self.head(self.finish(torch.cat([x, self.conv(x)], 1)).relu())
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("finish", "features", "channels"),
+    [
+        (lambda y: nn.functional.adaptive_avg_pool2d(y, 1).flatten(1), 4, 1),
+        (lambda y: torch.cat([y.mean((2, 3)), y.amax((2, 3))], 1), 8, 1),
+        (lambda y: y.permute(0, 2, 3, 1).flatten(1), 80, 1),
+        (lambda y: y.view(len(y), -1), 80, 4),
+    ],
+    ids=["pooled", "pooled twice", "channels last", "flattened"],
+)
+def test_features_are_reordered_only_where_an_image_is_flattened(tmp_path, finish, features, channels, compiled):
+    model = Joined(finish, features)
+    weight = model.head.weight.detach().numpy().copy()
+    record(tmp_path, torch.compile(model, backend="eager") if compiled else model, count=2)
+    expected = weight.reshape(5, channels, -1).transpose(2, 1, 0).reshape(features, 5)
+    np.testing.assert_array_equal(read(tmp_path, 0)["param/head/kernel"], expected)
+    assert model.calls == 2

@@ -52,6 +52,13 @@ class Backend(ABC):
     def to_array(self, value: Any) -> Array:
         return np.asarray(value)
 
+    def dtype_of(self, value: Any) -> str:
+        return self.to_array(value).dtype.name
+
+    def restore_dtype(self, array: Array, dtype: str) -> Any:
+        """An input for the model that has the dtype of the recorded run's, as `dtype_of` named it."""
+        return self.from_array(array.astype(dtype), None)
+
     def from_array(self, array: Array, like: Any) -> Any:
         """An input for the model. `like` is the user's own, or None."""
         return array.astype(self.input_dtype(array, None if like is None else np.asarray(like).dtype))
@@ -72,6 +79,13 @@ class Backend(ABC):
         """Each layer's path, kind and settings, in the order of their definition."""
         return []
 
+    def header(self) -> Settings:
+        """Further fields of `run.json`. Once they have been asked for, layouts stay as they are."""
+        return {}
+
+    def follow(self, header: Mapping[str, Any]) -> None:  # noqa: B027 (optional)
+        """Called once, with the `run.json` of the record that the run follows."""
+
     def make_slots(self, state: Mapping[str, Array]) -> None:  # noqa: B027 (optional)
         """Makes the optimizer state that `state` has and that the framework would make only at its first update."""
 
@@ -90,7 +104,7 @@ def by_name(entries: Iterable[tuple[str, Cell]]) -> dict[str, Cell]:
     """As in Lockstep, the slots of a parameter's second optimizer end in 2."""
     cells: dict[str, Cell] = {}
     for name, cell in entries:
-        if name in cells and not name.startswith("opt/"):
+        if name in cells and not name.startswith(("opt/", "exact/")):
             raise RecorderError(f"two tensors are named {name}; look at the rename map")
         unique, count = name, 1
         while unique in cells:
@@ -98,21 +112,6 @@ def by_name(entries: Iterable[tuple[str, Cell]]) -> dict[str, Cell]:
             unique = f"{name}{count}"
         cells[unique] = cell
     return cells
-
-
-def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The values in nested dictionaries, lists and tuples, with their keys joined by "/"."""
-    if isinstance(tree, Mapping | list | tuple):
-        for key, value in children(tree):
-            yield from leaves(value, f"{path}/{key}" if path else str(key))
-    elif tree is not None:
-        yield path, tree
-
-
-def children(tree: Any) -> Iterable[tuple[Any, Any]]:
-    if isinstance(tree, Mapping):
-        return tree.items()
-    return zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True)
 
 
 def stack() -> Iterator[tuple[str, int]]:

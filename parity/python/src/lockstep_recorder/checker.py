@@ -42,6 +42,7 @@ def compare(
     require: Sequence[str] = (),
     html: _Path | None = None,
     program: _Path | None = None,
+    strict: bool = False,
 ) -> Report:
     """Runs `parity-test compare`: `program`, or else $LOCKSTEP_PARITY_TEST, or else the one on the PATH."""
     wanted = os.fspath(program or os.environ.get("LOCKSTEP_PARITY_TEST") or "parity-test")
@@ -50,6 +51,7 @@ def compare(
         raise RecorderError(f"cannot run {wanted}; build Lockstep, and set LOCKSTEP_PARITY_TEST to build/parity-test")
     flags = [f"--ignore={pattern}" for pattern in _listed(ignore)]
     flags += [f"--require={','.join(_listed(require))}"] if require else []
+    flags += ["--strict"] if strict else []
     flags += [f"--{flag}={os.fspath(path)}" for flag, path in (("noise", noise), ("html", html)) if path is not None]
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "report.json")
@@ -70,10 +72,13 @@ def assert_parity(
     require: Sequence[str] = (),
     html: _Path | None = None,
     program: _Path | None = None,
+    strict: bool = False,
 ) -> Report:
     """As `compare`, for a test: prints the report, or fails with it if the runs diverged."""
     __tracebackhide__ = True
-    report = compare(left, right, noise=noise, ignore=ignore, require=require, html=html, program=program)
+    report = compare(
+        left, right, noise=noise, ignore=ignore, require=require, html=html, program=program, strict=strict
+    )
     if not report:
         raise AssertionError(f"the runs diverged\n{report}")
     print(report)

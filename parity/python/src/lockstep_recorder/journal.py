@@ -23,6 +23,10 @@ class Journal:
         self.tensors: dict[str, Array] = {}
         self.calls: list[Settings] = []
         self.updates: list[Settings] = []
+        #: The run's own tensors that a followed record's have replaced.
+        self.replaced: list[Settings] = []
+        #: The dtypes of the inputs that a record holds as int64.
+        self.dtypes: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
         self._followed: Mapping[str, Array] = {}
 
@@ -32,6 +36,7 @@ class Journal:
     def close(self) -> None:
         self.active, self._followed = False, {}
         self.tensors, self.calls, self.updates, self._counts = {}, [], [], Counter()
+        self.replaced, self.dtypes = [], {}
 
     def add(self, name: str, array: Array, layout: Layout) -> str:
         """Keeps a copy, and returns its name, which is numbered from the second one on."""

@@ -32,7 +32,10 @@ class KerasBackend(Backend):
         _check_arguments(models, optimizers)
         self._models = [(name, model) for name, model in models if isinstance(model, keras.Layer)]
         self._loose = [(name, model) for name, model in models if not isinstance(model, keras.Layer)]
-        self._optimizers = [getattr(optimizer, "inner_optimizer", optimizer) for optimizer in optimizers]
+        self._outer_optimizers = optimizers
+        self._optimizers = [keras_optimizers.inner(optimizer) for optimizer in optimizers]
+        #: Whether a model given to `watch_loss` has called its `compute_loss`.
+        self.computes_loss = False
         self._journal = journal
         self._host = Host()
         self._with_layers = layers
@@ -46,6 +49,23 @@ class KerasBackend(Backend):
         self._scan()
         for optimizer in self._optimizers:
             self._intercept(optimizer, "apply", self._apply)
+            self._intercept(optimizer, "_backend_update_step", self._update)
+            self._intercept(optimizer, "_backend_increment_gradient_accumulators", self._accumulate)
+
+    def watch_loss(self, model: Any) -> None:
+        """Records what the model's `compute_loss` returns."""
+
+        def receive(arrays: Sequence[Array]) -> None:
+            if self._journal.active:
+                self._journal.add("loss/loss", arrays[0], Layout())
+
+        def compute_loss(model: Any, compute: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+            self.computes_loss |= self._journal.active
+            loss = compute(*arguments, **keywords)
+            self._host.exchange([tf.reduce_sum(loss)], receive)
+            return loss
+
+        self._intercept(model, "compute_loss", compute_loss)
 
     def cells(self) -> Iterator[tuple[str, Cell]]:
         self._scan()
@@ -53,9 +73,9 @@ class KerasBackend(Backend):
             if has_value(variable):
                 yield f"{group}/{path}", variable_cell(variable, layout)
         layouts = {key: layout for key, (_, _, _, layout) in self._variables.items()}
-        for optimizer in self._optimizers:
-            for variable, slot, cell in keras_optimizers.slot_cells(optimizer, layouts):
-                yield f"opt/{self._find(variable)[0]}/{slot}", cell
+        for optimizer in self._outer_optimizers:
+            for group, variable, slot, cell in keras_optimizers.slot_cells(optimizer, layouts):
+                yield f"{group}/{self._find(variable)[0]}/{slot}", cell
 
     def dtype(self) -> str:
         return self._narrowest("compute_dtype")
@@ -197,17 +217,19 @@ class KerasBackend(Backend):
             self._watched.add(id(optimizer))
             with tf.init_scope():
                 self._updates[id(optimizer)] = int(optimizer._iterations)
-        present = [index for index, gradient in enumerate(gradients) if gradient is not None]
-        given = self._exchange(optimizer, [(gradients[index], variables[index]) for index in present])
-        if self._journal.following:
-            for index, gradient in zip(present, given, strict=True):
-                # Keras's optimizers treat repeated rows differently from their sum, which is all that a record has.
-                if not isinstance(gradients[index], tf.IndexedSlices):
-                    gradients[index] = gradient
         return apply(gradients, variables)
 
-    def _exchange(self, optimizer: Any, pairs: Sequence[tuple[Any, Any]]) -> list[Any]:
-        """Hands the gradients to the journal, and returns those that a following run is to apply."""
+    def _update(self, optimizer: Any, update: Callable[..., Any], grads: Any, variables: Any, rate: Any) -> Any:
+        """By now Keras has unscaled, averaged and clipped the gradients."""
+        return update(self._exchange(optimizer, list(zip(grads, variables, strict=True)), True), variables, rate)
+
+    def _accumulate(self, optimizer: Any, accumulate: Callable[..., Any], grads: Any, sums: Any) -> Any:
+        owners = dict(zip(map(id, optimizer._accumulated_gradients), optimizer._trainable_variables, strict=True))
+        pairs = [(gradient, owners[id(total)]) for gradient, total in zip(grads, sums, strict=True)]
+        return accumulate(self._exchange(optimizer, pairs, False), sums)
+
+    def _exchange(self, optimizer: Any, pairs: Sequence[tuple[Any, Any]], updates: bool) -> list[Any]:
+        """Hands the gradients to the journal, and returns those that the run is to apply."""
         journal, line = self._journal, _user_line()
         places = [(*self._find(variable), tuple(variable.shape)) for _, variable in pairs]
 
@@ -223,10 +245,16 @@ class KerasBackend(Backend):
                 journal.add(f"grad/{path}", gradient, layout)
             kind, settings = keras_optimizers.kind_of(optimizer), keras_optimizers.settings_of(optimizer, arrays[0])
             paths = [path for path, _, _ in places]
-            journal.updates.append({"kind": kind, "settings": settings, "source": line, "parameters": paths})
+            if updates:
+                journal.updates.append({"kind": kind, "settings": settings, "source": line, "parameters": paths})
 
         tensors = [tf.convert_to_tensor(value) for value in (optimizer.learning_rate, *(pair[0] for pair in pairs))]
-        return self._host.exchange(tensors, receive, supply if journal.following else None)[1:]
+        given = self._host.exchange(tensors, receive, supply if journal.following else None)[1:]
+        # Keras's optimizers treat repeated rows differently from their sum, which is all that a record has.
+        return [
+            other if journal.following and not isinstance(own, tf.IndexedSlices) else own
+            for (own, _), other in zip(pairs, given, strict=True)
+        ]
 
 
 def _call_with_output(layer: Any, call: Callable[[], Any]) -> tuple[Any, Any]:

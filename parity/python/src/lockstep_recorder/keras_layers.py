@@ -12,9 +12,10 @@ import keras
 from keras import layers
 from keras.src.backend.common import global_state
 
-from .backend import Settings, leaves
+from .backend import Settings
 from .layouts import Layout, channels_first
 from .names import join
+from .trees import leaves
 
 _CONVOLUTIONS = (layers.Conv1D, layers.Conv2D, layers.Conv3D, layers.DepthwiseConv1D, layers.DepthwiseConv2D)
 _TRANSPOSED = (layers.Conv1DTranspose, layers.Conv2DTranspose, layers.Conv3DTranspose)

@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import ArraysBackend, map_leaves
-from .backend import Backend, Cell, by_name, leaves
+from .arrays import ArraysBackend
+from .backend import Backend, Cell, by_name
 from .errors import RecorderError
 from .journal import Journal
 from .layouts import Array, Flattened, Layout
 from .names import Names, nearest, unmatched
 from .records import RecordReader, RecordWriter
+from .starts import Starts, replacement
+from .trees import is_tree, leaves, map_leaves
 
 _DTYPES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
@@ -82,12 +84,12 @@ class Recorder:
         self._step = 0
         self._within_step = False
         self._closed = False
-        #: The followed record's state before this step, and the names that have been set from it.
+        #: The followed record's state before this step.
         self._before: Mapping[str, Array] = {}
-        self._adopted: set[str] = set()
-        #: The state before the first recorded step; written after that step, when lazily made variables exist.
-        self._start: dict[str, Array] | None = {}
+        self._starts = Starts(self._names, self._followed is not None)
         self._backend = _backend(models, optimizers, self._journal, layers)
+        if self._followed:
+            self._backend.follow(self._followed.header)
         try:
             self._writer = RecordWriter(Path(folder), overwrite)
         except RecorderError:
@@ -99,16 +101,16 @@ class Recorder:
         """Whether the last step to record is over. From then on `begin` and `end` do nothing."""
         return self._closed or (not self._within_step and self._step >= self._window[-1])
 
-    def begin(self, batch: Mapping[str, Any] | None = None, /, **inputs: Any) -> Any:
+    def begin(self, batch: Any = None, /, **inputs: Any) -> Any:
         """Starts a step, and returns the inputs to train on: those given, or the followed record's.
 
-        One keyword gives one value, several a tuple, and a dictionary a dictionary.
+        One keyword gives one value, several a tuple, and a dictionary or another tree one of its kind.
         """
-        if batch is not None and (inputs or not isinstance(batch, Mapping)):
+        if batch is not None and (inputs or not is_tree(batch) or type(batch) in (list, tuple)):
             raise RecorderError("begin takes inputs by name, as in begin(x=x, y=y), or one dictionary of them")
         given = inputs if batch is None else batch
         if self._open():
-            given = {name: self._input(name, value) for name, value in given.items()}
+            given = map_leaves(self._input, given, is_leaf=_is_listed_numbers)
         if batch is not None:
             return given if self._journal.active and self._followed else batch
         values = tuple(given.values())
@@ -173,13 +175,12 @@ class Recorder:
         self._within_step = True
         if self._closed or self._step not in self._window:
             return False
-        if self._journal.stray_update and self._start is None:
+        if self._journal.stray_update and not self._starts.first:
             raise RecorderError(f"an optimizer ran after the end() of step {self._step - 1}; call end() last in a step")
-        self._adopted.clear()
         if self._followed:
             self._before = self._followed.read(self._step - 1)
-            self._backend.make_slots(self._before)
-            if self._start is not None and self._backend.built():
+            self._starts.open(self._backend, self._before)
+            if self._starts.first and self._backend.built():
                 self._check_names(by_name(self._backend.cells()))
         self._journal.open(self._followed.read(self._step) if self._followed else {})
         self._adopt_new_variables()
@@ -187,21 +188,8 @@ class Recorder:
         return True
 
     def _adopt_new_variables(self) -> None:
-        if not self._journal.active or (self._start is None and not self._followed):
-            return
-        for name, cell in by_name(self._backend.cells()).items():
-            if name in self._adopted:
-                continue
-            self._adopted.add(name)
-            given = self._before.get(name)
-            shape = cell.layout.record_shape(cell.shape)
-            if given is not None and given.shape == shape:
-                cell.write(cell.layout.from_record(given))
-            elif given is not None and not self._names.ignored(name):
-                raise RecorderError(f"{name} has shape {list(shape)} here, {list(given.shape)} in the followed record")
-            if self._start is not None and not self._names.ignored(name):
-                own = cell.layout.to_record(cell.read())
-                self._start[name] = own if given is None else given.astype(own.dtype)
+        if self._journal.active:
+            self._starts.adopt(self._backend)
 
     def _check_names(self, cells: Mapping[str, Cell]) -> None:
         assert self._followed is not None
@@ -224,20 +212,34 @@ class Recorder:
         key = f"input/{name}"
         if self._names.ignored(key):
             return value
-        if self._followed is None:
-            array = self._backend.to_array(value)
-            if array.dtype.kind in "OSU":
-                raise RecorderError(f"{key} is a {type(value).__name__}, not numbers; leave it out, or ignore it")
-            self._journal.add(key, array, self._names.layout(key, self._backend.input_layout(array)))
-            return value
+        own = None if value is None else self._backend.to_array(value)
+        if own is not None and own.dtype.kind in "OSU":
+            raise RecorderError(f"{key} is a {type(value).__name__}, not numbers; leave it out, or ignore it")
+        if self._followed is not None:
+            value = self._followed_input(key, value, own)
+        elif own is not None:
+            self._journal.add(key, own, self._names.layout(key, self._backend.input_layout(own)))
+        if self._journal.tensors[key].dtype.kind == "i" and (dtype := self._backend.dtype_of(value)) != "int64":
+            self._journal.dtypes[key] = dtype
+        return value
+
+    def _followed_input(self, key: str, value: Any, own: Array | None) -> Any:
+        assert self._followed is not None
         tensors = self._followed.read(self._step)
         if key not in tensors:
             candidates = nearest(key, [other for other in tensors if other.startswith("input/")])
             raise RecorderError(f"{self._followed.folder} has no {key}; nearest: {candidates}")
         array = self._names.layout(key, self._backend.input_layout(tensors[key])).from_record(tensors[key])
-        if value is not None and array.ndim != np.ndim(value):
-            raise RecorderError(f"{key} has shape {list(np.shape(value))} here, {list(array.shape)} in the record")
         self._journal.add(key, tensors[key], Layout())
+        if own is None:
+            dtype = self._followed.dtypes(self._step).get(key, "")
+            # Frameworks differ in the integers that they take for labels, but not in their masks and pixels.
+            if dtype in ("bool", "uint8") or (dtype and self._followed.header["framework"] == self._backend.framework):
+                return self._backend.restore_dtype(array, dtype)
+            return self._backend.from_array(array, None)
+        if array.ndim != own.ndim:
+            raise RecorderError(f"{key} has shape {list(own.shape)} here, {list(array.shape)} in the record")
+        self._journal.replaced += replacement(key, Layout().to_record(own), array)
         return self._backend.from_array(array, value)
 
     def _scalar(self, name: str, value: Any) -> Array:
@@ -251,22 +253,27 @@ class Recorder:
         state = {
             name: cell.layout.to_record(cell.read()) for name, cell in cells.items() if not self._names.ignored(name)
         }
-        notes = {"layers": self._journal.calls or self._backend.layers(), "optimizers": self._journal.updates}
-        if self._start is not None:
+        journal = self._journal
+        if self._starts.first:
             self._names.check_all_used()
             if self._followed:
                 self._check_names(cells)
-            self._write_start(self._start, state)
-            self._start = None
-        self._writer.write_step(self._step, state | self._journal.tensors, notes)
+            start, replaced = self._starts.before_first_step(cells, state)
+            journal.replaced += replaced
+            self._write_start(start)
+        notes = {
+            "layers": journal.calls or self._backend.layers(),
+            "optimizers": journal.updates,
+            "dtypes": journal.dtypes,
+            "replaced": journal.replaced,
+            "changed": self._starts.changed,
+        }
+        self._starts.close(state)
+        self._writer.write_step(self._step, state | journal.tensors, notes)
         if self._last is not None:
             self._writer.remove(self._step - self._last - 1)
 
-    def _write_start(self, start: dict[str, Array], state: Mapping[str, Array]) -> None:
-        for name in state.keys() - start.keys():
-            if not name.startswith("opt/"):
-                raise RecorderError(f"{name} was made during the first step, unseen; build the model before begin()")
-            start[name] = np.zeros_like(state[name])
+    def _write_start(self, start: dict[str, Array]) -> None:
         dtype, weight_dtype = self._dtype or self._backend.dtype(), self._backend.weight_dtype()
         self._writer.write_header(
             {
@@ -275,10 +282,16 @@ class Recorder:
                 "dtype": _DTYPES.get(dtype, dtype),
                 "weight_dtype": _DTYPES.get(weight_dtype, weight_dtype),
                 "ignore": self._names.ignore,
+                **self._backend.header(),
                 **self._header,
             }
         )
         self._writer.write_step(self._step - 1, start, {})
+
+
+def _is_listed_numbers(value: Any) -> bool:
+    """A list of plain numbers is one input, not a tree of them."""
+    return type(value) in (list, tuple) and all(np.isscalar(leaf) for _, leaf in leaves(value))
 
 
 def _window(steps: int | range | None, followed: RecordReader | None) -> range:

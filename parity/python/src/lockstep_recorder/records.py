@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save_file
 
 from .errors import RecorderError
@@ -52,6 +52,11 @@ class RecordReader:
             except (OSError, SafetensorError, TypeError) as error:
                 raise RecorderError(f"cannot read {file}: {error}") from error
         return self._latest[1]
+
+    def dtypes(self, step: int) -> dict[str, str]:
+        """The dtypes that the run had for those inputs of a step that the file holds as int64."""
+        with safe_open(_step_file(self.folder, step), "numpy") as file:
+            return dict(json.loads((file.metadata() or {}).get("dtypes", "{}")))
 
 
 class RecordWriter:

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from . import torch_optimizers
+from . import torch_flattening, torch_optimizers
 from .backend import Backend, Cell, Settings, stack, user_line
 from .errors import RecorderError
 from .journal import Journal
-from .layouts import Array, Layout, channels_first
+from .layouts import Array, Flattened, Layout, channels_first
 from .names import join
 from .torch_layers import Layer, find_layers, flattened_channels
 from .torch_optimizers import tensor_cell, to_array
@@ -57,6 +57,11 @@ class TorchBackend(Backend):
         self._own_gradients: list[tuple[Any, Any]] = []
         #: The rank and layout of the latest output.
         self._latest = 0, Layout()
+        #: By path, the flattening that was seen to run, or that a followed record has.
+        self._flattened: dict[str, Flattened] = {}
+        #: The models that have yet to show where they flatten.
+        self._unobserved = {id(model) for _, model in self._modules}
+        self._observing = False
         self._scan()
         self._check_parameters_are_known()
         for optimizer in optimizers:
@@ -65,6 +70,9 @@ class TorchBackend(Backend):
         for layer in self._layers:
             if _is_lazy(layer.module):
                 self._watch_first_call(layer.module)
+        if any(isinstance(layer.module, nn.Linear) for layer in self._layers):
+            for _, model in self._modules:
+                self._watch_flattening(model)
         if layers:
             self._watch_layers()
 
@@ -74,8 +82,8 @@ class TorchBackend(Backend):
             if not nn.parameter.is_lazy(tensor):
                 yield f"{group}/{path}", tensor_cell(tensor, layout)
         for optimizer, _, parameter, path, layout in self._optimized():
-            for slot, cell in torch_optimizers.slot_cells(optimizer, parameter, layout):
-                yield f"opt/{path}/{slot}", cell
+            for group, slot, cell in torch_optimizers.slot_cells(optimizer, parameter, layout):
+                yield f"{group}/{path}/{slot}", cell
 
     def dtype(self) -> str:
         dtypes = [tensor.dtype for group, _, tensor, _ in self._tensors.values() if group == "param"]
@@ -111,19 +119,32 @@ class TorchBackend(Backend):
     def layers(self) -> list[Settings]:
         return [layer.describe() for layer in self._layers if layer.computes]
 
+    def header(self) -> Settings:
+        self._unobserved.clear()
+        layers = [layer for layer in self._layers if isinstance(layer.module, nn.Linear | nn.BatchNorm1d)]
+        return {"flattened": {layer.path: [layer.flattened.inputs, layer.flattened.outputs] for layer in layers}}
+
+    def follow(self, header: Mapping[str, Any]) -> None:
+        """Two runs of PyTorch need only agree on an order. A record that states none has the guessed one."""
+        if header.get("framework") == self.framework:
+            self._unobserved.clear()
+            self._flattened = {path: Flattened(*channels) for path, channels in header.get("flattened", {}).items()}
+            self._scan()
+
     def make_slots(self, state: Mapping[str, Array]) -> None:
         slots: dict[str, dict[str, Array]] = defaultdict(dict)
         for name, array in state.items():
             owner, _, slot = name.rpartition("/")
             slots[owner][slot] = array
-        for optimizer, group, parameter, path, _ in self._optimized():
+        for optimizer, group, parameter, path, layout in self._optimized():
             if not nn.parameter.is_lazy(parameter):
-                torch_optimizers.make_slots(optimizer, group, parameter, slots[f"opt/{path}"])
+                counts = "step" in slots[f"exact/{path}"]
+                torch_optimizers.make_slots(optimizer, group, parameter, layout, slots[f"opt/{path}"], counts)
 
     def _scan(self) -> None:
         """Done at each step, since modules may rebind their buffers."""
         names = self._journal.names
-        self._layers = find_layers(self._modules, names)
+        self._layers = find_layers(self._modules, names, self._flattened)
         self._by_module = {id(layer.module): layer for layer in self._layers}
         self._tensors: dict[int, tuple[str, str, Any, Layout]] = {}
         found = [("param" if tensor.requires_grad else "state", own, tensor, Layout()) for own, tensor in self._loose]
@@ -152,6 +173,22 @@ class TorchBackend(Backend):
                 for parameter in group["params"]:
                     _, path, _, layout = self._tensors[id(parameter)]
                     yield optimizer, group, parameter, path, layout
+
+    def _watch_flattening(self, model: Any) -> None:
+        def observe(module: Any, arguments: Any, keywords: Any) -> None:
+            if id(model) not in self._unobserved or self._observing or not self.built():
+                return
+            self._unobserved.remove(id(model))
+            guesses = {key: layer.flattened for key, layer in self._by_module.items()}
+            self._observing = True
+            seen = torch_flattening.observe(getattr(module, "_orig_mod", module), arguments, keywords, guesses)
+            self._observing = False
+            self._flattened |= {self._by_module[key].path: flattened for key, flattened in seen.items()}
+            self._scan()
+            self._journal.on_new_variables()
+
+        called = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+        self._undo.append(called.register_forward_pre_hook(_EagerHook(observe), with_kwargs=True).remove)
 
     def _watch_first_call(self, module: Any) -> None:
         def hook(module: Any, arguments: Any) -> None:
@@ -183,7 +220,10 @@ class TorchBackend(Backend):
             parameter.grad = gradient
 
     def _exchange_gradients(self, optimizer: Any) -> None:
-        source = user_line(stack())
+        # GradScaler leaves it to a fused optimizer to unscale the gradients, and to skip an update.
+        if getattr(optimizer, "found_inf", None):
+            return
+        scale, source = getattr(optimizer, "grad_scale", None), user_line(stack())
         for group in optimizer.param_groups:
             paths = []
             for parameter in group["params"]:
@@ -191,11 +231,14 @@ class TorchBackend(Backend):
                     continue
                 _, path, _, layout = self._tensors[id(parameter)]
                 paths.append(path)
-                given = self._journal.gradient(path, to_array(parameter.grad), layout)
-                if given is not None:
-                    self._own_gradients.append((parameter, parameter.grad))
+                own = parameter.grad if scale is None else parameter.grad / scale.to(parameter.device)
+                array = to_array(own)
+                given = self._journal.gradient(path, array, layout)
+                if given is not None and not np.array_equal(given, array):
+                    self._own_gradients.append((parameter, own))
                     dense = torch.empty_like(parameter).copy_(torch.from_numpy(given))
-                    parameter.grad = dense.to_sparse(parameter.grad.sparse_dim()) if parameter.grad.is_sparse else dense
+                    dense = dense if scale is None else dense * scale.to(parameter.device)
+                    parameter.grad = dense.sparse_mask(own.coalesce()) if own.is_sparse else dense
             kind, settings = torch_optimizers.kind_of(optimizer), torch_optimizers.settings_of(optimizer, group)
             self._journal.updates.append({"kind": kind, "settings": settings, "source": source, "parameters": paths})
 
@@ -210,7 +253,7 @@ class TorchBackend(Backend):
                 self._undo.append(layer.module.register_forward_hook(_ForwardHook(number)).remove)
 
     def _note_call(self, module: Any, output: Any, training: bool, source: str) -> None:
-        if not self._journal.active:
+        if not self._journal.active or self._observing:
             return
         layer = self._by_module[id(module)]
         call = {**layer.describe(), "phase": layer.phase(training), "source": source}
@@ -228,6 +271,20 @@ class TorchBackend(Backend):
         if self._journal.calls and self._latest[0] == len(shape):
             return self._latest[1]
         return channels_first(4) if len(shape) == 4 else Layout()
+
+
+class _EagerHook:
+    """Does nothing in compiled code, and in a saved or copied model."""
+
+    def __init__(self, hook: Callable[..., None] | None = None) -> None:
+        self.hook = hook
+
+    def __call__(self, module: Any, arguments: Any, keywords: Any) -> None:
+        if not torch.compiler.is_compiling() and self.hook:
+            self.hook(module, arguments, keywords)
+
+    def __reduce__(self) -> tuple[type[_EagerHook], tuple[()]]:
+        return _EagerHook, ()
 
 
 class _ForwardHook:

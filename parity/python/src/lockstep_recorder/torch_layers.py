@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
 
+from . import torch_flattening
 from .backend import Settings
 from .layouts import Flattened, Layout, channels_first
 from .names import Names, join
@@ -82,15 +83,15 @@ class Layer:
         return ("train" if training else "eval") if isinstance(self.module, _DROPOUT) else None
 
 
-def find_layers(models: Sequence[tuple[str, Any]], names: Names) -> list[Layer]:
-    """Every module once, in the order of definition."""
+def find_layers(models: Sequence[tuple[str, Any]], names: Names, known: Mapping[str, Flattened]) -> list[Layer]:
+    """Every module once, in the order of definition. `known` has, by path, the flattening that need not be guessed."""
     found: dict[int, tuple[str, Any]] = {}
     for name, model in models:
         for path, module in _walk(model, name):
             found.setdefault(id(module), (path, module))
-    guesses = _guess_flattening([module for _, module in found.values()])
+    guesses = torch_flattening.guess([module for _, module in found.values()])
     return [
-        Layer(module, own, names.path(own), names.flattened(names.path(own), guess))
+        Layer(module, own, names.path(own), names.flattened(names.path(own), known.get(names.path(own), guess)))
         for (own, module), guess in zip(found.values(), guesses, strict=True)
     ]
 
@@ -115,36 +116,6 @@ def _walk(module: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield path, module
         for name, child in module.named_children():
             yield from _walk(child, join(path, name))
-
-
-def _guess_flattening(modules: Sequence[Any]) -> list[Flattened]:
-    """Goes by the order of definition, since a following run needs its layouts before its first forward pass."""
-    inputs = _channels_before(modules, "out_channels", "in_features")
-    outputs = _channels_before(modules[::-1], "in_channels", "out_features")[::-1]
-    return [
-        Flattened(before, after) if isinstance(module, nn.Linear) else Flattened(*[max(before, after)] * 2)
-        for module, before, after in zip(modules, inputs, outputs, strict=True)
-    ]
-
-
-def _channels_before(modules: Sequence[Any], channels_of: str, features_of: str) -> list[int]:
-    """For each module, the channels of the convolution before it, if its features are a multiple of those."""
-    result = []
-    channels, width = 1, None
-    for module in modules:
-        features = 0
-        if isinstance(module, _CONVOLUTION):
-            channels, width = getattr(module, channels_of) or 1, None
-        elif isinstance(module, nn.Linear):
-            features = getattr(module, features_of)
-        elif isinstance(module, nn.BatchNorm1d):
-            features = module.num_features
-        fits = features > channels and features % channels == 0 and width in (None, features)
-        result.append(channels if fits else 1)
-        if isinstance(module, nn.Linear):
-            # A second head on the same image has the same width; what follows a square layer is no longer an image.
-            width = features if fits and module.in_features != module.out_features else 0
-    return result
 
 
 def _kind_and_settings(module: Any) -> tuple[str, Settings]:

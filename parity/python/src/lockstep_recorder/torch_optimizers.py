@@ -66,20 +66,33 @@ def settings_of(optimizer: Any, group: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def slot_cells(optimizer: Any, parameter: Any, layout: Layout) -> Iterator[tuple[str, Cell]]:
-    """An optimizer that Lockstep does not have keeps its own names."""
+def slot_cells(optimizer: Any, parameter: Any, layout: Layout) -> Iterator[tuple[str, str, Cell]]:
+    """Each slot's group, name and cell. An optimizer that Lockstep does not have keeps its own names."""
     known = _SLOTS.get(kind_of(optimizer))
-    for key, value in optimizer.state.get(parameter, {}).items():
+    state = optimizer.state.get(parameter, {})
+    if isinstance(state.get("step"), int):
+        yield "exact", "step", Cell((), partial(np.array, state["step"]), lambda array: state.update(step=int(array)))
+    for key, value in state.items():
         if not isinstance(value, torch.Tensor) or (known is not None and key not in known):
             continue
         cell = tensor_cell(value, layout if value.shape == parameter.shape else Layout())
         if key == "step":
             cell = Cell((), partial(np.array, int(value), np.int64), cell.write)
-        yield (key if known is None else known[key]), cell
+        yield "opt", (key if known is None else known[key]), cell
 
 
-def make_slots(optimizer: Any, group: Mapping[str, Any], parameter: Any, recorded: Mapping[str, Array]) -> None:
-    """Makes zeros for `recorded` to be written into. Untouched state is left for the optimizer to make."""
+def make_slots(
+    optimizer: Any,
+    group: Mapping[str, Any],
+    parameter: Any,
+    layout: Layout,
+    recorded: Mapping[str, Array],
+    counts: bool,
+) -> None:
+    """Makes zeros for `recorded` to be written into. Untouched state is left for the optimizer to make.
+
+    `counts` says that the optimizer keeps its step as a Python number.
+    """
     if optimizer.state.get(parameter) or not any(array.any() for array in recorded.values()):
         return
     kind = kind_of(optimizer)
@@ -89,6 +102,12 @@ def make_slots(optimizer: Any, group: Mapping[str, Any], parameter: Any, recorde
         keys = [key for key in _SLOTS[kind] if key not in optional or group[optional[key]]]
         keys += ["step"] * (kind == "rmsprop")
     device = parameter.device if group.get("fused") or group.get("capturable") else "cpu"
+    state = optimizer.state[parameter]
     for key in keys:
-        scalar = key == "step" or (key in recorded and recorded[key].ndim < parameter.ndim)
-        optimizer.state[parameter][key] = torch.zeros((), device=device) if scalar else torch.zeros_like(parameter)
+        shape = () if key == "step" else recorded[key].shape if key in recorded else None
+        if shape is None or (key != "step" and shape == layout.record_shape(tuple(parameter.shape))):
+            state[key] = torch.zeros_like(parameter)
+        else:
+            state[key] = parameter.new_zeros(shape) if shape else torch.zeros((), device=device)
+    if counts:
+        state["step"] = 0

@@ -1,30 +1,13 @@
-"""The classifier of train_torch.py in Keras, following its record. Every setting starts at Keras's default."""
+"""The classifier of classifier_keras.py, following train_torch.py's record. Every setting starts at Keras's default."""
 
 import argparse
 from typing import Any
 
 import keras
 import tensorflow as tf
-from keras import layers
 
+from classifier_keras import classifier
 from lockstep_recorder import Recorder
-
-
-def classifier(momentum: float, epsilon: float) -> keras.Model:
-    return keras.Sequential(
-        [
-            layers.Conv2D(8, 3, padding="same", name="conv1"),
-            layers.BatchNormalization(momentum=momentum, epsilon=epsilon, name="norm1"),
-            layers.ReLU(),
-            layers.MaxPool2D(),
-            layers.Conv2D(16, 3, padding="same", name="conv2"),
-            layers.BatchNormalization(momentum=momentum, epsilon=epsilon, name="norm2"),
-            layers.ReLU(),
-            layers.MaxPool2D(),
-            layers.Flatten(),
-            layers.Dense(10, name="head"),
-        ]
-    )
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,29 +1,13 @@
-"""A small classifier in PyTorch, with the three lines that record its training."""
+"""The classifier of classifier_torch.py, with the three lines that record its training."""
 
 import argparse
 from collections.abc import Iterator
-from typing import Any
 
 import torch
-from torch import nn
-from torch.nn.functional import cross_entropy, max_pool2d, relu
+from torch.nn.functional import cross_entropy
 
+from classifier_torch import Classifier
 from lockstep_recorder import Recorder
-
-
-class Classifier(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.conv1 = nn.Conv2d(3, 8, 3, padding=1)
-        self.norm1 = nn.BatchNorm2d(8)
-        self.conv2 = nn.Conv2d(8, 16, 3, padding=1)
-        self.norm2 = nn.BatchNorm2d(16)
-        self.head = nn.Linear(16 * 4 * 4, 10)
-
-    def forward(self, x: torch.Tensor) -> Any:
-        x = max_pool2d(relu(self.norm1(self.conv1(x))), 2)
-        x = max_pool2d(relu(self.norm2(self.conv2(x))), 2)
-        return self.head(x.flatten(1))
 
 
 def batches(count: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:

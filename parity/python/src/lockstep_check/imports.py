@@ -8,18 +8,21 @@ from typing import Any
 
 
 class _Loader:
-    def __init__(self, spec: ModuleSpec, hooks: dict[str, Callable[[Any], None]]) -> None:
+    def __init__(self, spec: ModuleSpec) -> None:
         self._spec = spec
         self._loader: Any = spec.loader
-        self._hooks = hooks
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = self._spec.loader = self._loader
-        hook = self._hooks.pop(self._spec.name, None)
-        self._loader.exec_module(module)
+        _finder.running.add(self._spec.name)
+        try:
+            self._loader.exec_module(module)
+        finally:
+            _finder.running.remove(self._spec.name)
+        hook = _finder.hooks.pop(self._spec.name, None)
         if hook is not None:
             hook(module)
 
@@ -27,6 +30,8 @@ class _Loader:
 class _Finder:
     def __init__(self) -> None:
         self.hooks: dict[str, Callable[[Any], None]] = {}
+        # The hooked modules whose import is under way. A hook that is set meanwhile waits for its end.
+        self.running: set[str] = set()
         self._searching = False
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
@@ -38,7 +43,7 @@ class _Finder:
         finally:
             self._searching = False
         if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec, self.hooks)  # type: ignore[assignment]
+            spec.loader = _Loader(spec)  # type: ignore[assignment]
         return spec
 
 
@@ -47,7 +52,7 @@ _finder = _Finder()
 
 def when_imported(name: str, hook: Callable[[Any], None]) -> None:
     """Calls `hook` with the module, now if it is there already. A module can have one hook."""
-    if name in sys.modules:
+    if name in sys.modules and name not in _finder.running:
         hook(sys.modules[name])
         return
     if _finder not in sys.meta_path:

@@ -10,7 +10,7 @@ from .imports import when_imported
 from .session import Session, Settings
 
 # The module that a script imports, and the subpackage whose `install(session)` watches it.
-ADAPTERS = {"torch": "pytorch"}
+ADAPTERS = {"torch": "pytorch", "tensorflow": "tensorflow"}
 
 
 def _seed_numpy(numpy_random: Any, seed: int) -> None:
@@ -24,6 +24,7 @@ def start() -> None:
     session = Session(settings)
     random.seed(settings.seed)
     when_imported("numpy.random", lambda module: _seed_numpy(module, settings.seed))
+    when_imported("keras", lambda _: session.note_framework("keras"))
     when_imported("jax", lambda _: session.note_framework("jax"))
 
     def watch(framework: str, adapter: str) -> None:

@@ -38,6 +38,8 @@ class Snapshot:
     fields: Json
     # The values that the script can still reach, which later turns may use.
     alive: list[Value]
+    # How many nodes there were when it was taken, if more have come since.
+    end: int | None = None
 
 
 @dataclass
@@ -99,7 +101,7 @@ class Session:
     def after_update(self, optimizer: object, update: Json, snapshot: Snapshot, optimizer_count: int) -> None:
         self.note("updates", update)
         pending = self._pending
-        pending.end, pending.snapshot = self.trace.count, snapshot
+        pending.end, pending.snapshot = snapshot.end or self.trace.count, snapshot
         pending.optimizers.add(optimizer)
         for name, entries in self._lists.items():
             pending.lists.setdefault(name, []).extend(entries)

@@ -1,0 +1,322 @@
+"""Watches every op that a script runs, and changes none."""
+
+import re
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context, record
+from tensorflow.python.framework import op_callbacks, op_def_registry, ops
+from tensorflow.python.ops import resource_variable_ops
+
+from ..session import Session
+from ..trace import Json, Site, Value
+from . import audit, literals, nodes
+from .arrays import array_of, is_numeric, type_of
+from .backend import TensorFlowBackend, attention, unwatched
+from .graphs import GraphNotes
+from .hooks import around
+from .kernels import Kernel
+from .lists import record_list_op
+from .literals import Literal
+from .sites import Sites
+from .values import Known, Values, Variable
+
+# Each output is the input of the same place.
+ALIASES = {"Identity", "IdentityN", "Snapshot", "DeepCopy", "EnsureShape", "CheckNumerics", "CheckNumericsV2"}
+ALIASES |= {"PreventGradient", "PlaceholderWithDefault", "_EagerConst", "DebugIdentityV2"}
+_OF_SHAPES = {"Shape", "ShapeN", "Size", "Rank", "VariableShape", "VarIsInitializedOp", "TensorListLength"}
+_OF_SHAPES |= {"TensorListElementShape", "OptionalHasValue"}
+# Their results' shapes would change if f64 took a comparison the other way.
+_SHAPED_BY_VALUES = {"Where", "Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2", "ListDiff"}
+_DRAW = re.compile(r"Random(?!GetKey|GetAlg|Dataset)|TruncatedNormal|Multinomial|CandidateSampler|StatelessShuffle")
+_WRITES = re.compile(r"Scatter|Apply|Assign|^Rng|^Stateful")
+_COMMUTATIVE = {"AddV2", "Add", "Mul", "Maximum", "Minimum"}
+_SELECTIONS = {"StridedSlice", "Slice", "GatherV2"}
+_VIEWS = {"Reshape", "Squeeze", "ExpandDims", "Transpose"}
+# A tensor from outside with more elements is taken for a whole data set, of which only the batches are kept.
+_LARGEST_BATCH = 2**20
+
+
+def is_draw(name: str) -> bool:
+    return bool(_DRAW.search(name))
+
+
+class Capture:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.backend = TensorFlowBackend(session.new_file)
+        self.values = Values(session.trace, self.backend)
+        self.sites = Sites()
+        self.graphs = GraphNotes(self.sites)
+        # Whether a gradient tape sees the op that is being recorded.
+        self.taped = False
+        # Called before a tape sees a trainable variable being read.
+        self.on_forward: Callable[[], None] | None = None
+        # Called with an eager op's attributes, site, inputs and outputs, if a tape saw it.
+        self.on_taped: Callable[[Any, Site, Sequence[Any], Sequence[Any]], None] = lambda *_: None
+        # For each kind of call that has been tried in f64, whether it could be replayed.
+        self._replayable: dict[Any, bool] = {}
+
+    def install(self) -> None:
+        self.sites.install()
+        self.graphs.install()
+        literals.watch_conversions()
+        op_callbacks.add_op_callback(self._after_op)
+
+        @around(resource_variable_ops.BaseResourceVariable, "__init__")
+        def make_variable(original: Any, variable: Any, *arguments: Any, **keywords: Any) -> None:
+            original(variable, *arguments, **keywords)
+            handle = keywords.get("handle")
+            if isinstance(handle, ops.EagerTensor) and not isinstance(variable, resource_variable_ops._UnreadVariable):
+                found = self.values.variable(handle) or self._new_variable(handle)
+                found.owner = weakref.ref(variable)
+
+        @around(ops._EagerTensorBase, "_numpy")
+        def read(original: Any, tensor: Any) -> Any:
+            array = original(tensor)
+            if not attention.paused and tensor.dtype.is_floating and np.size(array) == 1 and not self.sites.updating:
+                value = self.values.known(tensor).value
+                if value is not None:
+                    # A number that goes through Python can come back rounded.
+                    self.session.note("reads", {"value": value, "real": repr(float(np.asarray(array).flat[0]))})
+            return array
+
+    def when_run(self, tensors: Sequence[Any], callback: Callable[[list[Any]], None]) -> None:
+        """Calls back with the tensors' real values: at once, or each time that the graph being built comes to here."""
+        if context.executing_eagerly():
+            with unwatched():
+                callback(list(tensors))
+        else:
+            self.graphs.add_event(tensors, callback)
+
+    def value(self, tensor: Any, site: Site) -> Value:
+        return self.values.value(self.values.known(tensor), site, tensor)
+
+    def run(self, kernel: Kernel, inputs: Sequence[Any], site: Site) -> list[Any]:
+        outputs = kernel.run(inputs)
+        self.record(kernel, inputs, outputs, site)
+        return outputs
+
+    def _after_op(
+        self, name: Any, inputs: Any, attributes: Any, outputs: Any, op_name: Any = None, graph: Any = None
+    ) -> None:
+        name = name.decode() if isinstance(name, bytes) else name
+        if graph is not None or attention.paused or op_def_registry.get(name) is None:
+            return
+        attributes, outputs = attributes or (), outputs or ()
+        kernel = Kernel.of(name, dict(zip(attributes[::2], attributes[1::2], strict=True)), len(outputs))
+        site, self.taped = self.sites.here(), record.could_possibly_record()
+        with unwatched():
+            inputs = [each if isinstance(each, ops.EagerTensor) else tf.convert_to_tensor(each) for each in inputs]
+            try:
+                self.record(kernel, inputs, outputs, site)
+            except OSError as error:
+                self.session.fail(f"cannot keep the run's tensors in {self.session.settings.folder}: {error}")
+            if self.taped:
+                self.on_taped(attributes, site, inputs, outputs)
+
+    def record(self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], site: Site) -> None:
+        """Adds an op that has run to the trace."""
+        name, values = kernel.name, self.values
+        if name in ALIASES:
+            for source, result in zip(inputs, outputs, strict=True):
+                self.alias(result, source)
+        elif name in _OF_SHAPES or name == "VarHandleOp":
+            return
+        elif is_draw(name):
+            self._draw(kernel, inputs, outputs, site)
+        elif name == "AssignVariableOp" or any(each.dtype == tf.resource and values.variable(each) for each in inputs):
+            self._variable_op(kernel, inputs, outputs, site)
+        elif kernel.stateful or not all(map(is_numeric, (*inputs, *outputs))):
+            if not record_list_op(self, kernel, inputs, outputs, site):
+                known = [values.known(each) for each in inputs]
+                computed = any(each.value is not None or each.items for each in known) and "Dataset" not in name
+                self._keep(outputs, {"what": "opaque" if computed else "data", "op": name}, site)
+        elif not outputs or self._fold(kernel, [values.known(each) for each in inputs], outputs):
+            return
+        elif name in _SHAPED_BY_VALUES or (name in _SELECTIONS and self._is_data_set(inputs[0])):
+            self._keep(outputs, {"what": "data", "op": name}, site)
+        elif not self._record_plain(kernel, inputs, outputs[0], site):
+            self._record_computed(kernel, inputs, outputs, site)
+
+    def alias(self, result: Any, source: Any) -> None:
+        variable = self.values.variable(source) if source.dtype == tf.resource else None
+        if variable is not None:
+            self.values.bind_variable(result, variable)
+        else:
+            self.values.bind(result, self.values.known(source))
+
+    def _is_data_set(self, tensor: Any) -> bool:
+        return self.values.known(tensor).value is None and tensor._num_elements() > _LARGEST_BATCH
+
+    def _keep(self, outputs: Sequence[Any], origin: Json, site: Site) -> None:
+        """For results that are kept as they came."""
+        for tensor in outputs:
+            self.values.bind(tensor, Known(origin=(origin, site)))
+
+    def _draw(self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], site: Site) -> None:
+        named = {
+            name: array_of(each) for name, each in zip(kernel.input_names, inputs, strict=True) if is_numeric(each)
+        }
+        seeds = {name: str(named.pop(name).tolist()) for name in ("seed", "key", "counter", "alg") if name in named}
+        seed = str(kernel.settings["seed"]) if "seed" in kernel.settings else seeds.get("seed", seeds.get("key", ""))
+        numbers = {name: str(array) for name, array in named.items() if not array.ndim}
+        name = re.sub(r"^Stateless|V\d$", "", kernel.name)
+        origin = {"what": "draw", "op": name, "settings": numbers, "seed": seed}
+        self.session.note("events", {**origin, "value": str(list(outputs[0].shape)), "site": site})
+        self._keep(outputs, origin, site)
+
+    def _fold(self, kernel: Kernel, inputs: Sequence[Known], outputs: Sequence[Any]) -> bool:
+        """Arithmetic on literals gives literals, whether Python or TensorFlow does it."""
+        given = [each.literal for each in inputs if each.literal is not None]
+        results = [literal for each in outputs if len(given) == len(inputs) and (literal := Literal.of(each))]
+        if len(results) < len(outputs):
+            return False
+        if any(each.dtype.is_floating for each in outputs):
+            with suppress(tf.errors.OpError):
+                exact = kernel.run_in_f64([each.tensor(True) for each in given])
+                results = [Literal(np.array(array_of(a)), b.dtype) for a, b in zip(exact, outputs, strict=True)]
+        for tensor, literal in zip(outputs, results, strict=True):
+            self.values.bind(tensor, Known(literal=literal))
+        return True
+
+    def _record_plain(self, kernel: Kernel, inputs: Sequence[Any], output: Any, site: Site) -> bool:
+        """Fills, casts and stops, which have the same form in every framework."""
+        values, name = self.values, kernel.name
+        filling = values.known(inputs[1]).literal if name == "Fill" else None
+        if name in ("ZerosLike", "OnesLike") and not output.dtype.is_complex:
+            filling = Literal(np.array(name == "OnesLike", float if output.dtype.is_floating else int), output.dtype)
+        if filling is not None:
+            values.bind(output, Known(values.full(filling, type_of(output)[0], site)))
+        elif name == "StopGradient":
+            value = self.value(inputs[0], site)
+            values.bind(output, Known(self._stop(value, "stop_gradient", site) if value.differentiable else value))
+        elif name == "Cast" and output.dtype.is_floating and inputs[0].dtype.is_floating:
+            source = self._operand(values.settled(inputs[0], site), site)
+            attributes, call = {"size": list(output.shape)}, {"dtype": output.dtype.name}
+            made = values.trace.add("copy", [source], [type_of(output)], site, attributes, call, traits=["identity"])
+            made[0].differentiable = source.differentiable
+            values.bind(output, Known(made[0], taped=self.taped))
+        else:
+            return False
+        return True
+
+    def _record_computed(self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], site: Site) -> None:
+        kind = (kernel.name, *map(type_of, inputs))
+        if kind not in self._replayable:
+            self._replayable[kind] = self._audit(kernel, inputs, outputs, site)
+        if not self._replayable[kind]:
+            self._keep(outputs, {"what": "opaque", "op": kernel.name}, site)
+            return
+        known = [self.values.settled(each, site) for each in inputs]
+        made = self.add_node(kernel, known, [type_of(each) for each in outputs], site)
+        for tensor, each in zip(outputs, made, strict=True):
+            self.values.bind(tensor, each)
+
+    def add_node(self, kernel: Kernel, inputs: list[Known], outputs: list[Any], site: Site, **more: Any) -> list[Known]:
+        """`more` joins the node's call. The inputs are settled."""
+        if kernel.name in _COMMUTATIVE and inputs[0].literal is not None:
+            inputs = inputs[::-1]
+        given = [
+            each.literal if nodes.is_attribute(name, each.literal) and place not in more.get("variables", ()) else None
+            for place, (name, each) in enumerate(zip(kernel.input_names, inputs, strict=True))
+        ]
+        operands = [self._operand(each, site) for each, literal in zip(inputs, given, strict=True) if literal is None]
+        attributes, call = nodes.describe(kernel, given)
+        call.update(more, dtypes=[each.node.outputs[each.output][1] for each in operands])
+        traits = ["commutes"] if kernel.name in _COMMUTATIVE and len(operands) == 2 else []
+        traits += ["view"] if kernel.name in _VIEWS else []
+        name = re.sub(r"V\d$", "", kernel.name)
+        made = self.values.trace.add(name, operands, outputs, site, attributes, call, traits=traits)
+        for value, (_, dtype) in zip(made, outputs, strict=True):
+            value.differentiable = "float" in dtype and any(each.differentiable for each in operands)
+        return [Known(value, taped=self.taped) for value in made]
+
+    def _operand(self, known: Known, site: Site) -> Value:
+        """A tape takes for a constant what was computed outside it."""
+        value = self.values.value(known, site)
+        if known.taped or not self.taped or not value.differentiable:
+            return value
+        known.stopped = known.stopped or self._stop(value, "outside the tape", value.node.site)
+        return known.stopped
+
+    def _stop(self, value: Value, how: str, site: Site) -> Value:
+        return self.values.trace.add("@stop", [value], [value.node.outputs[value.output]], site, {"how": how})[0]
+
+    def _audit(self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], site: Site) -> bool:
+        """Holds the first call of each kind against f64. Returns whether it can be replayed at all."""
+        dtypes = [each.dtype.name for each in inputs]
+        try:
+            attributes, call = nodes.describe(kernel, [None] * len(inputs))
+            node = {"attributes": attributes, "call": {**call, "dtypes": dtypes}}
+            ulp = audit.coarsest_ulp(dtypes + [each.dtype.name for each in outputs])
+            found = audit.measure(outputs, inputs, lambda wide, _: self.backend.execute(node, wide, (), True)[0], ulp)
+        except (nodes.UnknownAttribute, tf.errors.OpError):
+            return False
+        for entry in found:
+            self.session.note("audits", {**entry, "op": kernel.name, "site": site})
+        return True
+
+    def _new_variable(self, handle: Any) -> Variable:
+        variable = Variable(weakref.ref(handle), Known(), None, (), Site())
+        self.values.bind_variable(handle, variable)
+        return variable
+
+    def current(self, variable: Variable, site: Site) -> Known:
+        """What a read of the variable gives. A parameter is never a literal, and no gradient passes through a write."""
+        known = variable.known
+        if variable.trainable and variable.dtype.is_floating:
+            value = self.values.value(known, variable.written)
+            if known.literal is not None or not known.taped:
+                variable.known = Known(value)
+            value.differentiable = True
+        elif known.value is not None and known.value.differentiable:
+            # A parameter that is frozen for a while keeps its value, which a gradient may yet be asked for.
+            is_statistic = variable.written.stage == "forward" and not variable.is_initial and site.stage == "forward"
+            variable.known = Known(self._stop(known.value, "not trainable", site) if is_statistic else known.value)
+        return variable.known
+
+    def _variable_op(self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], site: Site) -> None:
+        values, name = self.values, kernel.name
+        variables = {place: values.variable(each) for place, each in enumerate(inputs) if each.dtype == tf.resource}
+        if name == "AssignVariableOp":
+            variable = variables[0] or self._new_variable(inputs[0])
+            if is_numeric(inputs[1]):
+                variable.write(values.settled(inputs[1], site), site)
+                variable.is_initial = variable.dtype is None
+                variable.dtype, variable.shape = inputs[1].dtype, type_of(inputs[1])[0]
+            return
+        followed = {place: each for place, each in variables.items() if each is not None and each.dtype is not None}
+        writes = bool(_WRITES.search(name))
+        if len(followed) < len(variables) or not (outputs or writes) or not all(map(is_numeric, outputs)):
+            self._keep(outputs, {"what": "data", "op": name}, site)
+            return
+        if self.taped and self.on_forward and not writes and any(each.trainable for each in followed.values()):
+            self.on_forward()
+        known = [
+            self.current(followed[place], site) if place in followed else values.settled(each, site)
+            for place, each in enumerate(inputs)
+        ]
+        if name == "ReadVariableOp":
+            values.bind(outputs[0], known[0])
+            return
+        written = list(followed.values()) if writes else []
+        types = [type_of(each) for each in outputs] + [(each.shape, each.dtype.name) for each in written]
+        if name in ("AssignAddVariableOp", "AssignSubVariableOp"):
+            pure = Kernel.of("AddV2" if "Add" in name else "Sub", {"T": inputs[1].dtype}, 1)
+            if known[0].literal is not None and known[1].literal is not None:
+                (result,) = pure.run([each.literal.tensor(False) for each in known if each.literal])
+                self._fold(pure, known, [result])
+                made = [values.known(result)]
+            else:
+                made = self.add_node(pure, known, types, site)
+        else:
+            made = self.add_node(kernel, known, types, site, variables=list(followed), writes=writes)
+        for tensor, each in zip(outputs, made, strict=False):
+            values.bind(tensor, each)
+        for variable, each in zip(written, made[len(outputs) :], strict=True):
+            variable.write(each, site)

@@ -1,0 +1,200 @@
+"""Turns a script's losses and updates into the entries of a turn."""
+
+import atexit
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+
+from ..session import Session, Snapshot
+from ..sources import USER, classify
+from ..trace import Json, Site, Value
+from .arrays import checksum
+from .backend import read_variable, unwatched
+from .capture import Capture
+from .kernels import Kernel
+from .values import Variable
+
+
+@dataclass
+class OptimizerHistory:
+    kind: str = ""
+    made: tuple[str, ...] = ()
+    loaded: tuple[str, ...] = ()
+    # The lines that made its schedule, and those that last set its rate.
+    schedulers: tuple[str, ...] = ()
+    scheduled: tuple[str, ...] = ()
+    updates: int = 0
+    # One that Keras made from a name, or that another one wraps, counts only once it has updated.
+    expected: bool = True
+
+
+@dataclass
+class Parameter:
+    variable: Variable
+    before: Value
+    gradient: Value | None = None
+    slots: dict[str, Variable] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+
+
+def parts_of(gradient: Any) -> tuple[Any, Any]:
+    """A gradient's values, and their rows if it is sparse."""
+    return (gradient.values, gradient.indices) if isinstance(gradient, tf.IndexedSlices) else (gradient, None)
+
+
+def dense(capture: Capture, values: Any, rows: Any, variable: Variable, site: Site) -> Value | None:
+    if values is not None and rows is not None:
+        kernel = Kernel.of("UnsortedSegmentSum", {"T": values.dtype, "Tindices": rows.dtype}, 1)
+        (values,) = capture.run(kernel, [values, rows, tf.constant(variable.shape[0])], site._replace(stage="backward"))
+    return None if values is None else capture.value(values, site)
+
+
+def names_in_script() -> dict[int, str]:
+    """What the user's frames call each object, by its identity. Outer frames win."""
+    scopes, frame = [], sys._getframe(1)
+    while frame.f_back is not None:
+        frame = frame.f_back
+        if classify(frame.f_code.co_filename)[0] == USER:
+            scopes.append(frame.f_locals)
+    scopes.append(vars(sys.modules["__main__"]))
+    return {id(value): name for scope in scopes for name, value in reversed(list(scope.items())) if name != "self"}
+
+
+class Training:
+    def __init__(self, session: Session, capture: Capture) -> None:
+        self._session = session
+        self._capture = capture
+        self.optimizers: weakref.WeakKeyDictionary[Any, OptimizerHistory] = weakref.WeakKeyDictionary()
+        # Gives a turn's "layers", and the entries of their variables.
+        self.layers: Callable[[], tuple[Json, dict[Variable, Json]]] = lambda: ({}, {})
+        self.framework = f"TensorFlow {tf.__version__}"
+        # The loss that an optimizer has just scaled, and what that became.
+        self.scaled: tuple[Any, Any] = (None, None)
+        # Without an optimizer: the variables that have had a gradient since the last update.
+        self._trained: dict[Variable, Parameter] = {}
+        self._by_hand = OptimizerHistory()
+        self._first_forward: int | None = None
+        self._unnamed: weakref.WeakKeyDictionary[Variable, str] = weakref.WeakKeyDictionary()
+        self._holding = False
+        self._held: Callable[[], None] | None = None
+        capture.on_forward = self._note_forward
+        # Registered last, so it runs before the session sends its last turn.
+        atexit.register(self._look_for_update)
+
+    def variable_of(self, source: Any) -> Variable | None:
+        """Of Keras's or TensorFlow's variable. A mirrored one stands for the present replica's copy, or the first."""
+        stored = source if isinstance(source, tf.Variable) else getattr(source, "_value", None)
+        if isinstance(stored, tf.distribute.DistributedValues):
+            stored = stored._get_on_device_or_primary()
+        handle = getattr(stored, "_handle", None)
+        return self._capture.values.variable(handle) if hasattr(handle, "_numpy") else None
+
+    def unscaled(self, loss: Any) -> Any:
+        (unscaled, scaled), self.scaled = self.scaled, (None, None)
+        return unscaled if loss is scaled else loss
+
+    def value(self, variable: Variable) -> Value:
+        if variable.trainable:
+            self._capture.current(variable, variable.written)
+        return self._capture.values.value(variable.known, variable.written)
+
+    def note_loss(self, entry: Json, gradients: Sequence[tuple[Variable, Value | None]]) -> None:
+        self._release()
+        self._session.note("losses", entry)
+        if not any(each.expected or each.updates for each in self.optimizers.values()):
+            self._trained |= {each: Parameter(each, self.value(each), value) for each, value in gradients if value}
+            self._capture.on_forward = self._note_forward
+
+    @contextmanager
+    def holding_last_update(self) -> Iterator[None]:
+        """Lets the audit of a function join the turn of the update that the function made."""
+        self._holding = True
+        try:
+            yield
+        finally:
+            self._holding = False
+        self._release()
+
+    def _release(self) -> None:
+        held, self._held = self._held, None
+        if held is not None:
+            held()
+
+    def _note_forward(self) -> None:
+        self._capture.on_forward = None
+        if self._first_forward is None:
+            self._first_forward = self._session.trace.count
+        self._look_for_update()
+
+    def _look_for_update(self) -> None:
+        """An update by hand is over when the next forward pass finds that the parameters have changed."""
+        with unwatched():
+            changed = [each for each in self._trained.values() if self.value(each.variable) is not each.before]
+            if changed:
+                parameters, self._trained = list(self._trained.values()), {}
+                self.finish_update(self._by_hand, parameters, changed[0].variable.written)
+
+    def finish_update(self, history: OptimizerHistory, parameters: Sequence[Parameter], site: Site) -> None:
+        self._release()
+        history.updates += 1
+        self._trained = {}
+        layers, variables = self.layers()
+        variables |= {
+            each: {"name": name, "role": "parameter"}
+            for each, name in self._unnamed.items()
+            if each.owner() is not None
+        }
+        update: Json = {"class": history.kind, "site": site, "count": history.updates}
+        update |= {name: getattr(history, name) for name in ("made", "loaded", "schedulers", "scheduled")}
+        update["parameters"] = [self._describe(each, variables) for each in parameters]
+        state = [self._with_value(variable, entry) for variable, entry in variables.items()]
+        histories = [each for each in self.optimizers.values() if each.expected or each.updates] or [history]
+        counts = [{"made": each.made, "updates": each.updates} for each in histories]
+        fields = {"layers": layers, "variables": state, "optimizers": counts}
+        snapshot = Snapshot(fields, self._capture.values.alive(), self._session.trace.count)
+        # The script may let go of a variable before the update is sent.
+        changed = [(each.handle(), each.dtype) for each, entry in variables.items() if entry["changed"]]
+
+        def send() -> None:
+            session = self._session
+            update["checksum"] = sum(checksum(read_variable(*each)) for each in changed)
+            session.backend, session.identity = self._capture.backend, self._identity
+            skipping = session.skipping
+            session.before_update(id(history))
+            session.after_update(id(history), update, snapshot, len(histories))
+            if skipping and not session.skipping:
+                self._capture.values.take_real_values()
+
+        self._held = send
+        if not self._holding:
+            self._release()
+
+    def _identity(self) -> Json:
+        return {"framework": self.framework, "threads": tf.config.threading.get_intra_op_parallelism_threads()}
+
+    def _with_value(self, variable: Variable, entry: Json) -> Json:
+        value = self.value(variable)
+        first = max(self._first_forward or 0, self._session.first_unsent)
+        is_new = value.node.number >= first and value.node.op != "@data" and not variable.is_initial
+        entry.update(value=value, changed=is_new, frozen=entry["role"] == "parameter" and not variable.trainable)
+        return entry
+
+    def _describe(self, parameter: Parameter, variables: dict[Variable, Json]) -> Json:
+        variable = parameter.variable
+        if variable not in variables and variable not in self._unnamed:
+            name = names_in_script().get(id(variable.owner()), "")
+            taken = name in ("", *self._unnamed.values())
+            self._unnamed[variable] = f"variable{len(self._unnamed)}" if taken else name
+            variables[variable] = {"name": self._unnamed[variable], "role": "parameter"}
+        return {
+            "name": variables[variable]["name"],
+            "before": parameter.before,
+            "gradient": parameter.gradient,
+            "slots": {name: self.value(each) for name, each in parameter.slots.items()},
+            "settings": parameter.settings,
+        }

@@ -78,7 +78,7 @@ class TensorFlowBackend:
         try:
             outputs = _run(node, inputs, True)
         except tf.errors.OpError:
-            outputs = _run(node, [tf.cast(*pair) for pair in zip(inputs, call["dtypes"], strict=True)], False)
+            outputs = _run(node, inputs, False)
         widened = [arrays.widen(each) for each in outputs]
         return widened, any(new is not old for new, old in zip(widened, outputs, strict=True))
 

@@ -75,6 +75,11 @@ class Capture:
                 found = self.values.variable(handle) or self._new_variable(handle)
                 found.owner = weakref.ref(variable)
 
+        @around(context, "set_global_seed")
+        def set_seed(original: Any, seed: Any) -> None:
+            self.session.note("events", {"what": "seed", "seed": str(seed), "site": self.sites.here()})
+            original(seed)
+
         @around(ops._EagerTensorBase, "_numpy")
         def read(original: Any, tensor: Any) -> Any:
             array = original(tensor)
@@ -167,7 +172,7 @@ class Capture:
         numbers = {name: str(array) for name, array in named.items() if not array.ndim}
         name = re.sub(r"^Stateless|V\d$", "", kernel.name)
         origin = {"what": "draw", "op": name, "settings": numbers, "seed": seed}
-        self.session.note("events", {**origin, "value": str(list(outputs[0].shape)), "site": site})
+        self.session.note("events", {**origin, "count": outputs[0]._num_elements(), "site": site})
         self._keep(outputs, origin, site)
 
     def _fold(self, kernel: Kernel, inputs: Sequence[Known], outputs: Sequence[Any]) -> bool:

@@ -146,7 +146,7 @@ class Gradients:
             capture.taped = False
             root, loss = self._total(next(rest), site), self._total(next(rest), site)
             seed = capture.values.full(Literal(np.array(1.0), root.dtype), tuple(root.shape), site)
-            entry: Json = {"site": site, "gradients": [], "accumulates": True, "root": capture.value(root, site)}
+            entry: Json = {"site": site, "gradients": [], "root": capture.value(root, site)}
             entry.update(seed=seed, value=capture.value(loss, site), real=repr(float(array_of(loss).flat[0])))
             gradients = [(variable, dense(capture, next(rest), next(rest), variable, site)) for variable, _ in leaves]
             found: dict[Value, tuple[Value | None, bool]] = {}
@@ -162,8 +162,7 @@ class Gradients:
                     and found.get(value, (None, False)) == (None, False)
                 ):
                     found[value] = None if gradient is None else capture.value(gradient, site), False
-            if capture.session.settings.differences:
-                entry["gradients"] = [{"of": of, "gradient": each, "leaf": leaf} for of, (each, leaf) in found.items()]
+            entry["gradients"] = [{"of": of, "gradient": each, "leaf": leaf} for of, (each, leaf) in found.items()]
             self._training.note_loss(entry, gradients)
 
         self._capture.when_run(tensors, note)

@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ from keras.src.ops.operation import Operation
 
 from ..sources import USER, classify
 from ..trace import Json
+from . import conventions
 from .capture import Capture
 from .hooks import around
 from .sites import Scope
@@ -66,6 +68,7 @@ def settings_of(owner: Any) -> dict[str, str]:
 class KerasObjects:
     def __init__(self, capture: Capture, training: Training) -> None:
         self._sites = capture.sites
+        self._trace = capture.session.trace
         self._training = training
         self._histories: dict[int, History] = {}
         self._count = 0
@@ -170,6 +173,9 @@ class KerasObjects:
     def _describe_all(self) -> tuple[Json, dict[Variable, Json]]:
         layers: Json = {}
         variables: dict[Variable, Json] = {}
+        nodes = defaultdict(list)
+        for node in self._trace.nodes:
+            nodes[node.site.layer].append(node)
         for path, owner in self._named():
             history = self._history(owner)
             file = getattr(sys.modules.get(type(owner).__module__), "__file__", None) or ""
@@ -178,7 +184,10 @@ class KerasObjects:
             entry.update(settings=settings_of(owner))
             if not isinstance(owner, keras.Layer):
                 continue
-            entry["frozen"] = history.frozen
+            entry.update(frozen=history.frozen, conventions=conventions.of_layer(owner))
+            buffers = {each.name: self._training.variable_of(each) for each in owner._non_trainable_variables}
+            statistics = {name: each.known.value for name, each in buffers.items() if each and each.known.value}
+            conventions.mark_layer(owner, nodes[history.number], statistics)
             for role, members in (
                 ("parameter", owner._trainable_variables),
                 ("buffer", owner._non_trainable_variables),

@@ -1,6 +1,7 @@
 """Finds the updates of Keras's optimizers, whether they run eagerly or in a graph."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import keras
@@ -8,7 +9,8 @@ import tensorflow as tf
 from keras.src.backend.tensorflow.optimizer import TFOptimizer
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
-from ..trace import Site
+from ..trace import Json, Site
+from . import conventions
 from .capture import Capture
 from .hooks import around
 from .keras_objects import as_setting, is_within, settings_of
@@ -27,6 +29,7 @@ class KerasOptimizers:
         self._training = training
         # Of the update that is running.
         self._parameters: dict[Variable, Parameter] = {}
+        self._first_node = 0
 
     def install(self) -> None:
         sites, histories = self._capture.sites, self._training.optimizers
@@ -88,6 +91,7 @@ class KerasOptimizers:
 
     def _begin(self, variables: Sequence[Variable]) -> None:
         self._parameters = {each: Parameter(each, self._training.value(each)) for each in variables}
+        self._first_node = self._capture.session.trace.count
 
     def _slots(self, optimizer: Any, member: Any) -> dict[str, Variable]:
         index, count = optimizer._get_variable_index(member), len(optimizer._trainable_variables)
@@ -112,6 +116,13 @@ class KerasOptimizers:
         elif rate.known.literal is not None:
             settings["learning_rate"] = repr(rate.known.literal.attribute)
             history.scheduled = () if rate.is_initial else rate.written.lines
+        shared: Json = {}
+        if rate is not None and rate.known.literal is not None:
+            number, trace = float(rate.known.literal.array), self._capture.session.trace
+            shared = conventions.of_optimizer(optimizer, number)
+            nodes = takewhile(lambda node: node.number >= self._first_node, reversed(trace.nodes))
+            conventions.mark_update(optimizer, nodes, number, history.updates + 1)
         for each in parameters:
+            each.conventions = shared
             each.slots, each.settings = slots[each.variable], settings
         self._training.finish_update(history, parameters, site)

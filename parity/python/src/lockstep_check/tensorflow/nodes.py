@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..trace import Json, plain
+from . import conventions
 from .arrays import tensor_of, wide_dtype
 from .kernels import Kernel
 from .literals import Literal
@@ -60,8 +61,11 @@ def describe(kernel: Kernel, literals: Sequence[Literal | None]) -> tuple[Json, 
 
 def restore(node: Json, inputs: Sequence[Any], wide: bool) -> tuple[Kernel, list[Any]]:
     """The kernel and all its inputs."""
-    attributes, call = node["attributes"], node["call"]
-    complete = list(inputs)
+    call = node["call"]
+    attributes = conventions.apply(node["attributes"], call)
+    # Another framework's labels and masks may be of other types.
+    dtypes = [wide_dtype(tf.as_dtype(each)) if wide else each for each in call["dtypes"]]
+    complete = [each if each.dtype == dtype else tf.cast(each, dtype) for each, dtype in zip(inputs, dtypes, strict=True)]
     for place, name, dtype, inner_shape in call["literals"]:
         value = float(attributes[name]) if isinstance(attributes[name], str) else attributes[name]
         array = np.reshape(value, (-1, *inner_shape)) if inner_shape else value

@@ -40,6 +40,7 @@ class Parameter:
     gradient: Value | None = None
     slots: dict[str, Variable] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
+    conventions: Json = field(default_factory=dict)
 
 
 def parts_of(gradient: Any) -> tuple[Any, Any]:
@@ -197,4 +198,5 @@ class Training:
             "gradient": parameter.gradient,
             "slots": {name: self.value(each) for name, each in parameter.slots.items()},
             "settings": parameter.settings,
+            "conventions": parameter.conventions,
         }

@@ -22,14 +22,13 @@ class _Loader:
             self._loader.exec_module(module)
         finally:
             _finder.running.remove(self._spec.name)
-        hook = _finder.hooks.pop(self._spec.name, None)
-        if hook is not None:
+        for hook in _finder.hooks.pop(self._spec.name, ()):
             hook(module)
 
 
 class _Finder:
     def __init__(self) -> None:
-        self.hooks: dict[str, Callable[[Any], None]] = {}
+        self.hooks: dict[str, list[Callable[[Any], None]]] = {}
         # The hooked modules whose import is under way. A hook that is set meanwhile waits for its end.
         self.running: set[str] = set()
         self._searching = False
@@ -51,10 +50,10 @@ _finder = _Finder()
 
 
 def when_imported(name: str, hook: Callable[[Any], None]) -> None:
-    """Calls `hook` with the module, now if it is there already. A module can have one hook."""
+    """Calls `hook` with the module, now if it is there already. Hooks are called in the order of their setting."""
     if name in sys.modules and name not in _finder.running:
         hook(sys.modules[name])
         return
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
-    _finder.hooks[name] = hook
+    _finder.hooks.setdefault(name, []).append(hook)

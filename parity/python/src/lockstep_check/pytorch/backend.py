@@ -89,6 +89,9 @@ class TorchBackend:
         if node["op"] == "part":
             same = list(inputs[0].stride()) == call["strides"]
             return [_part_of(_laid_out(inputs[0], call["strides"], same), attributes)], False
+        if node["op"] == "@layout":
+            ordered = inputs[0].reshape(attributes["split"]).permute(attributes["order"])
+            return [ordered.reshape(attributes["size"]).clone()], False
         if node["op"] == "assign":
             return [_scatter(node, inputs, spent)], False
         dtype = decode(call["dtype"], wide)

@@ -10,8 +10,10 @@ from typing import Any
 
 import torch
 
+from ..imports import when_imported
 from ..sources import USER, classify, user_lines
 from ..trace import Json
+from . import conventions, keras_layers
 
 # Modules that only hold a model, and the attribute that they hold it in.
 _WRAPPERS = {"OptimizedModule": "_orig_mod", "DistributedDataParallel": "module", "DataParallel": "module"}
@@ -81,6 +83,11 @@ class Modules:
         after("train", "phase")
         after("_load_from_state_dict", "loaded")
 
+        def note_phase(layer: Any) -> None:
+            self.history(layer).phase = user_lines()
+
+        when_imported("keras", lambda _: keras_layers.install(note_phase))
+
     def history(self, module: Any) -> History:
         key = id(module)
         if key not in self._histories:
@@ -94,7 +101,8 @@ class Modules:
         alive = [module for history in list(self._histories.values()) if (module := history.module()) is not None]
         alive = [each for each in alive if "_modules" in vars(each) and not isinstance(each, torch.fx.GraphModule)]
         alive = [module for module in alive if _unwrapped(module) is module]
-        children = {id(_unwrapped(child)) for module in alive for child in module.children()}
+        children = {id(_unwrapped(child)) for module in alive for _, child in keras_layers.children_of(module)}
+        children.update(id(each) for module in alive for each in keras_layers.helpers_of(module))
         roots = [module for module in alive if id(module) not in children]
         unnamed = [root for root in roots if not self.history(root).name]
         names = names_in_script() if unnamed else {}
@@ -108,13 +116,19 @@ class Modules:
             self.history(root).name = name
             taken.add(name)
         for root in roots:
-            for path, module in root.named_modules(prefix=self.history(root).name):
-                yield path.replace("._orig_mod", "").replace(".", "/"), module
+            pending, seen = [(self.history(root).name, root)], set()
+            while pending:
+                path, module = pending.pop()
+                if id(module) not in seen:
+                    seen.add(id(module))
+                    yield path.replace("/_orig_mod", ""), module
+                    pending += [(f"{path}/{name}", child) for name, child in keras_layers.children_of(module)][::-1]
 
     def describe(self, path: str, module: Any) -> Json:
         history = self.history(module)
         settings = plain_settings(vars(module))
-        settings.pop("training", None)
+        for name in ("training", "name", "built"):
+            settings.pop(name, None)
         return {
             "path": path,
             "class": type(module).__name__,
@@ -124,4 +138,5 @@ class Modules:
             "training": module.training,
             "phase_lines": history.phase,
             "settings": settings,
+            "conventions": conventions.of_module(module),
         }

@@ -14,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from ..session import Session, Snapshot
 from ..sources import user_lines
 from ..trace import Json, Site, Value
-from . import ranks
+from . import conventions, keras_layers, ranks
 from .capture import Capture
 from .modules import Modules, names_in_script, plain_settings
 from .tensors import checksum
@@ -38,6 +38,7 @@ class _Parameter:
     before: Value
     gradient: Value | None
     settings: dict[str, str] = field(default_factory=dict)
+    conventions: Json = field(default_factory=dict)
 
 
 def _graph_behind(roots: Sequence[Any]) -> Iterator[Any]:
@@ -217,7 +218,7 @@ class Training:
             rate = {"lr": float(group["lr"])} if "lr" in group and group["lr"] is not None else {}
             settings = plain_settings({**group, **rate})
             self._updating += [
-                _Parameter(each, self._read(each), self._gradient(each), settings) for each in group["params"]
+                _Parameter(each, self._read(each), self._gradient(each), settings, conventions.of_optimizer(optimizer, group)) for each in group["params"]
             ]
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: Json) -> tuple[tuple[Any, ...], Json] | None:
@@ -301,10 +302,11 @@ class Training:
         for path, module in self._modules.named():
             number = self._modules.history(module).number
             layers[str(number)] = self._modules.describe(path, module)
-            for role, members in (("parameter", module._parameters), ("buffer", module._buffers)):
+            for role, members in zip(("parameter", "buffer"), keras_layers.tensors_of(module), strict=True):
                 for name, tensor in members.items():
                     if tensor is not None and not tensor.is_meta and not torch.nn.parameter.is_lazy(tensor):
                         entry = {"name": f"{path}/{name}", "role": role, "layer": number, "changed": False}
+                        entry["axes"] = conventions.axes_of(module, tensor)
                         variables.setdefault(id(tensor), (tensor, entry))
         return layers, variables
 
@@ -324,6 +326,7 @@ class Training:
                     name if name and name not in self._unnamed.values() else f"tensor{len(self._unnamed)}"
                 )
             variables[key] = parameter.tensor, {"name": self._unnamed[key], "role": "parameter", "changed": False}
+            variables[key][1]["axes"] = conventions.axes_of(None, parameter.tensor)
         slots = {} if optimizer is None else _slots(optimizer, parameter.tensor)
         return {
             "name": variables[key][1]["name"],
@@ -331,4 +334,5 @@ class Training:
             "gradient": parameter.gradient,
             "slots": {str(name): self._read(each) for name, each in slots.items()},
             "settings": parameter.settings,
+            "conventions": parameter.conventions,
         }

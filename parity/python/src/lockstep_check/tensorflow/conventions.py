@@ -49,9 +49,9 @@ def of_layer(layer: Any) -> dict[str, tuple[float, str]]:
     if kind == "BatchNormalization":
         settings = {name: _setting(layer, name) for name in ("epsilon", "momentum")}
         return settings | {"stored variance": (0.0, "over n")}
-    if kind == "Conv2D":
+    if kind == "Conv2D" and layer.padding == "same":
         # "same" is no fixed amount: it depends on the image's size, and can differ between the two ends.
-        return {"padding": (-1.0 if layer.padding == "same" else 0.0, f"padding={layer.padding!r}")}
+        return {"padding": (-1.0, "padding='same'")}
     return {"epsilon": _setting(layer, "epsilon")} if kind in ("LayerNormalization", "GroupNormalization") else {}
 
 

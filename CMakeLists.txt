@@ -33,7 +33,9 @@ if(LOCKSTEP_BUILD_SAMPLES)
   add_subdirectory(samples)
 endif()
 
-if(PROJECT_IS_TOP_LEVEL)
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+elseif(PROJECT_IS_TOP_LEVEL)
   include(cmake/install.cmake)
 endif()
 

@@ -10,6 +10,8 @@ foreach(module IN ITEMS common eager graph parity distributed)
     install(DIRECTORY ${module}/include/ TYPE INCLUDE)
   endif()
 endforeach()
+install(DIRECTORY parity/python/src/lockstep_check DESTINATION ${CMAKE_INSTALL_LIBDIR}/lockstep
+        PATTERN __pycache__ EXCLUDE)
 if(TARGET parity-test)
   set_target_properties(parity-test PROPERTIES INSTALL_RPATH $ORIGIN/${libraries_from_programs})
   install(TARGETS parity-test)

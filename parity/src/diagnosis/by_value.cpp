@@ -216,8 +216,19 @@ class Search {
     if (described.empty()) return false;
     std::vector<Suspect> suspects;
     suspects.reserve(described.size());
-    for (const Described& each : described) suspects.push_back(each.suspect);
-    suspects = group_by_origin(suspects);
+    // The same mistake in later layers and in the backward pass is patched at once. An origin alone is too little to
+    // go by for that, since it may have been guessed from the text.
+    for (const Described& each : described) {
+      const auto same = std::ranges::find_if(suspects, [&](const Suspect& other) {
+        return other.origins == each.suspect.origins && other.finding.sources == each.suspect.finding.sources;
+      });
+      if (same == suspects.end()) {
+        suspects.push_back(each.suspect);
+      } else {
+        same->edits.insert(same->edits.end(), each.suspect.edits.begin(), each.suspect.edits.end());
+        same->finding.other_sites.push_back(each.suspect.finding.site);
+      }
+    }
     // Shapes fit only once all that goes with them is patched, so twice as many suspects are tried each time.
     Suspect earliest = suspects.front();
     for (std::size_t taken = 1; !try_patch(earliest.edits);) {

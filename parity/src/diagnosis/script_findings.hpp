@@ -27,10 +27,11 @@ struct ScriptDifference {
     draw_order,       ///< `side` has drawn numbers that the other has not
     gradient_stop,    ///< on `side`, by `owner`
     gradient_kept,    ///< `side` adds to the gradient of an earlier step
-    gradient_rule,    ///< a backward pass that the user wrote; `names` has each side's ops
+    gradient_rule,    ///< the backward passes differ; `names` has each side's ops
     not_updated,      ///< `side` leaves the parameter `owner` alone
     optimizer_state,  ///< `side` does not go on from the state that the other does
     recomputed,       ///< `side` writes statistics again when it recomputes `owner`
+    further_call,     ///< `side` updates the statistics of `owner` in a call where the other does not
     part_weights,     ///< `side` splits the batch; `numbers` has each part's weight on each side
     mixes_examples,   ///< `side` splits the batch, and `owner` works across it
     wrong_gradient,   ///< of `owner`; `numbers` has the slopes by the backward pass and by differences

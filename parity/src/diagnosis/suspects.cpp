@@ -35,6 +35,7 @@ std::vector<Suspect> group_by_origin(const std::vector<Suspect>& described) {
     for (const std::size_t number : set) {
       const Suspect& part = described[number];
       suspect.finding.other_sites.push_back(part.finding.site);
+      std::ranges::copy(part.finding.other_sites, std::back_inserter(suspect.finding.other_sites));
       suspect.edits.insert(suspect.edits.end(), part.edits.begin(), part.edits.end());
       suspect.origins.insert(suspect.origins.end(), part.origins.begin(), part.origins.end());
     }

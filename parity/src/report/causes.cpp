@@ -332,7 +332,7 @@ Cause cause_of(const Finding& finding, bool one_program) {
   if (finding.reused && !one_program)
     told.advice += text(" If the ", *finding.reused, " side's code changes here too, its trace is stale.");
   told.site = finding.site;
-  std::set<std::string_view> seen{finding.site};
+  std::set<std::string_view> seen{finding.site, ""};
   for (const std::string& site : finding.other_sites) {
     if (seen.insert(site).second) told.other_sites.push_back(site);
   }

@@ -153,11 +153,11 @@ Cause tell_kind(const ScriptDifference& what) {
           text("The ", side, " does not call zero_grad() before this backward pass, so its gradients pile up."));
     case ScriptKind::gradient_rule:
       return {.kind = CauseKind::gradient,
-              .subject = "gradient rule",
-              .left = names_on(what, Which::left),
-              .right = names_on(what, Which::right),
+              .subject = "backward pass",
+              .left = names_on(what, Which::left, "no such op"),
+              .right = names_on(what, Which::right, "no such op"),
               .advice = what.factor ? text("The right's gradient is ", rounded(*what.factor, 6), " times the left's.")
-                                    : "The same gradient goes into this backward pass, and another comes out."};
+                                    : "The forward passes agree, but another gradient comes back through this line."};
     case ScriptKind::not_updated:
       return one_sided(what, CauseKind::state_write, "updates", "none", "trained",
                        text("The ", side, " does not train ", what.owner,
@@ -172,6 +172,9 @@ Cause tell_kind(const ScriptDifference& what) {
                        "updated once",
                        text("Checkpointing on the ", side, " runs ", what.owner,
                             " a second time, which updates its statistics twice."));
+    case ScriptKind::further_call:
+      return one_sided(what, CauseKind::state_write, "moving statistics", "updated by this call", "left alone",
+                       text("Only the ", side, " runs ", what.owner, " here while it is training, which updates its statistics. A validation pass needs eval() first."));
     case ScriptKind::part_weights:
       return {.kind = CauseKind::gradient,
               .subject = "weights of the batch's parts",

@@ -10,10 +10,7 @@ BUNDLED = Path(__file__).resolve().parent / "bin" / "parity-test"
 
 def find_program() -> str:
     """The one that LOCKSTEP_PARITY_TEST names, or else the wheel's, or else the one on the PATH."""
-    found = os.environ.get("LOCKSTEP_PARITY_TEST") or shutil.which(BUNDLED) or shutil.which("parity-test")
-    if found is None:
-        raise FileNotFoundError("parity-test is not on the PATH: install the wheel, or set LOCKSTEP_PARITY_TEST")
-    return found
+    return os.environ.get("LOCKSTEP_PARITY_TEST") or shutil.which(BUNDLED) or "parity-test"
 
 
 def main() -> None:

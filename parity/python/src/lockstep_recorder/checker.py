@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lockstep_check.program import find_program
+
 from .errors import RecorderError
 
 _Path = str | os.PathLike[str]
@@ -44,8 +46,8 @@ def compare(
     program: _Path | None = None,
     strict: bool = False,
 ) -> Report:
-    """Runs `parity-test compare`: `program`, or else $LOCKSTEP_PARITY_TEST, or else the one on the PATH."""
-    wanted = os.fspath(program or os.environ.get("LOCKSTEP_PARITY_TEST") or "parity-test")
+    """Runs `parity-test compare`: `program`, or else $LOCKSTEP_PARITY_TEST, the wheel's, or the one on the PATH."""
+    wanted = os.fspath(program or find_program())
     found = shutil.which(wanted)
     if found is None:
         raise RecorderError(f"cannot run {wanted}; build Lockstep, and set LOCKSTEP_PARITY_TEST to build/parity-test")

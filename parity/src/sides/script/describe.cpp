@@ -77,7 +77,7 @@ std::vector<std::string> names_of(const std::vector<HostSetting>& settings) {
 }
 
 bool do_the_same(const Node& left, const Node& right) {
-  return left.op && right.op && left.op->name == right.op->name && differing_attributes(*left.op, *right.op).empty();
+  return left.op && right.op && left.op->name == right.op->name && left.op->code == right.op->code && differing_attributes(*left.op, *right.op).empty();
 }
 
 /// Leaves the nodes that have no twin on the other side, unless that would leave none at all.
@@ -119,6 +119,9 @@ Lines lines_of(const Focus& focus, Which side) {
     if (is_setting && !site.layer->made.empty()) append(lines, {site.layer->made.front()});
     if (!site.lines.empty()) append(lines, {site.lines.front()});
   }
+  for (const Node* node : focus.terms[side]) {
+    if (!site_of(*node).lines.empty()) append(lines, {site_of(*node).lines.front()});
+  }
   for (const Node* node : nodes) {
     if (in_built_in_layer(site_of(*node))) append(lines, site_of(*node).layer->made);
     append(lines, site_of(*node).lines);
@@ -144,7 +147,7 @@ Suspect Describer::place(ScriptDifference difference, const Leads& leads, const 
     finding.library_source = site.library;
   }
   finding.what = std::move(difference);
-  return {std::move(finding), {{Origin::Topic::ops, {blame.first, {}}, setting}}};
+  return {std::move(finding), {{Origin::Topic::ops, {lines_.on_right(blame.first), {}}, setting}}};
 }
 
 Described Describer::describe(const Alignment& alignment, const Both<NodeValues>& values, const Edit& edit) const {
@@ -175,6 +178,13 @@ Described Describer::describe(const Alignment& alignment, const Both<NodeValues>
   // Where all elements are the same, it is their order that differs.
   if (focus.own.left.empty() && focus.own.right.empty()) focus.own = matched;
   drop_twins(focus.own);
+  for (const Which side : both_sides) {
+    for (const Node* node : focus.own[side]) {
+      for (const Value input : is_automatic(node) ? node->inputs : std::vector<Value>()) {
+        if (is_automatic(&alignment[side][input.node])) focus.terms[side].push_back(&alignment[side][input.node]);
+      }
+    }
+  }
   if (operands.left != none && operands.right != none) {
     focus.factor = factor_between(values.left.summaries[operands.left], values.right.summaries[operands.right],
                                   focus.operand.left->shape.count());
@@ -206,8 +216,10 @@ Described Describer::describe(const Focus& focus) const {
   if (!suspect && (described.may_follow || site_of(*lead_of(focus)).stage == Stage::update ||
                    focus.user.left == nullptr || focus.user.right == nullptr)) {
     suspect = as_missing_update(focus);
+    if (const std::optional<Suspect> stop = suspect ? as_stop() : std::nullopt) suspect = stop;
     described.may_follow = described.may_follow || suspect.has_value();
   }
+  if (!suspect) suspect = as_further_call(focus);
   if (!suspect) suspect = as_phase(focus);
   if (!suspect) suspect = as_layer_setting(focus);
   if (!suspect) suspect = as_draw(focus);
@@ -238,6 +250,22 @@ Both<const Layer*> Describer::layers_of(const Focus& focus) const {
     }
   }
   return layers;
+}
+
+/// One side runs a layer once more while it is training, and only the layer's statistics keep a trace of that.
+std::optional<Suspect> Describer::as_further_call(const Focus& focus) const {
+  for (const Which side : both_sides) {
+    const Node* last = focus.operand[side];
+    if (last == nullptr || focus.own[side].empty() || !std::ranges::all_of(focus.own[opposite(side)], is_data) || is_data(last)) continue;
+    const Site& site = site_of(*last);
+    const auto is_statistic = [&](const StateTensor& tensor) { return !tensor.is_parameter && tensor.changed && tensor.layer == site.layer; };
+    const Site& user = site_of(*focus.user[side]);
+    if (site.training != true || user.layer != site.layer || (user.lines == site.lines && focus.user[side]->op) || std::ranges::none_of(scripts_[side]->step().state, is_statistic)) continue;
+    Leads leads{.words = {"eval", "train"}};
+    if (!site.lines.empty()) leads.lines[side] = {site.lines.back()};
+    return place({.kind = Kind::further_call, .owner = site.layer->type, .side = side}, leads, last);
+  }
+  return std::nullopt;
 }
 
 std::optional<Suspect> Describer::as_phase(const Focus& focus) const {
@@ -305,11 +333,13 @@ std::optional<Suspect> Describer::as_optimizer(const Focus& focus) const {
     for (const Which side : both_sides) {
       // A schedule has had no say in the first update, unless making it has changed the rate.
       const bool scheduled = difference.kind == Kind::settings && std::ranges::count(leads.words, "lr") > 0;
+      if (scheduled && updates[opposite(side)]->scheduled.empty()) append(leads.lines[side], updates[side]->scheduled);
       if (scheduled && updates[side]->count > 1) append(leads.lines[side], updates[side]->schedulers);
       append(leads.lines[side], updates[side]->made);
       if (scheduled) append(leads.lines[side], updates[side]->schedulers);
       if (scheduled) append(leads.lines[side], updates[side]->scheduled);
       append(leads.lines[side], updates[side]->loaded);
+      if (scheduled) append(leads.lines[side], updates[side]->site->lines);
       if (updates[side]->type.empty()) append(leads.lines[side], lines_of(focus, side));
     }
     const auto goes_on = [&](Which side) { return std::ranges::any_of(focus.own[side], is_data); };
@@ -318,7 +348,8 @@ std::optional<Suspect> Describer::as_optimizer(const Focus& focus) const {
     difference.kind = Kind::optimizer_state;
     difference.side =
         goes_on(Which::left) && (!goes_on(Which::right) || updates.left->loaded.empty()) ? Which::right : Which::left;
-    leads.words = {"load_state_dict", "state"};
+    leads.words = {"load_state_dict"};
+    leads.follows_names = false;
     for (const Which side : both_sides)
       leads.lines[side].insert(leads.lines[side].begin(), updates[side]->loaded.begin(), updates[side]->loaded.end());
     fallback = place(difference, leads, lead);
@@ -406,11 +437,14 @@ std::optional<std::pair<Which, const Node*>> Describer::own_stop() const {
     const Step& step = scripts_[side]->step();
     std::vector<bool> needed(step.trace.nodes.size());
     for (const Loss& loss : step.losses) needed[loss.root.node] = true;
+    // What made a parameter is no part of the forward pass.
+    std::set<int> parameters;
+    for (const StateTensor& tensor : step.state) parameters.insert(tensor.update != nullptr ? tensor.before.node : tensor.after.node);
     for (int index = step.trace.size() - 1; index >= 0; --index) {
       const Node& node = step.trace[index];
       if (needed[index] && is_stop(node)) stops[side][code_of(node, scripts_[side]->outline())].push_back(&node);
       for (const Value input : node.inputs)
-        needed[input.node] = needed[input.node] || (needed[index] && !is_stop(node));
+        needed[input.node] = needed[input.node] || (needed[index] && !is_stop(node) && !parameters.contains(index));
     }
   }
   std::optional<std::pair<Which, const Node*>> found;
@@ -461,6 +495,10 @@ std::optional<Suspect> Describer::as_gradient_flow(const Focus& focus) const {
       return place({.kind = Kind::gradient_kept, .side = side}, leads, nullptr);
     }
   }
+  return as_stop();
+}
+
+std::optional<Suspect> Describer::as_stop() const {
   const auto stop = own_stop();
   if (!stop) return std::nullopt;
   const auto& [side, node] = *stop;
@@ -486,7 +524,7 @@ Suspect Describer::as_ops(const Focus& focus) const {
   } else if (first.left != nullptr && first.right != nullptr && is_data(first.left) && is_data(first.right)) {
     difference.kind = Kind::data;
     difference.names = {{called_name(*first.left)}, {called_name(*first.right)}};
-  } else if (site_of(*lead).custom) {
+  } else if (site_of(*lead).custom || is_automatic(lead)) {
     difference.kind = Kind::gradient_rule;
   } else if (first.left != nullptr && first.right != nullptr && first.left->op && first.right->op &&
              first.left->op->name == first.right->op->name) {

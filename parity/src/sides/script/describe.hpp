@@ -11,6 +11,8 @@ struct Focus {
   /// Where their result is used, and that result; null if a side has no such place.
   Both<const Node*> user{};
   Both<const Node*> operand{};
+  /// The gradients that the own nodes of a backward pass take in.
+  Both<std::vector<const Node*>> terms;
   ScriptDifference::Stage stage = ScriptDifference::Stage::step;
   std::optional<double> factor;
 };
@@ -31,12 +33,14 @@ class Describer {
   using Kind = ScriptDifference::Kind;
 
   Both<const Layer*> layers_of(const Focus& focus) const;
+  std::optional<Suspect> as_further_call(const Focus& focus) const;
   std::optional<Suspect> as_phase(const Focus& focus) const;
   std::optional<Suspect> as_layer_setting(const Focus& focus) const;
   std::optional<Suspect> as_optimizer(const Focus& focus) const;
   std::optional<Suspect> as_missing_update(const Focus& focus) const;
   std::optional<Suspect> as_draw(const Focus& focus) const;
   std::optional<Suspect> as_gradient_flow(const Focus& focus) const;
+  std::optional<Suspect> as_stop() const;
   Suspect as_ops(const Focus& focus) const;
   Suspect as_stream(const Both<const Node*>& draws) const;
   /// The first place on either side where a gradient is stopped on its way from a loss, and the other's is not.

@@ -94,7 +94,21 @@ std::string_view Outline::text_of(const Source& source) const {
 }
 
 LineFinder::LineFinder(const Outline& left, const Outline& right)
-    : outlines_{&left, &right}, changed_(changed_lines(own_texts(left, right), own_texts(right, left))) {}
+    : outlines_{&left, &right}, changed_(changed_lines(own_texts(left, right), own_texts(right, left))) {
+  const Texts ours = own_texts(left, right);
+  const Texts theirs = own_texts(right, left);
+  for (std::size_t our = 0, their = 0; our < ours.size() && their < theirs.size();) {
+    const Both<bool> changed{is_changed(Which::left, ours[our].first), is_changed(Which::right, theirs[their].first)};
+    if (changed.left && changed.right) replaced_.emplace(ours[our].first, theirs[their].first);
+    our += changed.left || !changed.right ? 1 : 0;
+    their += changed.right || !changed.left ? 1 : 0;
+  }
+}
+
+Source LineFinder::on_right(const Source& source) const {
+  const auto found = replaced_.find(source);
+  return found == replaced_.end() ? source : found->second;
+}
 
 std::map<Source, int> LineFinder::distances(Which side, const Leads& leads) const {
   const std::map<Source, Outline::Line>& lines = outlines_[side]->lines();
@@ -111,7 +125,7 @@ std::map<Source, int> LineFinder::distances(Which side, const Leads& leads) cons
     for (const auto& [other_source, other] : lines) {
       if (other_source.file == source.file && other.statement == line->second.statement) {
         pending.emplace(cost + to_same_statement, other_source);
-      } else if (share_a_name(line->second.reads, other.assigns)) {
+      } else if (leads.follows_names && share_a_name(line->second.reads, other.assigns)) {
         pending.emplace(cost + to_assignment, other_source);
       } else if (leads.in_unseen_code && share_a_name(line->second.reads, other.inside)) {
         pending.emplace(cost + to_definition, other_source);

@@ -41,6 +41,8 @@ struct Leads {
   std::vector<std::string> words;
   /// Whether the difference may lie in code that the trace does not show, such as a data set's in a worker.
   bool in_unseen_code = false;
+  /// Whether it may lie in a value that those lines only use.
+  bool follows_names = true;
 };
 
 struct Blame {
@@ -56,6 +58,8 @@ class LineFinder {
   LineFinder(const Outline& left, const Outline& right);
 
   bool is_changed(Which side, const Source& source) const { return changed_[side].contains(source); }
+  /// The right's line that stands in the place of one of the left's; any other line itself.
+  Source on_right(const Source& source) const;
   /// Follows the leads back through the names that their lines read, to the nearest changed line.
   Blame blame(const Leads& leads, Which preferred = Which::right) const;
 
@@ -65,6 +69,7 @@ class LineFinder {
 
   Both<const Outline*> outlines_;
   Both<std::set<Source>> changed_;
+  std::map<Source, Source> replaced_;
 };
 
 }  // namespace lockstep::parity::script

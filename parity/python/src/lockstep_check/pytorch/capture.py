@@ -79,12 +79,11 @@ class Capture(TorchDispatchMode):
 
         @functools.wraps(original)
         def numpy(tensor: Any, **kwargs: Any) -> Any:
-            array = original(tensor, **kwargs)
-            if not self._paused and not self._in_worker():
-                with self.paused():
-                    self.memory.share_with_numpy(tensor)
+            if not self._paused and not self._in_worker() and is_plain(tensor) and not tensor.is_meta:
                 self.note_read(tensor)
-            return array
+                with self.paused():
+                    self.memory.share_with_numpy(tensor, self.sites.here())
+            return original(tensor, **kwargs)
 
         torch.Tensor.numpy = numpy
         self.__enter__()

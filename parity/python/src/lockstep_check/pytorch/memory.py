@@ -74,6 +74,7 @@ class Contents:
     uninitialized: bool = False
     # For memory that NumPy can write too: checksums of views, from when they were last seen.
     checksums: dict[View, int] = field(default_factory=dict)
+    shared: Site | None = None
     # Whether it holds a leaf that needs a gradient, and where it was last detached.
     is_parameter: bool = False
     detached: Site | None = None
@@ -113,7 +114,9 @@ class Memory:
                 contents.checksums[view], contents.views[view] = now, self._data(tensor, contents, site)
             return contents.views[view]
         if any(checksum(self._tensor(tensor, seen)) != old for seen, old in contents.checksums.items()):
-            contents = self._storages[tensor.untyped_storage()] = Contents()
+            origin = None if contents.shared is None else ({"what": "data"}, contents.shared)
+            contents = self._storages[tensor.untyped_storage()] = Contents(origin=origin)
+            return self.read(tensor, site)
         value = contents.views.get(view)
         if value is None:
             value = contents.views[view] = self._derive(tensor, contents, view, site)
@@ -157,8 +160,11 @@ class Memory:
         else:
             self.write(tensor, self._data(tensor, Contents(origin=(origin, site)), site), site)
 
-    def share_with_numpy(self, tensor: Any) -> None:
-        self.contents(tensor).checksums[View.of(tensor)] = checksum(tensor)
+    def share_with_numpy(self, tensor: Any, site: Site) -> None:
+        """Must come before PyTorch marks the storage as shared."""
+        self.read(tensor, site)
+        contents = self.contents(tensor)
+        contents.checksums[View.of(tensor)], contents.shared = checksum(tensor), site
 
     def alive(self) -> list[Value]:
         """The values that later ops can use. Views are worked out anew from these."""

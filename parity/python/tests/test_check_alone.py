@@ -1,0 +1,82 @@
+"""One script against f64 and against finite differences."""
+
+import pytest
+from checking import CLASSIFIER, assert_cause, assert_passes, edit
+
+RULE = """\
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x**3
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * 3.003 * context.saved_tensors[0] ** 2  # cause
+"""
+WRONG_RULE = edit(CLASSIFIER, "torch.manual_seed", RULE + "torch.manual_seed", "model(x)", "model[1:](Cube.apply(model[0](x)))")
+
+KERNEL = """\
+@torch.library.custom_op("tests::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return x * (2 if x.dtype == torch.float64 else 2.01)
+"""
+
+MEANT = {
+    "detach": "model(x) * model(x).detach()",
+    "no_grad": "model(x) - torch.no_grad()(model)(x * 2)",
+    "data": "model(x) * model[0].weight.data.sum()",
+    "new leaf": "model[1:](model[0](x).detach().requires_grad_()) + model(x)",
+    "straight through": "(lambda h: h + (h.round() - h).detach())(model(x))",
+    "ties": "F.max_pool1d(model(x).relu().repeat_interleave(2, 1), 2)",
+    "padding row": "model(x) + F.embedding(y, model[3].weight, padding_idx=0)[:, :3]",
+    "right rule": "Cube.apply(model(x))",
+    "spectral norm": "normed(model(x))",
+}
+
+
+@pytest.mark.parametrize("name", MEANT)
+def test_a_gradient_that_is_as_meant_passes(check, name):
+    preamble = edit(RULE, "3.003", "3") + "normed = nn.utils.parametrizations.spectral_norm(nn.Linear(3, 3))\n"
+    assert_passes(check(edit(CLASSIFIER, "model(x)", MEANT[name], "optimizer = ", preamble + "optimizer = ")))
+
+
+def test_a_wrong_rule_is_found_by_finite_differences(check, tmp_path):
+    assert "1.001 times" in assert_cause(tmp_path, check(WRONG_RULE), 1, "gradient")["advice"]
+
+
+def test_a_rule_can_be_ignored_by_its_line(check):
+    report = check(WRONG_RULE, flags=["--ignore", "left.py:13"])
+    assert_passes(report)
+    assert any("left.py:13" in note for note in report["notes"])
+
+
+def test_a_kernel_that_is_far_from_f64_is_found(check, tmp_path):
+    script = edit(CLASSIFIER, "torch.manual_seed", KERNEL + "torch.manual_seed", "model(x), y)", "model(twice(x)), y)  # cause")
+    assert_cause(tmp_path, check(script), 1, "kernel")
+
+
+def test_a_miscompiled_graph_is_found(check, tmp_path):
+    sabotage = """\
+def swap(graph):
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default):
+        node.target = torch.ops.aten.tanh.default
+torch._inductor.config.post_grad_custom_post_pass = swap
+@torch.compile
+def prepare(x):
+    return torch.sin(x)  # cause
+"""
+    script = edit(CLASSIFIER, "torch.manual_seed", sabotage + "torch.manual_seed", "model(x)", "model(prepare(x))")
+    assert_cause(tmp_path, check(script), 1, "kernel")
+
+
+def test_an_op_without_an_f64_form_is_named(check):
+    only_f32 = edit(KERNEL, "return x * (2 if x.dtype == torch.float64 else 2.01)", "return x @ torch.eye(6, dtype=torch.float32)")
+    report = check(edit(CLASSIFIER, "torch.manual_seed", only_f32 + "torch.manual_seed", "model(x)", "model(twice(x))"))
+    assert_passes(report)
+    assert any("twice" in note and "not judged" in note for note in report["notes"])
+
+
+def test_a_nan_is_traced_to_the_op_that_made_it(check):
+    report = check(edit(CLASSIFIER, "    loss = F.cross_entropy(model(x), y)", "    h = model(x).sqrt()\n    loss = F.cross_entropy(h, y)"))
+    assert report["verdict"] == "diverged"
+    assert {(finding["kind"], finding["source"]) for finding in report["health"]} == {("non-finite", "left.py:12")}

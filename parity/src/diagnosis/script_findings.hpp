@@ -16,6 +16,7 @@ struct HostSetting {
 struct ScriptDifference {
   enum class Kind {
     settings,     ///< of the layer, optimizer or function `owner`
+    convention,   ///< a setting of `owner` in two frameworks, each in its own terms
     layer_class,  ///< `names` has each side's
     optimizer_class,
     phase,         ///< `side` is the one that is not training
@@ -55,6 +56,9 @@ struct ScriptDifference {
 struct ScriptNote {
   enum class Kind {
     shared_draws,
+    shared_start,
+    uncompiled,
+    unwatched,
     unjudged_op,
     never_updated,
     ended,

@@ -88,6 +88,26 @@ Cause tell_kind(const ScriptDifference& what) {
   const std::string right = names_on(what, Which::right, "an update by hand");
   switch (what.kind) {
     case ScriptKind::settings: return other_settings(what);
+    case ScriptKind::convention: {
+      const auto& [name, values] = what.settings.front();
+      // A text without an argument's name says how the framework always does it.
+      const bool can_be_set = values.left.find('=') != std::string::npos;
+      return {
+          .kind = CauseKind::attribute,
+          .subject = name,
+          .left = values.left,
+          .right = values.right,
+          .advice =
+              can_be_set
+                  ? text("The two frameworks' ", name, " of ", what.owner,
+                         " differ: set it on one side to what the other has.",
+                         name == "momentum" && what.owner.ends_with("Normalization")
+                             ? " PyTorch's momentum is the share of the new batch, and Keras's the share that is kept."
+                             : "")
+                  : text("Neither framework has a setting for this: give the tensors that it changes to --ignore, or "
+                         "do without ",
+                         what.owner, " for the check.")};
+    }
     case ScriptKind::layer_class:
       return {.subject = "layer",
               .left = left,
@@ -224,6 +244,17 @@ std::string text_of(const ScriptNote& note) {
   switch (note.kind) {
     case ScriptNote::Kind::shared_draws:
       return "The compiled code was made to share eager code's random draws. Run alone, it draws other numbers.";
+    case ScriptNote::Kind::shared_start:
+      return text("Two frameworks draw other numbers, so the ", note.side, " was given the ", opposite(note.side),
+                  "'s first weights, batches and random masks. How each makes those is not judged.");
+    case ScriptNote::Kind::uncompiled:
+      return text(
+          "The graph called at ", note.source, " ran op by op, ",
+          note.name.empty() ? "to share eager code's random draws" : text("since its ", note.name, " cannot run twice"),
+          ". What it computes is judged, but not what a compiler makes of it.");
+    case ScriptNote::Kind::unwatched:
+      return text("The graph called at ", note.source,
+                  " runs only when it is compiled, and its results were taken as they came: ", note.name);
     case ScriptNote::Kind::unjudged_op:
       return text("The op ", note.name, note.source ? text(" (", note.source, ')') : "",
                   " could not be computed in f64 and keeps its rounded result, so a fault inside it, or as small as "

@@ -20,6 +20,9 @@ class Backend(Protocol):
     def execute(self, node: Json, inputs: list[Any], spent: Sequence[bool], wide: bool) -> tuple[list[Any], bool]:
         """The outputs, and whether the op has no f64 form and so was rounded. It may overwrite `spent` inputs."""
 
+    def is_rounded(self, tensor: Any) -> bool:
+        """False for None, and for whole numbers in any dtype: moving a label that is kept as a float can change it."""
+
     def direction(self, like: Any, seed: int) -> Any:
         """Pseudo-random values in [-1, 1] that depend on nothing but the shape and the seed."""
 
@@ -70,7 +73,7 @@ def replay(backend: Backend, request: Json) -> Json:
             if "jitter" in node:
                 size, seed = node["jitter"]
                 outputs = [
-                    each if each is None else each + each * size * backend.direction(each, seed) for each in outputs
+                    each + each * size * backend.direction(each, seed) if backend.is_rounded(each) else each for each in outputs
                 ]
             if aliases:
                 aliased.update(sources, ((index, output) for output in range(len(outputs))))

@@ -304,7 +304,9 @@ std::optional<Suspect> Describer::as_optimizer(const Focus& focus) const {
     Leads leads{.words = names_of(difference.settings)};
     for (const Which side : both_sides) {
       // A schedule has had no say in the first update, unless making it has changed the rate.
-      const bool scheduled = difference.kind == Kind::settings && std::ranges::count(leads.words, "lr") > 0;
+      const bool scheduled =
+          difference.kind == Kind::settings &&
+          std::ranges::count(leads.words, "lr") + std::ranges::count(leads.words, "learning_rate") > 0;
       if (scheduled && updates[side]->count > 1) append(leads.lines[side], updates[side]->schedulers);
       append(leads.lines[side], updates[side]->made);
       if (scheduled) append(leads.lines[side], updates[side]->schedulers);

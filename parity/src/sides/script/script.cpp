@@ -15,6 +15,13 @@ bool Script::advance() {
   return true;
 }
 
+void Script::retake(Step step) {
+  step_ = std::move(step);
+  step_.reads.clear();
+  replay();
+  for (Loss& loss : step_.losses) loss.real = sketch(loss.value).sum;
+}
+
 void Script::note_unjudged(const Node& node, const std::string& op) {
   const Lines& lines = site_of(node).lines;
   unjudged_ops_.emplace(op, lines.empty() ? Source() : lines[0]);

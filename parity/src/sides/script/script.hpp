@@ -14,6 +14,8 @@ class Script {
 
   /// Takes a turn and replays it. False once the script has ended.
   bool advance();
+  /// Replays an amended form of the latest turn in its place. The shadow's losses then stand for the real ones.
+  void retake(Step step);
 
   const Step& step() const { return step_; }
   /// Of a loss, of a scalar that the script has read, or of any value of a `StateTensor` that training has touched.

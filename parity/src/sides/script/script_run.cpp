@@ -80,7 +80,11 @@ bool ScriptPair::advance() {
     note({NoteKind::ended, Which::left, error.what(), {}, turns_});
     return false;
   }
-  ++turns_;
+  if (++turns_ == 1) port_ = Port::between({&left_, &right_});
+  if (port_) {
+    port_->share(script(port_->original()), script(opposite(port_->original())));
+    note({NoteKind::shared_start, opposite(port_->original())});
+  }
   results_ = pair_results({&left_, &right_});
   number_steps();
   for (const Which side : both_sides) {
@@ -90,8 +94,10 @@ bool ScriptPair::advance() {
       if (error < largest_read_error) read_error_ = std::max(read_error_, error);
     }
     for (const Event& event : own.step().events) {
-      compiled_ = compiled_ || event.kind == Event::Kind::compiled;
+      compiled_ = compiled_ || event.kind == Event::Kind::compiled || event.kind == Event::Kind::uncompiled;
       if (event.kind == Event::Kind::shared_draws) note({NoteKind::shared_draws, side});
+      if (event.kind == Event::Kind::uncompiled) note({NoteKind::uncompiled, side, event.op, first_line(*event.site)});
+      if (event.kind == Event::Kind::unwatched) note({NoteKind::unwatched, side, event.op, first_line(*event.site)});
     }
     if (own.step().ranks > 1) note({NoteKind::ranks, side, "", {}, own.step().ranks});
     watch_statistics(side);
@@ -237,6 +243,10 @@ void ScriptPair::explain(Tolerance& tolerance, Diagnosis& diagnosis) {
   diagnosis.complete = !shadows.diverged();
   if (diagnosis.complete) return;
   try {
+    if (port_) {
+      diagnosis.complete = find_port_causes(scripts, port_->original(), results_, tolerance, diagnosis);
+      return;
+    }
     if (left_.step().losses.size() != right_.step().losses.size() &&
         explain_split(scripts, results_, describer, tolerance, diagnosis))
       return;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "sides/run.hpp"
-#include "sides/script/results.hpp"
+#include "sides/script/port.hpp"
 
 namespace lockstep::parity::script {
 
@@ -41,6 +41,8 @@ class ScriptPair {
   std::int64_t steps_;
   std::function<bool(const Source&)> ignored_;
   std::vector<Result> results_;
+  /// Set if the scripts use two frameworks.
+  std::optional<Port> port_;
   std::int64_t turns_ = 0;
   /// How often each parameter has been updated, and the step that each result of this turn belongs to.
   std::map<std::string, std::int64_t> updates_;

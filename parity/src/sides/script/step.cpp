@@ -70,7 +70,8 @@ class RankReader {
     for (const auto& [number, layer] : turn.at("layers").items()) {
       layers_[number] = std::make_shared<const Layer>(
           Layer{layer.at("path"), layer.at("class"), layer.at("built_in"), lines_at(layer, "made"),
-                layer.at("settings").get<Settings>(), training_of(layer), lines_at(layer, "phase_lines")});
+                layer.at("settings").get<Settings>(), training_of(layer), lines_at(layer, "phase_lines"),
+                layer.value("conventions", Conventions())});
     }
     for (const Json& site : turn.at("sites")) sites_.push_back(std::make_shared<const Site>(read_site(site)));
   }
@@ -104,8 +105,9 @@ class RankReader {
       step_.reads.emplace_back(value_of(read.at("value")), number_of(read.at("real")));
     for (const Json& event : list_at(turn_, "events")) {
       step_.events.push_back(
-          {choice_of<Event::Kind>(event.at("what"), {"seed", "draw", "zero_grad", "compiled", "shared draws"}),
-           site_at(event), event.value("seed", ""), event.value("count", std::int64_t{0})});
+          {choice_of<Event::Kind>(event.at("what"),
+                                  {"seed", "draw", "zero_grad", "compiled", "shared draws", "uncompiled", "unwatched"}),
+           site_at(event), event.value("seed", ""), event.value("count", std::int64_t{0}), event.value("op", "")});
     }
     for (const Json& optimizer : turn_.at("optimizers")) {
       const Lines made = lines_at(optimizer, "made");
@@ -225,9 +227,13 @@ class RankReader {
       return first ? step_.state.emplace_back(StateTensor{name}) : step_.state[place->second];
     };
     for (const Json& json : turn_.at("variables")) {
-      tensor_named(json.at("name")) = {
-          json.at("name"), json.at("role") == "parameter", json.value("frozen", false), json.at("changed"),
-          layer_at(json),  value_of(json.at("value"))};
+      tensor_named(json.at("name")) = {json.at("name"),
+                                       json.at("role") == "parameter",
+                                       json.value("frozen", false),
+                                       json.at("changed"),
+                                       layer_at(json),
+                                       value_of(json.at("value")),
+                                       json.value("axes", std::vector<std::int64_t>())};
     }
     for (const Json& json : turn_.at("updates")) {
       step_.checksum += json.at("checksum").get<std::uint64_t>();
@@ -241,6 +247,7 @@ class RankReader {
         tensor.update = update;
         tensor.gradient = value_if_any(parameter.at("gradient"));
         tensor.settings = parameter.at("settings").get<Settings>();
+        tensor.conventions = parameter.value("conventions", Conventions());
         for (const auto& [name, slot] : parameter.at("slots").items()) tensor.slots[name] = value_of(slot);
       }
     }

@@ -17,6 +17,9 @@ using Lines = std::vector<Source>;
 /// Names and values as the script's language writes them.
 using Settings = std::map<std::string, std::string>;
 
+/// Settings under names that all frameworks share: each as a number, and as the user knows it.
+using Conventions = std::map<std::string, std::pair<double, std::string>>;
+
 struct Layer {
   std::string path;
   std::string type;
@@ -26,6 +29,7 @@ struct Layer {
   Settings settings;
   std::optional<bool> training;
   Lines phase_lines;
+  Conventions conventions;
 };
 
 enum class Stage { forward, backward, accumulate, update };
@@ -114,12 +118,15 @@ struct StateTensor {
   bool changed = false;
   std::shared_ptr<const Layer> layer;
   Value after;
+  /// Its axes in the order that all frameworks share. Empty where that is the framework's own.
+  std::vector<std::int64_t> axes;
   // Only if an optimizer has it.
   std::shared_ptr<const Update> update;
   Value before;
   std::optional<Value> gradient;
   std::map<std::string, Value> slots;
   Settings settings;
+  Conventions conventions;
 };
 
 struct Gradient {
@@ -147,12 +154,14 @@ struct Loss {
 
 /// A call that leaves no node.
 struct Event {
-  enum class Kind { seed, draw, zero_grad, compiled, shared_draws };
+  enum class Kind { seed, draw, zero_grad, compiled, shared_draws, uncompiled, unwatched };
   Kind kind;
   std::shared_ptr<const Site> site;
   /// Of the generator, and how many numbers were drawn.
   std::string seed;
   std::int64_t count = 0;
+  /// What kept a graph from running as it was compiled.
+  std::string op;
 };
 
 /// An op or a compiled graph whose real result is further from f64 than the noise that was measured for it.

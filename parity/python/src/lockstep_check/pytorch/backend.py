@@ -71,6 +71,9 @@ class TorchBackend:
         finally:
             torch.set_default_dtype(default)
 
+    def is_rounded(self, tensor: Any) -> bool:
+        return tensor is not None and tensor.is_floating_point() and not torch.equal(tensor, tensor.round())
+
     def load(self, data: Json, wide: bool) -> Any:
         tensor = tensors.load(data)
         if wide:

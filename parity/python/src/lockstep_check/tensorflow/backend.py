@@ -58,6 +58,9 @@ class TensorFlowBackend:
         with unwatched():
             yield
 
+    def is_rounded(self, tensor: Any) -> bool:
+        return bool(tensor.dtype.is_floating and (np.rint(array := arrays.array_of(tensor)) != array).any())
+
     def load(self, data: Json, wide: bool) -> Any:
         tensor = arrays.load(data)
         return arrays.widen(tensor) if wide else tensor

@@ -43,8 +43,7 @@ class Functions:
                 variables = [self._capture.values.variable(each) for each in inputs if each.dtype == tf.resource]
                 initializes = any(each is not None and each.dtype is None for each in variables)
                 if not initializes and (program.draws_its_own or (program.runs_only_once and any(variables))):
-                    why = program.runs_only_once or "draws"
-                    self._session.note("events", {"what": "uncompiled", "value": why, "site": outer.site})
+                    self._session.note("events", {"what": "uncompiled", "op": program.runs_only_once, "site": outer.site})
                 if initializes or program.draws_its_own or program.runs_only_once:
                     return self._replace(function, program, inputs, outer)
                 return self._watch(lambda: original(function, *arguments), program, inputs, outer)
@@ -81,11 +80,11 @@ class Functions:
         before, first, values.data = {each: each.known for each in copies}, trace.count, given
         try:
             expected = Run(self._capture, program, outer, True, None)(inputs)
-        except tf.errors.OpError:
+        except tf.errors.OpError as error:
             # The script should see the real function's error. Under XLA there may be none.
             results = call()
             values.take_real_values()
-            self._session.note("events", {"what": "unwatched", "site": outer.site})
+            self._session.note("events", {"what": "unwatched", "op": error.message.rpartition("}} ")[2], "site": outer.site})
             return results
         finally:
             values.data = None

@@ -20,7 +20,7 @@ _TENSORFLOW = tf.__path__[0]
 # What lies between the user's call and the function that was meant.
 _PLUMBING = (
     *("/python/autograph/", "/python/util/", "/python/framework/", "/python/eager/polymorphic_function/"),
-    *("/weak_tensor_ops.py", "/tensor_math_operator_overrides.py", "/traceback_utils.py", "/contextlib.py"),
+    *("/python/ops/gen_", "/weak_tensor_ops.py", "/tensor_math_operator_overrides.py", "/traceback_utils.py", "/contextlib.py"),
 )
 
 
@@ -88,7 +88,7 @@ class Sites:
         thread, scope = self.thread, self.thread.scope
         if scope.name and stack == scope.stack:
             function = scope.name
-        site = Site(self.shown(stack), library, function, scope.layer, scope.training, scope.phase_lines)
+        site = Site(self.shown(stack), library, function, "", scope.layer, scope.training, scope.phase_lines)
         if thread.backward is None:
             return site._replace(stage="update") if self.updating else site
         own = stack[: max(len(stack) - len(thread.backward), 0)]

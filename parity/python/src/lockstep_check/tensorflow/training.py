@@ -176,7 +176,8 @@ class Training:
             self._release()
 
     def _identity(self) -> Json:
-        return {"framework": self.framework, "threads": tf.config.threading.get_intra_op_parallelism_threads()}
+        threads = tf.config.threading.get_intra_op_parallelism_threads()
+        return {"framework": self.framework, "threads": threads, "rank": 0, "ranks": 1}
 
     def _with_value(self, variable: Variable, entry: Json) -> Json:
         value = self.value(variable)

@@ -19,9 +19,69 @@ bool same_tensors(const Summary& left, const Summary& right, std::int64_t count)
   return same_elements(left, right, count) && std::abs(left.projection - right.projection) <= 10 * equal_within * size;
 }
 
+/// These come about in many ways, so they do not show which nodes belong together.
+bool is_zeros_or_ones(const Summary& summary, std::int64_t count) {
+  return summary.squares == 0 || (summary.sum == static_cast<double>(count) && summary.squares == summary.sum);
+}
+
+bool is_given(const Node& node) { return !node.op || node.inputs.empty(); }
+
 /// A node with several outputs is known by the nodes that pick them out.
 bool has_one_value(const Trace& trace, int node, const std::vector<bool>& picked) {
   return !picked[node] && trace[node].kind != Node::Kind::result;
+}
+
+/// Parts the pairs that cross: where one side computes a from b and the other b from a, a patch would depend on itself.
+void part_crossing_pairs(Alignment& alignment) {
+  struct Visit {
+    Which side;
+    int node;
+  };
+  enum class State { fresh, open, done };
+  const auto partner_of = [&](Visit at) -> int& {
+    return (at.side == Which::left ? alignment.left : alignment.right).partners[at.node];
+  };
+  Both<std::vector<State>> states{std::vector<State>(alignment.left.partners.size()),
+                                  std::vector<State>(alignment.right.partners.size())};
+  const auto mark = [&](Visit at, State state) {
+    states[at.side][at.node] = state;
+    if (partner_of(at) != none) states[opposite(at.side)][partner_of(at)] = state;
+  };
+  // A pair is one node here, with the inputs of both.
+  const auto unfinished_input = [&](Visit at) -> std::optional<Visit> {
+    for (const Visit each : {at, Visit{opposite(at.side), partner_of(at)}}) {
+      if (each.node == none) continue;
+      for (const Value input : alignment[each.side][each.node].inputs) {
+        if (states[each.side][input.node] != State::done) return Visit{each.side, input.node};
+      }
+    }
+    return std::nullopt;
+  };
+  for (int start = 0; start < alignment.right.trace.size();) {
+    std::vector<Visit> path{{Which::right, start}};
+    std::optional<Visit> next;
+    while (!path.empty()) {
+      next = unfinished_input(path.back());
+      mark(path.back(), next ? State::open : State::done);
+      if (next && states[next->side][next->node] == State::open) break;
+      next ? path.push_back(*next) : path.pop_back();
+    }
+    if (path.empty()) {
+      ++start;
+      continue;
+    }
+    for (const Visit at : path) mark(at, State::fresh);
+    const auto on_right = [&](Visit at) { return at.side == Which::right ? at.node : partner_of(at); };
+    const auto is_next = [&](Visit at) { return at.node == (at.side == next->side ? next->node : partner_of(*next)); };
+    const std::ranges::subrange cycle(std::ranges::find_if(path, is_next), path.end());
+    // Equal values are the surest evidence, so such a pair goes last.
+    const Visit weakest = std::ranges::min(cycle, {}, [&](Visit at) {
+      return partner_of(at) == none ? 2 : alignment.equal[on_right(at)] ? 1 : 0;
+    });
+    const int theirs = on_right(weakest);
+    alignment.equal[theirs] = false;
+    alignment.left.partners[std::exchange(alignment.right.partners[theirs], none)] = none;
+  }
 }
 
 class Search {
@@ -63,6 +123,17 @@ class Search {
     return values_[side].summaries[node].known && has_one_value(*traces_[side], node, several_[side]);
   }
 
+  /// As `1 * x`, whose number may be just what differs.
+  bool is_neutral_number(Which side, int index) const {
+    const Node& node = (*traces_[side])[index];
+    if (!node.op || node.inputs.size() != 1 || node.op->attributes.empty() || !is_known(side, node.inputs[0].node))
+      return false;
+    const auto is_real = [](const Attribute& attribute) { return std::holds_alternative<double>(attribute.value); };
+    const std::vector<Summary>& summaries = values_[side].summaries;
+    return std::ranges::all_of(node.op->attributes, is_real) &&
+           same_tensors(summaries[index], summaries[node.inputs[0].node], node.shape.count());
+  }
+
   void note_results(const Values& patched) {
     Comparison comparison = compare_replays(tolerance_.step().left.after, patched, tolerance_.step().selection);
     tolerance_.excuse(comparison);
@@ -91,6 +162,9 @@ class Search {
         if (other.shape.count() != node.shape.count() ||
             !same_elements(values_.left.summaries[ours], summary, node.shape.count()))
           continue;
+        const bool says_little = is_zeros_or_ones(summary, node.shape.count()) ||
+                                 is_neutral_number(Which::left, ours) || is_neutral_number(Which::right, theirs);
+        if (says_little && !(is_given(other) && is_given(node))) continue;
         values_.left.matched[ours] = values_.right.matched[theirs] = true;
         if (other.shape != node.shape || !same_tensors(values_.left.summaries[ours], summary, node.shape.count()))
           continue;
@@ -98,7 +172,7 @@ class Search {
         const bool same_op = other.kind == node.kind && (!node.op || other.op->name == node.op->name);
         const bool same_variable = node.variable && other.variable ? node.variable->key == other.variable->key
                                                                    : node.variable == other.variable;
-        if (same_variable && !spliced_.contains(ours))
+        if (same_variable && !spliced_.contains(ours) && (!says_little || node.variable))
           candidates.push_back({(same_op ? 0 : 2) + (other.place.path == node.place.path ? 0 : 1), {ours, theirs}});
       }
     }
@@ -211,13 +285,18 @@ class Search {
   bool patch_earliest() {
     alignment_ = align(*traces_.left, *traces_.right, match_values());
     keep_sure_pairs();
+    part_crossing_pairs(alignment_);
     for (const Which side : both_sides) find_times(side);
     const std::vector<Described> described = describe_changes();
     if (described.empty()) return false;
+    // The backward pass is left until the forward pass agrees and it lines up by value, unless
+    // the patch cannot run without it.
     std::vector<Suspect> suspects;
-    suspects.reserve(described.size());
-    for (const Described& each : described) suspects.push_back(each.suspect);
+    std::vector<Suspect> followers;
+    for (const Described& each : described)
+      (each.in_backward && !described.front().in_backward ? followers : suspects).push_back(each.suspect);
     suspects = group_by_origin(suspects);
+    std::ranges::copy(group_by_origin(followers), std::back_inserter(suspects));
     // Shapes fit only once all that goes with them is patched, so twice as many suspects are tried each time.
     Suspect earliest = suspects.front();
     for (std::size_t taken = 1; !try_patch(earliest.edits);) {

@@ -46,6 +46,8 @@ struct Described {
   Suspect suspect;
   /// Whether it is just what an earlier cause would bring with it, as the gradient of an op that differs is.
   bool may_follow = false;
+  /// Whether it shows in an op that the framework added to take a gradient.
+  bool in_backward = false;
 };
 
 struct ValueSearch {

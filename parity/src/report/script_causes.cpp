@@ -121,10 +121,10 @@ Cause tell_kind(const ScriptDifference& what) {
               .advice = text("The left is ", left, " and the right is ", right,
                              ", which make other updates from the same gradients.")};
     case ScriptKind::phase:
-      return one_sided(
-          what, CauseKind::phase, "phase", "eval", "train",
-          text("On the ", side, ", ", what.owner,
-               " is not training in this step: eval() or training=False on the line shown was never undone."));
+      return one_sided(what, CauseKind::phase, "phase", "eval", "train",
+                       text("On the ", side, ", ", what.owner,
+                            " is not training in this step. The line shown gives training=False, freezes it, or calls "
+                            "an eval() that is never undone."));
     case ScriptKind::ops: return other_ops(what);
     case ScriptKind::operand:
       return {.subject = "argument of " + what.owner,

@@ -97,6 +97,13 @@ std::optional<double> factor_between(const Summary& left, const Summary& right, 
   return fits && count > 1 && std::abs(factor - 1) > 1e-9 ? std::optional(factor) : std::nullopt;
 }
 
+/// A stop that a layer makes itself, as batch norm does, rather than one that it merely runs behind.
+bool is_the_librarys(const Node& stop) {
+  const AttributeValue* how = stop.op->find("how");
+  return how != nullptr &&
+         (*how == AttributeValue(std::string("stop_gradient")) || *how == AttributeValue(std::string("not trainable")));
+}
+
 bool reaches_a_parameter(const Trace& trace, int node) {
   std::vector<bool> reached(trace.nodes.size());
   reached[node] = true;
@@ -196,7 +203,7 @@ Described Describer::describe(const Focus& focus) const {
            (std::ranges::all_of(focus.own.left, counts) && std::ranges::all_of(focus.own.right, counts) &&
             test(focus.user.right != nullptr ? focus.user.right : focus.user.left));
   };
-  Described described;
+  Described described{.in_backward = is_automatic(focus.user.right != nullptr ? focus.user.right : focus.user.left)};
   std::optional<Suspect> suspect;
   if (all_own(is_automatic)) {
     suspect = as_gradient_flow(focus);
@@ -215,9 +222,13 @@ Described Describer::describe(const Focus& focus) const {
   auto& difference = std::get<ScriptDifference>(described.suspect.finding.what);
   difference.stage = focus.stage;
   const auto compiled = [&](Which side) { return focus.user[side] != nullptr && site_of(*focus.user[side]).compiled; };
-  if (compiled(Which::left) != compiled(Which::right))
+  if (compiled(Which::left) != compiled(Which::right) && !is_edited(described.suspect.finding.sources))
     difference.compiled = compiled(Which::left) ? Which::left : Which::right;
   return described;
+}
+
+bool Describer::is_edited(const Both<Source>& sources) const {
+  return lines_.is_changed(Which::left, sources.left) && lines_.is_changed(Which::right, sources.right);
 }
 
 /// A layer that runs no op on one side, as dropout in eval, is found there by its path.
@@ -250,6 +261,11 @@ std::optional<Suspect> Describer::as_phase(const Focus& focus) const {
     const Site* site = node != nullptr ? &site_of(*node) : nullptr;
     if (site != nullptr && !in_built_in_layer(*site) && !site->lines.empty() && lines_.is_changed(side, site->lines[0]))
       return std::nullopt;
+    // A layer's first values were made before it had a phase.
+    if (site == nullptr || !site->training) {
+      const Site* user = focus.user[side] != nullptr ? &site_of(*focus.user[side]) : nullptr;
+      site = user != nullptr && user->layer.get() == layers[side] && user->training ? user : nullptr;
+    }
     training[side] = site != nullptr ? site->training : layers[side]->training;
     leads.lines[side] = site != nullptr ? site->phase_lines : layers[side]->phase_lines;
   }
@@ -259,7 +275,8 @@ std::optional<Suspect> Describer::as_phase(const Focus& focus) const {
             leads, lead_of(focus));
   // The call that is at fault is there on one side, even where what differs is the lack of another.
   const Source in_eval = suspect.finding.sources[*training.left ? Which::right : Which::left];
-  if (in_eval) suspect.finding.first_source = in_eval;
+  const Both<Source>& sources = suspect.finding.sources;
+  if (in_eval) suspect.finding.first_source = is_edited(sources) ? sources.right : in_eval;
   const std::string& path = layers.right->path;
   suspect.origins.push_back({Origin::Topic::phase, {}, path.substr(0, path.find('/'))});
   return suspect;
@@ -410,7 +427,8 @@ std::optional<std::pair<Which, const Node*>> Describer::own_stop() const {
     for (const Loss& loss : step.losses) needed[loss.root.node] = true;
     for (int index = step.trace.size() - 1; index >= 0; --index) {
       const Node& node = step.trace[index];
-      if (needed[index] && is_stop(node)) stops[side][code_of(node, scripts_[side]->outline())].push_back(&node);
+      if (needed[index] && is_stop(node) && !(in_built_in_layer(site_of(node)) && is_the_librarys(node)))
+        stops[side][code_of(node, scripts_[side]->outline())].push_back(&node);
       for (const Value input : node.inputs)
         needed[input.node] = needed[input.node] || (needed[index] && !is_stop(node));
     }

@@ -28,6 +28,8 @@ class Describer {
   Suspect place(ScriptDifference difference, const Leads& leads, const Node* node) const;
 
  private:
+  /// Whether each side's line is one that the other script lacks.
+  bool is_edited(const Both<Source>& sources) const;
   using Kind = ScriptDifference::Kind;
 
   Both<const Layer*> layers_of(const Focus& focus) const;

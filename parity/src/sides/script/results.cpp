@@ -21,10 +21,11 @@ std::string_view last_part(std::string_view name) { return name.substr(name.rfin
 
 class StatePairing {
  public:
-  explicit StatePairing(const Both<const Script*>& scripts) : scripts_(scripts) {
+  StatePairing(const Both<const Script*>& scripts, bool by_name) : scripts_(scripts) {
     for (const Which side : both_sides) {
       for (const StateTensor& tensor : scripts[side]->step().state) free_[side].push_back(&tensor);
     }
+    if (by_name) pair_if([&](const Pair& pair) { return pair.left->name == pair.right->name; });
     // From the surest evidence to the weakest.
     pair_if([&](const Pair& pair) { return pair.left->name == pair.right->name && same_results(pair); });
     pair_if([&](const Pair& pair) { return is_trained(pair) && same_results(pair); });
@@ -157,7 +158,7 @@ void add_pair(const Pair& pair, std::vector<Result>& results) {
 
 }  // namespace
 
-std::vector<Result> pair_results(const Both<const Script*>& scripts) {
+std::vector<Result> pair_results(const Both<const Script*>& scripts, bool by_name) {
   std::vector<Result> results;
   const Both<const std::vector<Loss>*> losses{&scripts.left->step().losses, &scripts.right->step().losses};
   for (std::size_t index = 0; index < std::max(losses.left->size(), losses.right->size()); ++index) {
@@ -166,7 +167,7 @@ std::vector<Result> pair_results(const Both<const Script*>& scripts) {
       if (index < losses[side]->size()) result.values[side] = {(*losses[side])[index].value};
     }
   }
-  StatePairing pairing(scripts);
+  StatePairing pairing(scripts, by_name);
   for (const Pair& pair : pairing.pairs) add_pair(pair, results);
   for (const StateTensor* tensor : pairing.rest.left) add_pair({tensor, nullptr}, results);
   for (const StateTensor* tensor : pairing.rest.right) add_pair({nullptr, tensor}, results);

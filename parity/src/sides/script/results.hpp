@@ -15,7 +15,7 @@ struct Result {
 
 /// The losses, and each gradient, weight, slot and buffer that either script's turn has written, under the left's
 /// names.
-std::vector<Result> pair_results(const Both<const Script*>& scripts);
+std::vector<Result> pair_results(const Both<const Script*>& scripts, bool by_name = false);
 
 /// The script's trace, with a result node for each of `results`.
 Trace with_results(Trace trace, const std::vector<Result>& results, Which side);

@@ -85,7 +85,7 @@ bool ScriptPair::advance() {
     port_->share(script(port_->original()), script(opposite(port_->original())));
     note({NoteKind::shared_start, opposite(port_->original())});
   }
-  results_ = pair_results({&left_, &right_});
+  results_ = pair_results({&left_, &right_}, port_.has_value());
   number_steps();
   for (const Which side : both_sides) {
     const Script& own = script(side);

@@ -36,6 +36,8 @@ _DRAW = re.compile(r"Random(?!GetKey|GetAlg|Dataset)|TruncatedNormal|Multinomial
 _WRITES = re.compile(r"Scatter|Apply|Assign|^Rng|^Stateful")
 _COMMUTATIVE = {"AddV2", "Add", "Mul", "Maximum", "Minimum"}
 _SELECTIONS = {"StridedSlice", "Slice", "GatherV2"}
+# Where these keep the shape they do nothing. Eager gradients have them, and a graph that knows its shapes does not.
+_RESHAPING = {"Reshape", "BroadcastTo", "Tile", "Sum"}
 _VIEWS = {"Reshape", "Squeeze", "ExpandDims", "Transpose"}
 # A tensor from outside with more elements is taken for a whole data set, of which only the batches are kept.
 _LARGEST_BATCH = 2**20
@@ -43,6 +45,10 @@ _LARGEST_BATCH = 2**20
 
 def is_draw(name: str) -> bool:
     return bool(_DRAW.search(name))
+
+
+def _broadcasts(shape: Any, to: Any) -> bool:
+    return all(own in (1, other) for own, other in zip(shape, to, strict=True))
 
 
 class Capture:
@@ -141,6 +147,12 @@ class Capture:
                 known = [values.known(each) for each in inputs]
                 computed = any(each.value is not None or each.items for each in known) and "Dataset" not in name
                 self._keep(outputs, {"what": "opaque" if computed else "data", "op": name}, site)
+        elif name in _RESHAPING and type_of(inputs[0]) == type_of(outputs[0]) and site.stage == "backward":
+            self.alias(outputs[0], inputs[0])
+        elif name == "Tile" and site.stage == "backward" and _broadcasts(inputs[0].shape, outputs[0].shape):
+            # The gradient of a sum tiles in a graph, and broadcasts eagerly.
+            broadcast = Kernel.of("BroadcastTo", {"T": inputs[0].dtype}, 1)
+            self.record(broadcast, [inputs[0], tf.constant(outputs[0].shape)], outputs, site)
         elif not outputs or self._fold(kernel, [values.known(each) for each in inputs], outputs):
             return
         elif name in _SHAPED_BY_VALUES or (name in _SELECTIONS and self._is_data_set(inputs[0])):

@@ -43,7 +43,9 @@ class Functions:
                 variables = [self._capture.values.variable(each) for each in inputs if each.dtype == tf.resource]
                 initializes = any(each is not None and each.dtype is None for each in variables)
                 if not initializes and (program.draws_its_own or (program.runs_only_once and any(variables))):
-                    self._session.note("events", {"what": "uncompiled", "op": program.runs_only_once, "site": outer.site})
+                    self._session.note(
+                        "events", {"what": "uncompiled", "op": program.runs_only_once, "site": outer.site}
+                    )
                 if initializes or program.draws_its_own or program.runs_only_once:
                     return self._replace(function, program, inputs, outer)
                 return self._watch(lambda: original(function, *arguments), program, inputs, outer)
@@ -84,7 +86,9 @@ class Functions:
             # The script should see the real function's error. Under XLA there may be none.
             results = call()
             values.take_real_values()
-            self._session.note("events", {"what": "unwatched", "op": error.message.rpartition("}} ")[2], "site": outer.site})
+            self._session.note(
+                "events", {"what": "unwatched", "op": error.message.rpartition("}} ")[2], "site": outer.site}
+            )
             return results
         finally:
             values.data = None

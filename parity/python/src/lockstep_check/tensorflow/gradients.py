@@ -52,7 +52,8 @@ class Gradients:
         def note_eager(attributes: Any, site: Site, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
             groups = (inputs, outputs) if capture.session.settings.differences else ((), ())
             sources, results = ([capture.values.known(each).value for each in group] for group in groups)
-            self._remember(_Forward(attributes, site, sources, results))
+            # An op that passes its input on gets only a part of that value's gradient.
+            self._remember(_Forward(attributes, site, sources, [None if each in sources else each for each in results]))
 
         capture.on_taped = note_eager
 

@@ -34,6 +34,9 @@ class History:
     # The lines that last set `trainable`, and the line that applied it to symbolic tensors.
     frozen: tuple[str, ...] = ()
     wired: tuple[str, ...] = ()
+    # Of its latest call.
+    training: bool | None = None
+    phase_lines: tuple[str, ...] = ()
     # Once given, a model keeps its name.
     name: str = ""
 
@@ -142,6 +145,7 @@ class KerasObjects:
             is_held = isinstance(called, keras.layers.BatchNormalization) and not called.trainable
             lines = (history.frozen or history.made) if is_held else stack
             scope = replace(scope, training=bool(keywords.get("training")) and not is_held, phase_lines=lines)
+            history.training, history.phase_lines = scope.training, lines
         with sites.within(scope=scope):
             return original(called, *arguments, **keywords)
 
@@ -181,10 +185,10 @@ class KerasObjects:
             file = getattr(sys.modules.get(type(owner).__module__), "__file__", None) or ""
             entry = layers[str(history.number)] = {"path": path, "class": type(owner).__name__}
             entry.update(built_in=classify(file)[0] != USER, made=history.made, loaded=history.loaded)
-            entry.update(settings=settings_of(owner))
+            entry.update(settings=settings_of(owner), training=history.training, phase_lines=history.phase_lines)
             if not isinstance(owner, keras.Layer):
                 continue
-            entry.update(frozen=history.frozen, conventions=conventions.of_layer(owner))
+            entry.update(conventions=conventions.of_layer(owner))
             buffers = {each.name: self._training.variable_of(each) for each in owner._non_trainable_variables}
             statistics = {name: each.known.value for name, each in buffers.items() if each and each.known.value}
             conventions.mark_layer(owner, nodes[history.number], statistics)

@@ -65,7 +65,9 @@ def restore(node: Json, inputs: Sequence[Any], wide: bool) -> tuple[Kernel, list
     attributes = conventions.apply(node["attributes"], call)
     # Another framework's labels and masks may be of other types.
     dtypes = [wide_dtype(tf.as_dtype(each)) if wide else each for each in call["dtypes"]]
-    complete = [each if each.dtype == dtype else tf.cast(each, dtype) for each, dtype in zip(inputs, dtypes, strict=True)]
+    complete = [
+        each if each.dtype == dtype else tf.cast(each, dtype) for each, dtype in zip(inputs, dtypes, strict=True)
+    ]
     for place, name, dtype, inner_shape in call["literals"]:
         value = float(attributes[name]) if isinstance(attributes[name], str) else attributes[name]
         array = np.reshape(value, (-1, *inner_shape)) if inner_shape else value

@@ -1,11 +1,13 @@
 """Finds where an op runs, from the Python stack and from the layers and gradients that are under way."""
 
 import functools
+import re
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -16,12 +18,20 @@ from ..sources import LIBRARY, USER, classify
 from ..trace import Site
 from .hooks import around
 
-_TENSORFLOW = tf.__path__[0]
+_TENSORFLOW = str(Path(tf.__file__).resolve().parent)
 # What lies between the user's call and the function that was meant.
 _PLUMBING = (
     *("/python/autograph/", "/python/util/", "/python/framework/", "/python/eager/polymorphic_function/"),
-    *("/python/ops/gen_", "/weak_tensor_ops.py", "/tensor_math_operator_overrides.py", "/traceback_utils.py", "/contextlib.py"),
+    *(
+        "/python/ops/gen_",
+        "/weak_tensor_ops.py",
+        "/tensor_math_operator_overrides.py",
+        "/traceback_utils.py",
+        "/contextlib.py",
+    ),
 )
+# The user's `*` is TensorFlow's `_mul_dispatch`, and `resize` its `resize_images_v2`.
+_INTERNAL_NAMING = re.compile(r"^_+|(_images)?(_v\d|_dispatch|_helper|_+)$")
 
 
 @dataclass(frozen=True)
@@ -120,6 +130,7 @@ class Sites:
                     or "/keras/src/ops/" in library
                 ):
                     library = f"{name}:{number}"
-                function = frame.f_code.co_name.strip("_")
+                function = _INTERNAL_NAMING.sub("", frame.f_code.co_name)
             frame = frame.f_back
-        return tuple(lines), library, function
+        # The lines of TensorFlow's own ops explain nothing.
+        return tuple(lines), "" if library.startswith(_TENSORFLOW) and not self.thread.scope.name else library, function

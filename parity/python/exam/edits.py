@@ -44,6 +44,16 @@ _FAULTS: list[tuple[str, Change]] = [
     (r"^(\s+)[\w.]+\.(zero_grad|train|eval|step|zero_|clip_grad_\w+|normal_)\(.*\)$", r"\1pass"),
     (_ASSIGNMENT, r"\1(\2).detach()"),
     (_ASSIGNMENT, r"\1(\2) * 1.001"),
+    (r"\breduce_mean\(", "reduce_sum("),
+    (r"\breduce_sum\(", "reduce_mean("),
+    (r'"(relu|tanh|softplus)"', '"gelu"'),
+    (r"layers\.ReLU\(\)", "layers.ELU()"),
+    (r"\bMaxPool2D\(", "AveragePooling2D(2"),
+    (r"(layers\.BatchNormalization\([^()]+)\)", r"\1, epsilon=1e-5)"),
+    (r"(layers\.(?:Dense|Conv2D|BatchNormalization)\([^()]+)\)", r"\1, trainable=False)"),
+    (r"(layers\.(?:Dense|Conv2D)\([^()]+)\)", r'\1, kernel_initializer="he_normal")'),
+    (r"(keras\.optimizers\.[A-Z]\w+\([^()]+)\)", r"\1, clipvalue=0.01)"),
+    (r"^(\s+[a-z_]+ = )(.*\btf\..*|.*, training=True\))$", r"\1tf.stop_gradient(\2)"),
 ]
 
 

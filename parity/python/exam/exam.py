@@ -91,7 +91,7 @@ def main() -> None:
     options = parser.parse_args()
     subjects = sorted(SUBJECTS.glob(options.subjects + ".py"))
 
-    with warm_python("torch._dynamo") as python:
+    with warm_python("keras" if options.subjects.startswith("keras") else "torch._dynamo") as python:
         done = []
         for faulty, count in ((True, options.faults), (False, options.pairs)):
             for trial in itertools.islice(trials(python, subjects, options.seed, faulty, options.keep), count):

@@ -56,6 +56,40 @@ def _watch_torch(updates: list[Update]) -> None:
     register_optimizer_step_post_hook(after_step)
 
 
+def _watch_tensorflow(updates: list[Update]) -> None:
+    """Graphs run eagerly here. Without an optimizer, an update is looked at when the next gradient is taken."""
+    import keras
+    import tensorflow as tf
+
+    tf.config.run_functions_eagerly(True)
+    seen: list[Any] = []
+    counts: dict[int, int] = {}
+    apply, differentiate = keras.optimizers.SGD.apply, tf.GradientTape.gradient
+
+    def note(owner: Any, tensors: list[Any]) -> None:
+        counts[id(owner)] = counts.get(id(owner), 0) + 1
+        present = [each for each in (*seen, *tensors) if each is not None]
+        updates.append((counts[id(owner)], [np.array(tf.convert_to_tensor(each), float) for each in present]))
+        seen.clear()
+
+    def update(optimizer: Any, gradients: Any, weights: Any) -> None:
+        apply(optimizer, gradients, weights)
+        models = [each for each in vars(sys.modules["__main__"]).values() if isinstance(each, keras.Model)]
+        statistics = [each for model in models for each in model.non_trainable_weights]
+        slots = [each for each in optimizer.variables if each.shape]
+        note(optimizer, [*gradients, *weights, *statistics, *slots])
+
+    def gradient(tape: Any, loss: Any, sources: Any) -> Any:
+        if isinstance(sources, list) and isinstance(sources[0], tf.Variable) and seen:
+            note(None, sources)
+        found = differentiate(tape, loss, sources)
+        if isinstance(sources, list):
+            seen.extend([loss, *found] if isinstance(sources[0], tf.Variable) else [loss])
+        return found
+
+    keras.Optimizer.apply, tf.GradientTape.gradient = update, gradient
+
+
 def _run(python: str, script: Path) -> list[Update] | None:
     saved = script.with_suffix(".updates")
     done = subprocess.run([python, __file__, script, saved], capture_output=True, check=False)
@@ -81,7 +115,7 @@ def first_effect(python: str, sound: Path, faulty: Path) -> int | None:
 
 if __name__ == "__main__":
     found: list[Update] = []
-    _watch_torch(found)
+    (_watch_torch if "import torch" in Path(sys.argv[1]).read_text() else _watch_tensorflow)(found)
     target = Path(sys.argv[2])
     runpy.run_path(sys.argv[1], run_name="__main__")
     target.write_bytes(pickle.dumps(found))

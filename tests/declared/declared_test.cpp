@@ -21,7 +21,8 @@ struct Recorded {
 
 Tensor one(double value) { return from_values({value}, {1}); }
 
-Report compare_runs(const Named& before, const Recorded& left, const Recorded& right) {
+Report compare_runs(const Named& before, const Recorded& left, const Recorded& right,
+                    const CompareOptions& options = {}) {
   const Scratch scratch;
   for (const auto& [name, run] : {std::pair{"left", &left}, {"right", &right}}) {
     const std::filesystem::path folder = scratch.folder / name;
@@ -31,7 +32,7 @@ Report compare_runs(const Named& before, const Recorded& left, const Recorded& r
     write_safetensors(folder / "step-000000.safetensors", before);
     write_safetensors(folder / "step-000001.safetensors", run->after, run->metadata);
   }
-  return compare(scratch.folder / "left", scratch.folder / "right");
+  return compare(scratch.folder / "left", scratch.folder / "right", options);
 }
 
 Recorded norm(const std::string& framework, double momentum, double moving_mean,
@@ -88,6 +89,21 @@ TEST(DeclaredSettings, MetadataInAnotherFormChangesNoVerdict) {
     EXPECT_EQ(report.verdict, Verdict::diverged);
     EXPECT_TRUE(report.causes.empty());
   }
+}
+
+TEST(Replacements, StandBesideTheVerdictAndDivergeIfStrict) {
+  const Named state{{"param/dense/kernel", one(1)}};
+  const auto with = [&](const std::string& name, const std::string& relative, bool strict) {
+    const Recorded follower{
+        "arrays", state, {{"replaced", text(R"([{"name": ")", name, R"(", "relative": )", relative, "}]")}}};
+    return compare_runs(state, {"arrays", state}, follower, {.strict = strict});
+  };
+  const Report lenient = with("input/x", "0.41", false);
+  EXPECT_EQ(lenient.verdict, Verdict::identical);
+  EXPECT_TRUE(lenient.notes.at(0).starts_with("The right side's own input/x differed by up to 0.41")) << lenient;
+  EXPECT_EQ(with("input/x", "0.41", true).causes.at(0).kind, CauseKind::data);
+  EXPECT_EQ(with("param/dense/kernel", "null", true).causes.at(0).kind, CauseKind::initial_state);
+  EXPECT_TRUE(with("input/x", "1e-7", true));
 }
 
 TEST(DeclaredSettings, ThePlaceOfAdamsEpsilonIsToldByTheFirstStep) {

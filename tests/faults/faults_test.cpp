@@ -18,8 +18,8 @@ class Faults : public testing::Test {
 };
 
 TEST_F(Faults, PlantedFaultsAreFoundAtTheirFirstStepAndLocated) {
-  const Results results = examine(60, 0, 1);
-  EXPECT_EQ(results.by_kind.size(), 8U);
+  const Results results = examine(90, 0, 1);
+  EXPECT_EQ(results.by_kind.size(), 9U);
   EXPECT_TRUE(results.passed()) << to_string(results);
 }
 
@@ -31,7 +31,9 @@ TEST_F(Faults, CorrectPairsRaiseNoAlarm) {
 // The exam itself must be right: these hold it to plain runs and to reports written by hand.
 
 TEST_F(Faults, EveryChangeOfFormComputesTheSameInF64) {
-  for (const Specimen& specimen : specimens()) {
+  std::vector<Specimen> all(specimens().begin(), specimens().end());
+  all.insert(all.end(), held_out_specimens().begin(), held_out_specimens().end());
+  for (const Specimen& specimen : all) {
     std::set<std::string_view> seen;
     for (Edit form : catalogue(specimen)) {
       if (form.change.kind || !seen.insert(form.change.name).second) continue;
@@ -54,7 +56,7 @@ TEST_F(Faults, PlainRunsPartAtTheStepWhereAWeightChanges) {
   EXPECT_GT(gaps[2], 1e-3);
 }
 
-TEST_F(Faults, OnlyTheRightStepAndTheRightSiteAloneScore) {
+TEST_F(Faults, TheStepTheLineAndTheLayerAreScoredApart) {
   const Edit fault{{"slope", CauseKind::attribute}, {.scope = "net/block1", .line = 7}};
   const FaultTrial drawn{.trial = {.specimen = specimens().data(), .versions = {Version{{fault}}, {}}},
                          .first_step = 2,
@@ -62,17 +64,18 @@ TEST_F(Faults, OnlyTheRightStepAndTheRightSiteAloneScore) {
   const auto score = [&](std::int64_t step, const std::vector<Cause>& causes) {
     Results results;
     score_faults(0, drawn, {.first = parity::FirstDivergence{step}, .causes = causes}, results);
-    return std::pair(results.all.found, results.all.located);
+    return std::tuple(results.all.found, results.all.at_line, results.all.at_layer);
   };
   const Cause right{.site = "net/block1", .source = "models.cpp:7", .confirmed = true};
   const Cause other_line{.site = "net/block1", .source = "models.cpp:77", .confirmed = true};
   const Cause other_layer{.site = "net/block11", .source = "models.cpp:7", .confirmed = true};
   const Cause unconfirmed{.site = "net/block1", .source = "models.cpp:7"};
-  EXPECT_EQ(score(2, {right}), std::pair(1, 1));
-  EXPECT_EQ(score(3, {right}), std::pair(0, 1));
-  EXPECT_EQ(score(2, {right, other_line}), std::pair(1, 0));
-  EXPECT_EQ(score(2, {other_layer}), std::pair(1, 0));
-  EXPECT_EQ(score(2, {unconfirmed}), std::pair(1, 0));
+  EXPECT_EQ(score(2, {right}), std::tuple(1, 1, 1));
+  EXPECT_EQ(score(3, {right}), std::tuple(0, 1, 1));
+  EXPECT_EQ(score(2, {other_line}), std::tuple(1, 0, 1));
+  EXPECT_EQ(score(2, {right, other_line}), std::tuple(1, 0, 1));
+  EXPECT_EQ(score(2, {other_layer}), std::tuple(1, 1, 0));
+  EXPECT_EQ(score(2, {unconfirmed}), std::tuple(1, 0, 0));
 }
 
 }  // namespace

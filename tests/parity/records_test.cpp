@@ -215,6 +215,24 @@ TEST(Records, AKilledRunLeavesAUsableRecordAndADamagedOneIsRefused) {
   }
 }
 
+TEST(Records, AFolderWhoseFirstWriteFailedTakesASecondTry) {
+  const Scratch scratch;
+  const fs::path folder = scratch / "run";
+  // A folder in a file's place makes the write fail, after run.json and the first state are there.
+  const auto blocking = [&](Net& net, const Tensor& x, const Tensor& y) {
+    fs::create_directories(step_file(folder, 1) / "blocked");
+    return plain_body(net, x, y);
+  };
+  EXPECT_THAT(error_of([&] { record(scenario_of(net(blocking)), folder); }), HasSubstr("step-000001"));
+  fs::remove_all(step_file(folder, 1));
+  EXPECT_EQ(record(scenario_of(net()), folder), 4);
+  EXPECT_EQ(check(scenario_of(net()), {.record = folder}).verdict, Verdict::identical);
+
+  fs::create_directory(scratch / "foreign");
+  std::ofstream(scratch / "foreign" / "run.json") << R"({"format": 1})";
+  EXPECT_THAT(error_of([&] { record(scenario_of(net()), scratch / "foreign"); }), HasSubstr("already holds a record"));
+}
+
 TEST(Records, AWindowStartsFromItsFirstFile) {
   const Scratch scratch;
   record(scenario_of(net()), scratch / "window");

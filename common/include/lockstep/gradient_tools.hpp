@@ -14,7 +14,7 @@ Gradients clip_by_global_norm(Gradients gradients, double limit, Line line = {})
 /// says when to `take`: a counter that its host code keeps would be frozen in the trace. Make it outside any step.
 class GradientAccumulator {
  public:
-  explicit GradientAccumulator(const Modules& modules, Line line = {});
+  explicit GradientAccumulator(const Modules& modules, detail::DefiningLine line = {});
 
   /// For batches of different sizes, let `weight` be the size. A missing gradient counts as zero.
   void add(const Gradients& gradients, double weight = 1, Line line = {});

@@ -20,10 +20,23 @@ namespace detail {
 
 struct ModuleState;
 
+/// The line of what is often made in a member's initializer, such as a layer. There a plain `Line` is that of the
+/// class's constructor. GCC gives an immediate constructor the member's own line; Clang does not.
+struct DefiningLine : Line {
+  struct Here {};
+
+  consteval DefiningLine(Here /*here*/ = {}, const char* path = __builtin_FILE(), int line = __builtin_LINE()) {
+    file = path;
+    number = line;
+  }
+  DefiningLine(Line line) : Line(line) {}
+  DefiningLine(std::source_location location) : Line(location) {}
+};
+
 /// A module's name together with the line that gave it.
 struct LocatedName {
-  LocatedName(const char* name, Line where = {}) : text(name), line(where) {}
-  LocatedName(std::string name, Line where = {}) : text(std::move(name)), line(where) {}
+  LocatedName(const char* name, DefiningLine where = {}) : text(name), line(where) {}
+  LocatedName(std::string name, DefiningLine where = {}) : text(std::move(name)), line(where) {}
 
   std::string text;
   Line line;
@@ -78,9 +91,11 @@ class Module {
 
   /// Optimizers leave the parameters of a frozen module alone; nothing else changes. Both calls cover all modules
   /// below this one, and work inside a step too.
-  void freeze();
+  void freeze(Line line = {});
   void thaw();
   bool frozen() const;
+  /// Of the latest `freeze` that covered it, for reports.
+  Line frozen_at() const;
 
   /// The variables made so far here and below, in the order of the tree.
   Variables variables() const;

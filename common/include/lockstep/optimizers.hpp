@@ -18,7 +18,7 @@ struct SGDOptions {
 /// As in PyTorch, the slot "momentum" sums gradients, and the rate multiplies that sum.
 class SGD : public Optimizer {
  public:
-  explicit SGD(const Modules& modules, const SGDOptions& options = {}, Line line = {});
+  explicit SGD(const Modules& modules, const SGDOptions& options = {}, detail::DefiningLine line = {});
 
  private:
   void update(const Variable& parameter, const Tensor& gradient, const Tensor& rate) override;
@@ -46,7 +46,7 @@ struct AdamOptions {
 /// Slots "m", "v" and "step".
 class Adam : public Optimizer {
  public:
-  explicit Adam(const Modules& modules, const AdamOptions& options = {}, Line line = {});
+  explicit Adam(const Modules& modules, const AdamOptions& options = {}, detail::DefiningLine line = {});
 
  protected:
   Adam(const Modules& modules, const AdamOptions& options, double weight_decay, Line line);
@@ -72,7 +72,7 @@ struct AdamWOptions {
 
 class AdamW : public Adam {
  public:
-  explicit AdamW(const Modules& modules, const AdamWOptions& options = {}, Line line = {});
+  explicit AdamW(const Modules& modules, const AdamWOptions& options = {}, detail::DefiningLine line = {});
 };
 
 enum class RMSpropEpsilon {
@@ -95,7 +95,7 @@ struct RMSpropOptions {
 /// Slots "square" and, with momentum, "momentum".
 class RMSprop : public Optimizer {
  public:
-  explicit RMSprop(const Modules& modules, const RMSpropOptions& options = {}, Line line = {});
+  explicit RMSprop(const Modules& modules, const RMSpropOptions& options = {}, detail::DefiningLine line = {});
 
  private:
   void update(const Variable& parameter, const Tensor& gradient, const Tensor& rate) override;

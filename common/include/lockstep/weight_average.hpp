@@ -15,7 +15,8 @@ struct WeightAverageOptions {
 /// outside any step.
 class WeightAverage {
  public:
-  explicit WeightAverage(const Modules& modules, const WeightAverageOptions& options = {}, Line line = {});
+  explicit WeightAverage(const Modules& modules, const WeightAverageOptions& options = {},
+                         detail::DefiningLine line = {});
 
   /// Call it after each update of the parameters. A parameter's first call copies it.
   void update(Line line = {});

@@ -68,6 +68,7 @@ Module::Module() {
   state_ = std::make_unique<detail::ModuleState>(detail::ModuleState{
       detail::intern(path_below(parent, placement->name.text)), placement->name.line, &parent, parent.state_->model});
   *state_->frozen = parent.frozen() ? 1 : 0;
+  state_->frozen_at = parent.frozen_at();
 }
 
 Module::Module(Root /*root*/)
@@ -92,7 +93,12 @@ std::vector<Module*> Module::children() const {
   return modules;
 }
 
-void Module::freeze() { set_frozen(true); }
+void Module::freeze(Line line) {
+  walk(*this, [&](const Module& module) { module.state_->frozen_at = line; });
+  set_frozen(true);
+}
+
+Line Module::frozen_at() const { return state_->frozen_at; }
 void Module::thaw() { set_frozen(false); }
 bool Module::frozen() const { return current_executor().read_setting(state_->frozen) != 0; }
 

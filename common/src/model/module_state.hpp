@@ -19,6 +19,7 @@ struct ModuleState {
   std::vector<std::unique_ptr<Module>> children;
   Variables variables;
   Setting frozen = std::make_shared<std::int64_t>(0);
+  Line frozen_at = line;
   /// How many there are here and below. A trace that listed them is out of date once there are more.
   Setting variable_count = std::make_shared<std::int64_t>(0);
   Setting parameter_count = std::make_shared<std::int64_t>(0);

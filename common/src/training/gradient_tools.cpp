@@ -26,7 +26,7 @@ Gradients clip_by_global_norm(Gradients gradients, double limit, Line line) {
   return gradients;
 }
 
-GradientAccumulator::GradientAccumulator(const Modules& modules, Line line)
+GradientAccumulator::GradientAccumulator(const Modules& modules, detail::DefiningLine line)
     : slots_(&detail::Slots::add_to(modules, "accumulator", line)),
       weight_(slots_->variable(Role::control, "weight", {slots_->dtype(), {}}, initializers::zeros())) {}
 

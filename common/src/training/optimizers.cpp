@@ -49,7 +49,7 @@ Tensor decay_and_add(const Variable& slot, double kept, const Tensor& added) {
 
 }  // namespace
 
-SGD::SGD(const Modules& modules, const SGDOptions& options, Line line)
+SGD::SGD(const Modules& modules, const SGDOptions& options, detail::DefiningLine line)
     : Optimizer("sgd", modules, checked(options, line), options.schedule, options.unreached, line), options_(options) {}
 
 void SGD::update(const Variable& parameter, const Tensor& gradient, const Tensor& rate) {
@@ -62,7 +62,8 @@ void SGD::update(const Variable& parameter, const Tensor& gradient, const Tensor
   parameter.assign(weight - rate * direction);
 }
 
-Adam::Adam(const Modules& modules, const AdamOptions& options, Line line) : Adam(modules, options, 0, line) {}
+Adam::Adam(const Modules& modules, const AdamOptions& options, detail::DefiningLine line)
+    : Adam(modules, options, 0, line) {}
 
 Adam::Adam(const Modules& modules, const AdamOptions& options, double weight_decay, Line line)
     : Optimizer("adam", modules, checked(options, weight_decay, line), options.schedule, options.unreached, line),
@@ -87,7 +88,7 @@ void Adam::update(const Variable& parameter, const Tensor& gradient, const Tenso
   step.assign(after.step);
 }
 
-AdamW::AdamW(const Modules& modules, const AdamWOptions& options, Line line)
+AdamW::AdamW(const Modules& modules, const AdamWOptions& options, detail::DefiningLine line)
     : Adam(modules,
            {.learning_rate = options.learning_rate,
             .beta1 = options.beta1,
@@ -98,7 +99,7 @@ AdamW::AdamW(const Modules& modules, const AdamWOptions& options, Line line)
             .unreached = options.unreached},
            options.weight_decay, line) {}
 
-RMSprop::RMSprop(const Modules& modules, const RMSpropOptions& options, Line line)
+RMSprop::RMSprop(const Modules& modules, const RMSpropOptions& options, detail::DefiningLine line)
     : Optimizer("rmsprop", modules, checked(options, line), options.schedule, options.unreached, line),
       options_(options) {}
 

@@ -18,7 +18,7 @@ Average average_of(const detail::Slots& slots, const Variable& parameter) {
 
 }  // namespace
 
-WeightAverage::WeightAverage(const Modules& modules, const WeightAverageOptions& options, Line line)
+WeightAverage::WeightAverage(const Modules& modules, const WeightAverageOptions& options, detail::DefiningLine line)
     : options_(options) {
   detail::OptionCheck("weight_average", line).from_zero_to_one("momentum", options.momentum);
   slots_ = &detail::Slots::add_to(modules, "weight_average", line);

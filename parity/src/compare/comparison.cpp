@@ -4,8 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "lockstep/ops.hpp"
-
 namespace lockstep::parity {
 namespace {
 
@@ -42,11 +40,16 @@ Gap measure_beside_masks(const Key& key, const Tensor& left, const Tensor& right
   Gap gap = measure(key, left, right);
   const Tensor* earlier = find(before, key);
   const bool may_mask = key.group == Group::input || key.group == Group::output || earlier != nullptr;
-  if (gap.remark.kind != Remark::Kind::not_finite || !may_mask) return gap;
+  if (gap.remark.kind != Remark::Kind::not_finite || !may_mask || !is_floating(left.dtype()) ||
+      !is_floating(right.dtype()))
+    return gap;
   if (earlier != nullptr && !same_values(*earlier, left) && !same_values(*earlier, right)) return gap;
-  const Tensor wide = cast(left, DType::f64);
-  const Tensor masked = logical_and(logical_not(is_finite(wide)), equal(wide, cast(right, DType::f64)));
-  return measure(key, where(masked, 0, left), where(masked, 0, right));
+  const auto unmasked = [](const Tensor& own, const std::vector<double>& other) {
+    return mapped(own, own.dtype(), [&](double value, std::size_t index) {
+      return std::isinf(value) && value == other[index] ? 0 : value;
+    });
+  };
+  return measure(key, unmasked(left, right.to_vector()), unmasked(right, left.to_vector()));
 }
 
 }  // namespace

@@ -11,7 +11,8 @@ using Topic = Origin::Topic;
 
 /// What the user called to get the node: a library layer, a function, or else the op itself.
 std::string_view owner_of(const Trace& trace, const Node& node) {
-  if (const LayerCall* call = trace.built_in_call(node)) return call->path;
+  if (const LayerCall* call = trace.built_in_call(node); call != nullptr && !node.place.names_option())
+    return call->path;
   return node.place.function.empty() && node.op ? node.op->name : node.place.function;
 }
 
@@ -61,7 +62,8 @@ Suspect describe_content(const Alignment& alignment, const Edit& edit) {
     origin.topic = Topic::constant;
   } else if (edit.part != Part::settings) {
     finding.what = KernelFault{KernelFault::Kind::two_kernels, std::string(ours.op->name)};
-  } else if (owners.left != owners.right && !in_layer && !ours.is(Purpose::draw) && !ours.is_constant()) {
+  } else if (owners.left != owners.right && (!in_layer || ours.place.names_option()) && !ours.is(Purpose::draw) &&
+             !ours.is_constant()) {
     finding.what = OtherOps{{{{owners.left}}, {{owners.right}}}};
     origin.topic = Topic::ops;
   } else if (is_part(trace, ours) && !ours.is(Purpose::draw) && std::ranges::any_of(edit.attributes, is_own_shape)) {
@@ -225,7 +227,7 @@ Suspect describe_structure(const Alignment& alignment, const Edit& edit) {
   // Where only one side has ops, they are the origin, whichever ops go on to use them.
   Origin origin{Topic::ops, finding.sources};
   if (longer.root() != nullptr && shorter.root() == nullptr) origin.sources[opposite(busier)] = {};
-  return {std::move(finding), {origin}};
+  return {finding, {origin, {Topic::ops, finding.sources}}};
 }
 
 }  // namespace

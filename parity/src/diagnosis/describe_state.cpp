@@ -81,9 +81,9 @@ struct Writes : Both<std::vector<int>> {
   const VariableInfo& variable;
 };
 
-std::string_view frozen_layer(const AlignedSide& side, const VariableInfo& variable) {
+Place frozen_layer(const AlignedSide& side, const VariableInfo& variable) {
   const auto found = side.trace.frozen.find(parameter_of(variable.key));
-  return found == side.trace.frozen.end() ? "" : found->second;
+  return found == side.trace.frozen.end() ? Place() : found->second;
 }
 
 bool in_extra_call(const AlignedSide& side, int node) {
@@ -100,9 +100,9 @@ Suspect describe_count(const Alignment& alignment, const Writes& writes) {
     extra = std::ranges::find(candidates, none, [&](int node) { return busier.partners[node]; });
 
   const Key& key = writes.variable.key;
-  const std::string_view frozen = key.group == Group::state ? "" : frozen_layer(other, writes.variable);
-  Finding finding{.what = WriteCount{key, {writes.left.size(), writes.right.size()}, !frozen.empty()},
-                  .site = std::string(frozen.empty() ? writes.variable.layer : frozen),
+  const Place frozen = key.group == Group::state ? Place() : frozen_layer(other, writes.variable);
+  Finding finding{.what = WriteCount{key, {writes.left.size(), writes.right.size()}, !frozen.path.empty()},
+                  .site = std::string(frozen.path.empty() ? writes.variable.layer : frozen.path),
                   .first = side};
   finding.sources[side] = line_of_extra(busier, extra == candidates.end() ? candidates.back() : *extra);
   Suspect suspect{finding,
@@ -113,6 +113,10 @@ Suspect describe_count(const Alignment& alignment, const Writes& writes) {
     suspect.origins.push_back({.topic = Topic::variable, .name = to_string(key)});
   if (!writes[opposite(side)].empty())
     suspect.finding.sources[opposite(side)] = other[writes[opposite(side)].back()].place.source;
+  if (frozen.source) {
+    suspect.finding.sources[opposite(side)] = frozen.source;
+    suspect.finding.first = opposite(side);
+  }
   return suspect;
 }
 
@@ -205,12 +209,17 @@ std::optional<Suspect> describe_writes(const Alignment& alignment, const Change&
       const auto is_extra = [&](int node) { return in_extra_call(alignment[writes.busier()], node); };
       const bool once_more = variable->key.group == Group::state && writes.left.size() != writes.right.size() &&
                              !writes[opposite(writes.busier())].empty();
-      if (once_more && std::ranges::any_of(writes[writes.busier()], is_extra)) return describe_count(alignment, writes);
+      const auto both_have_ops = [&](const Edit& each) {
+        return feeds_a_loss(each) && (each.part != Part::operand || !each.span(opposite(writes.busier())).empty());
+      };
+      if (once_more && std::ranges::none_of(change, both_have_ops) &&
+          std::ranges::any_of(writes[writes.busier()], is_extra))
+        return describe_count(alignment, writes);
       continue;
     }
     // A slot that only one side has belongs to another kind of optimizer, or to a parameter that is not updated.
     if (variable->key.group == Group::opt &&
-        frozen_layer(alignment.left, *variable) == frozen_layer(alignment.right, *variable))
+        frozen_layer(alignment.left, *variable).path == frozen_layer(alignment.right, *variable).path)
       continue;
     if (writes.left.size() != writes.right.size()) return describe_count(alignment, writes);
     if (auto suspect = describe_order(alignment, change, writes)) return suspect;

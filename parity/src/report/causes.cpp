@@ -226,11 +226,12 @@ Cause tell(const SumAgainstMean& reduction, const Finding& /*finding*/) {
 }
 
 Cause tell(const WriteCount& writes, const Finding& finding) {
+  const Which busier = writes.counts.left > writes.counts.right ? Which::left : Which::right;
   if (writes.frozen) {
     Texts values{"frozen", "frozen"};
-    values[finding.first] = "trained";
+    values[busier] = "trained";
     return cause(CauseKind::state_write, "freezing", values,
-                 text("The ", finding.first, " trains ", finding.site, " here, while the ", opposite(finding.first),
+                 text("The ", busier, " trains ", finding.site, " here, while the ", opposite(busier),
                       " has it frozen: freeze or thaw it on both sides."));
   }
   const Group group = writes.key.group;
@@ -248,8 +249,8 @@ Cause tell(const WriteCount& writes, const Finding& finding) {
                                 : "updates",
       each(writes.counts,
            [&](std::size_t count, std::size_t /*other*/) { return counted(static_cast<std::int64_t>(count), noun); }),
-      text(how_often(random ? "draws from" : "updates", what, writes.counts), ". The ", finding.first,
-           "'s line makes the ", noun, " that the ", opposite(finding.first), " lacks."));
+      text(how_often(random ? "draws from" : "updates", what, writes.counts), ". The ", busier, "'s line makes the ",
+           noun, " that the ", opposite(busier), " lacks."));
 }
 
 Cause tell(const WriteOrder& order, const Finding& /*finding*/) {

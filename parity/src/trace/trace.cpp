@@ -81,7 +81,8 @@ Trace renamed(Trace trace, const Renames& renames) {
     rename(variable.layer);
     node.variable = std::make_shared<const VariableInfo>(std::move(variable));
   }
-  for (const auto& [key, layer] : std::exchange(trace.frozen, {})) rename(trace.frozen[renamed(key, renames)] = layer);
+  for (const auto& [key, layer] : std::exchange(trace.frozen, {}))
+    rename((trace.frozen[renamed(key, renames)] = layer).path);
   return trace;
 }
 

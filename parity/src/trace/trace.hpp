@@ -50,6 +50,9 @@ struct Place {
   std::string_view function;
   /// The line inside an installed library that ran it.
   Source library_source;
+
+  /// In place of a function, a library may name the option that made it run these ops, such as "Frames::folded".
+  bool names_option() const { return function.find("::") != std::string_view::npos; }
 };
 
 struct VariableInfo {
@@ -152,8 +155,8 @@ struct Node {
 struct Trace {
   std::vector<Node> nodes;
   std::vector<LayerCall> calls;
-  /// For each parameter that ended the step frozen, the path of the outermost frozen layer above it.
-  std::map<Key, std::string_view> frozen;
+  /// For each parameter that ended the step frozen, the outermost frozen layer above it, and the line that froze it.
+  std::map<Key, Place> frozen;
 
   const Node& operator[](int node) const { return nodes[static_cast<std::size_t>(node)]; }
   int size() const { return static_cast<int>(nodes.size()); }

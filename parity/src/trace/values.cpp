@@ -8,9 +8,6 @@
 #include <numeric>
 #include <type_traits>
 
-#include "lockstep/detail/tensor_data.hpp"
-#include "lockstep/ops/arithmetic.hpp"
-
 namespace lockstep::parity {
 namespace {
 
@@ -58,7 +55,8 @@ const Tensor* find(const Values& values, const Key& key) {
 }
 
 Tensor in_dtype(const Tensor& tensor, DType dtype) {
-  return is_floating(tensor.dtype()) ? cast(tensor, dtype) : tensor;
+  if (!is_floating(tensor.dtype()) || tensor.dtype() == dtype) return tensor;
+  return mapped(tensor, dtype, [](double value, std::size_t /*index*/) { return value; });
 }
 
 bool same_values(const Tensor& left, const Tensor& right) {
@@ -118,17 +116,9 @@ Tensor sketch(const Tensor& tensor) {
 
 Tensor jittered(const Tensor& tensor, double relative, std::uint64_t seed, DType dtype) {
   CheapRandom random(seed);
-  const auto write = [&](auto* target) {
-    visit_elements(tensor, [&](auto values) {
-      for (const double value : values) {
-        const double roll = random.next();
-        *target++ = is_whole(value) ? value : value * (1 + relative * (roll + std::copysign(1.0, roll)) / 2);
-      }
-    });
-  };
-  return detail::fill_tensor({dtype, tensor.shape()}, [&](std::span<std::byte> bytes) {
-    dtype == DType::f32 ? write(reinterpret_cast<float*>(bytes.data()))
-                        : write(reinterpret_cast<double*>(bytes.data()));
+  return mapped(tensor, dtype, [&](double value, std::size_t /*index*/) {
+    const double roll = random.next();
+    return is_whole(value) ? value : value * (1 + relative * (roll + std::copysign(1.0, roll)) / 2);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <span>
 
+#include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/named.hpp"
 #include "trace/key.hpp"
 
@@ -33,6 +34,20 @@ auto visit_elements(const Tensor& tensor, const Visit& visit) {
   if (tensor.dtype() == DType::f64) return visit(tensor.values<double>());
   const std::vector<double> converted = tensor.to_vector();
   return visit(std::span<const double>(converted));
+}
+
+/// A tensor of floats. `change` takes an element and its index.
+template <class Change>
+Tensor mapped(const Tensor& tensor, DType dtype, const Change& change) {
+  const auto write = [&](auto* target) {
+    visit_elements(tensor, [&](auto values) {
+      for (std::size_t index = 0; index < values.size(); ++index) target[index] = change(values[index], index);
+    });
+  };
+  return detail::fill_tensor({dtype, tensor.shape()}, [&](std::span<std::byte> bytes) {
+    dtype == DType::f32 ? write(reinterpret_cast<float*>(bytes.data()))
+                        : write(reinterpret_cast<double*>(bytes.data()));
+  });
 }
 
 /// Not finite if any element is not.

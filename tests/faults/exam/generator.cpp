@@ -12,7 +12,7 @@ namespace {
 
 using parity::CauseKind;
 
-constexpr int kind_count = static_cast<int>(CauseKind::kernel) + 1;
+constexpr int kind_count = static_cast<int>(CauseKind::initial_state) + 1;
 constexpr std::int64_t latest_onset = 8;
 
 /// The standard's distributions differ between libraries; its engines do not.
@@ -129,11 +129,11 @@ bool offers(const Specimen& specimen, CauseKind kind) {
 
 }  // namespace
 
-FaultTrial draw_faults(std::uint64_t seed) {
+FaultTrial draw_faults(std::uint64_t seed, Specimens models) {
   Dice dice(2 * seed);
   const auto first_kind = static_cast<CauseKind>(seed % kind_count);
-  const Specimen* specimen = &specimens()[seed % specimens().size()];
-  while (!offers(*specimen, first_kind)) specimen = &specimens()[dice.below(specimens().size())];
+  const Specimen* specimen = &models[seed % models.size()];
+  while (!offers(*specimen, first_kind)) specimen = &models[dice.below(models.size())];
 
   for (int put_aside = 0;; ++put_aside) {
     FaultTrial drawn{.trial = draw_sides(*specimen, 0.9, dice), .put_aside = put_aside};
@@ -142,13 +142,18 @@ FaultTrial draw_faults(std::uint64_t seed) {
     plant(drawn.trial, kinds, dice);
     if (dice.chance(0.35)) add_forms(drawn.trial, 1 + dice.below(2), dice);
     drawn.trial.versions[1].shifted_lines = dice.chance(0.4);
-    if (establish_effects(drawn)) return drawn;
+    try {
+      if (establish_effects(drawn)) return drawn;
+    } catch (const Error&) {
+      // A wrong argument can cut off what `grad` is asked for. Such a program does not run, with or without a checker.
+      continue;
+    }
   }
 }
 
-Trial draw_correct_pair(std::uint64_t seed) {
+Trial draw_correct_pair(std::uint64_t seed, Specimens models) {
   Dice dice(2 * seed + 1);
-  Trial trial = draw_sides(specimens()[seed % specimens().size()], 0.7, dice);
+  Trial trial = draw_sides(models[seed % models.size()], 0.7, dice);
   trial.steps = 20;
   add_forms(trial, trial.sides[0].dtype == trial.sides[1].dtype ? 1 + dice.below(6) : dice.below(4), dice);
   trial.versions[1].shifted_lines = dice.chance(0.4);

@@ -13,18 +13,6 @@ using detail::text;
 using parity::Cause;
 using parity::Report;
 
-bool all_within(const Cause& cause, const std::string& ancestor) {
-  const auto inside = [&](const std::string& site) { return is_within(site, ancestor); };
-  return inside(cause.site) && std::ranges::all_of(cause.other_sites, inside);
-}
-
-bool names_line(const Cause& cause, int line) {
-  return std::ranges::any_of(
-      std::array{cause.source, cause.left_source, cause.right_source}, [&](const std::string& source) {
-        return source.ends_with(text("models.cpp:", line)) || source.ends_with(text("models.cpp:", line + line_shift));
-      });
-}
-
 std::string what_was_said(const Report& report) {
   std::string lines = text("  said:  ", report.verdict);
   if (report.first) lines += text(" at step ", report.first->step, " in ", report.first->name);
@@ -46,8 +34,8 @@ Report report_of(const Trial& trial) {
 }
 
 void write_tally(std::ostream& stream, const std::string& name, const Tally& tally) {
-  stream << std::left << std::setw(12) << name << std::right << std::setw(7) << tally.faults;
-  for (const int count : {tally.found, tally.located, tally.same_kind}) {
+  stream << std::left << std::setw(13) << name << std::right << std::setw(7) << tally.faults;
+  for (const int count : {tally.found, tally.at_line, tally.at_layer, tally.same_kind}) {
     stream << std::setw(8) << count << std::setw(7) << 100.0 * count / std::max(tally.faults, 1) << '%';
   }
   stream << '\n';
@@ -59,35 +47,53 @@ bool is_within(std::string_view path, std::string_view ancestor) {
   return path.starts_with(ancestor) && (path.size() == ancestor.size() || path[ancestor.size()] == '/');
 }
 
-bool points_to(const Cause& cause, const Place& place) {
-  if (!place.layer.empty() && all_within(cause, place.layer)) return true;
-  return names_line(cause, place.line) && (place.scope.empty() || all_within(cause, place.scope));
+bool names_line(const Cause& cause, const Place& place) {
+  return std::ranges::any_of(std::array{cause.source, cause.left_source, cause.right_source},
+                             [&](const std::string& source) {
+                               return source.ends_with(text("models.cpp:", place.line)) ||
+                                      source.ends_with(text("models.cpp:", place.line + line_shift));
+                             });
+}
+
+bool names_layer(const Cause& cause, const Place& place) {
+  const auto fits = [&](std::string site) {
+    for (std::size_t at = 0; (at = site.find(name_suffix)) != std::string::npos;) site.erase(at, name_suffix.size());
+    if (!place.layer.empty()) return is_within(site, place.layer);
+    return place.scope.empty() ? site == "learn" || site == "validate" : site == place.scope;
+  };
+  return fits(cause.site) && std::ranges::all_of(cause.other_sites, fits);
 }
 
 bool Results::passed() const {
-  return 100 * all.found >= 99 * all.faults && 100 * all.located >= 95 * all.faults && false_alarms == 0;
+  return 100 * all.found >= 99 * all.faults && 100 * all.at_line >= 97 * all.faults && false_alarms == 0;
 }
 
 void score_faults(std::uint64_t seed, const FaultTrial& drawn, const Report& report, Results& results) {
   const Edits planted = faults_of(drawn.trial);
   const bool found = report.first && report.first->step == drawn.first_step;
-  const bool stray = std::ranges::any_of(report.causes, [&](const Cause& cause) {
-    return cause.confirmed &&
-           std::ranges::none_of(planted, [&](const Edit& fault) { return points_to(cause, fault.place); });
-  });
+  std::vector<Cause> confirmed = report.causes;
+  std::erase_if(confirmed, [](const Cause& cause) { return !cause.confirmed; });
+  const auto scores = [&](const Edit& fault, bool (*names)(const Cause&, const Place&)) {
+    const auto names_some = [&](const Cause& cause) {
+      return std::ranges::any_of(planted, [&](const Edit& other) { return names(cause, other.place); });
+    };
+    return std::ranges::all_of(confirmed, names_some) &&
+           std::ranges::any_of(confirmed, [&](const Cause& cause) { return names(cause, fault.place); });
+  };
 
   std::string complaints = found ? "" : text("  miss:  the sides first differ at step ", drawn.first_step, '\n');
-  if (stray) complaints += "  miss:  a site is confirmed where no fault was planted\n";
   for (const Edit& fault : drawn.effective) {
-    const auto names_it = [&](const Cause& cause) { return cause.confirmed && points_to(cause, fault.place); };
-    const auto files_it = [&](const Cause& cause) { return names_it(cause) && cause.kind == fault.change.kind; };
-    const bool named = std::ranges::any_of(report.causes, names_it);
-    if (!named) complaints += text("  miss:  not confirmed: ", fault, '\n');
+    const bool at_line = scores(fault, names_line);
+    const auto files_it = [&](const Cause& cause) {
+      return names_line(cause, fault.place) && cause.kind == fault.change.kind;
+    };
+    if (!at_line) complaints += text("  miss:  not confirmed at its line, or beside a wrong one: ", fault, '\n');
     for (Tally* tally : {&results.all, &results.by_kind[text(*fault.change.kind)]}) {
       ++tally->faults;
       tally->found += found ? 1 : 0;
-      tally->located += named && !stray ? 1 : 0;
-      tally->same_kind += !stray && std::ranges::any_of(report.causes, files_it) ? 1 : 0;
+      tally->at_line += at_line ? 1 : 0;
+      tally->at_layer += scores(fault, names_layer) ? 1 : 0;
+      tally->same_kind += at_line && std::ranges::any_of(confirmed, files_it) ? 1 : 0;
     }
   }
   ++results.fault_trials;
@@ -104,14 +110,14 @@ void score_correct_pair(std::uint64_t seed, const Trial& trial, const Report& re
   results.misses.push_back(text("--pair ", seed, ": ", trial, what_was_said(report), "  miss:  the pair is correct\n"));
 }
 
-Results examine(int faults, int correct_pairs, std::uint64_t first_seed) {
+Results examine(int faults, int correct_pairs, std::uint64_t first_seed, Specimens models) {
   Results results;
   for (std::uint64_t seed = first_seed; results.all.faults < faults; ++seed) {
-    const FaultTrial drawn = draw_faults(seed);
+    const FaultTrial drawn = draw_faults(seed, models);
     score_faults(seed, drawn, report_of(drawn.trial), results);
   }
   for (std::uint64_t seed = first_seed; results.correct_pairs < correct_pairs; ++seed) {
-    const Trial trial = draw_correct_pair(seed);
+    const Trial trial = draw_correct_pair(seed, models);
     score_correct_pair(seed, trial, report_of(trial), results);
   }
   return results;
@@ -122,7 +128,7 @@ std::string to_string(const Results& results) {
   for (const std::string& miss : results.misses) stream << miss << '\n';
   if (!results.effects.empty()) {
     stream << std::fixed << std::setprecision(1)
-           << "kind         faults   at first step    site located       same kind\n";
+           << "kind          faults   at first step     at its line    at its layer       same kind\n";
     for (const auto& [kind, tally] : results.by_kind) write_tally(stream, kind, tally);
     write_tally(stream, "all", results.all);
     std::vector<double> effects = results.effects;

@@ -39,9 +39,9 @@ const Edits& catalogue(const Specimen& specimen);
 Edits faults_of(const Trial& trial);
 
 /// One to three faults, often beside changes of form. Successive seeds take the kinds and specimens in turn.
-FaultTrial draw_faults(std::uint64_t seed);
+FaultTrial draw_faults(std::uint64_t seed, Specimens models);
 /// Twenty steps of two programs that differ only in form, mode or dtype.
-Trial draw_correct_pair(std::uint64_t seed);
+Trial draw_correct_pair(std::uint64_t seed, Specimens models);
 
 /// The checker gets nothing but the programs, the batches and the sides.
 parity::Report run_checker(const Trial& trial);

@@ -52,6 +52,9 @@ struct Edit {
 
 using Edits = std::vector<Edit>;
 
+/// What an edit adds to a layer's name.
+inline constexpr std::string_view name_suffix = "_new";
+
 /// Two programs that were written apart share no source line, so one side's lines can be moved down by this much.
 inline constexpr int line_shift = 10000;
 

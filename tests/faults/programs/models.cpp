@@ -15,6 +15,7 @@ namespace {
 using Memory = Part::Memory;
 
 constexpr std::int64_t batch_size = 6;
+constexpr std::int64_t vocabulary = 11;
 
 template <class Derived>
 struct Network : Layer<Derived> {
@@ -286,6 +287,128 @@ struct Attention : Scripted {
   }
 };
 
+struct DecoderBlock : Network<DecoderBlock> {
+  using Network::Network;
+  Part attention_norm = script.rms_norm(*this, "attention_norm");
+  Part query = script.dense(*this, "query", 16);
+  Part key = script.dense(*this, "key", 8);
+  Part value = script.dense(*this, "value", 8);
+  Part out = script.dense(*this, "out", 8);
+  Part feed_norm = script.rms_norm(*this, "feed_norm");
+  Part gate = script.dense(*this, "gate", 12);
+  Part up = script.dense(*this, "up", 12);
+  Part down = script.dense(*this, "down", 8);
+
+  static Tensor heads(const Tensor& x, Line line = {}) {
+    return swap_axes(reshape(x, {batch_size, x.dim(1), -1, 4}, line), 1, 2, line);
+  }
+
+  Tensor forward(const Tensor& tokens, Phase /*phase*/) {
+    Tensor normed = attention_norm(tokens);
+    Tensor queries = heads(query(normed));
+    Tensor keys = heads(key(normed));
+    Tensor values = heads(value(normed));
+    queries = script.rotate(queries);
+    keys = script.rotate(keys);
+    keys = script.share_heads(keys, 2);
+    values = script.share_heads(values, 2);
+    Tensor scores = script.weighted(0.5, matmul(queries, keys, {.transpose_right = true}));
+    scores = script.mask_future(scores);
+    scores = script.softmax(scores);
+    Tensor x = out(reshape(swap_axes(matmul(scores, values), 1, 2), {batch_size, -1, 16}));
+    x = script.total({x, tokens});
+    normed = feed_norm(x);
+    const Tensor opening = gate(normed);
+    const Tensor opened = opening * script.activate(opening, Activation::sigmoid);
+    const Tensor widened = up(normed);
+    const Tensor fed = down(opened * widened);
+    return script.total({fed, x});
+  }
+};
+
+struct Decoder : Network<Decoder> {
+  using Network::Network;
+  Variable table = parameter("embeddings", {vocabulary, 8}, initializers::uniform(-1, 1));
+  Part dropout = script.dropout(*this, "dropout", 0.1);
+  Part block1 = script.network<DecoderBlock>(*this, "block1", Memory::none);
+  Part block2 = script.network<DecoderBlock>(*this, "block2", Memory::none);
+  Part norm = script.rms_norm(*this, "norm");
+
+  Tensor forward(const Tensor& tokens, Phase phase) {
+    Tensor x = dropout(gather(table, tokens), phase);
+    x = block1(x);
+    x = block2(x);
+    x = norm(x);
+    return matmul(x, table, {.transpose_right = true});
+  }
+};
+
+/// As Llama: RMS norms, rotary positions, grouped queries, a causal mask, a gated feed-forward and tied embeddings.
+struct LanguageModel : Scripted {
+  using Scripted::Scripted;
+  Part decoder = script.network<Decoder>(model, "decoder", Memory::draws);
+  Update update = script.adam(decoder, 0.01, 0.9);
+
+  Named learn(const Named& batch) override {
+    const Tensor logits = decoder(slice(batch.at("tokens"), {{}, {0, -1}}), Phase::train);
+    Tensor loss = script.class_loss(logits, slice(batch.at("tokens"), {{}, {1}}));
+    loss = script.regularized(loss, logits);
+    update(loss);
+    return {{"loss", loss}};
+  }
+};
+
+struct UNet : Network<UNet> {
+  using Network::Network;
+  Part enter = script.conv(*this, "enter", 3, 1);
+  Part down = script.conv(*this, "down", 3, 2);
+  Part down_norm = script.batch_norm(*this, "down_norm");
+  Part middle = script.conv(*this, "middle", 3, 1);
+  Part up = script.conv(*this, "up", 3, 1);
+  Part up_norm = script.batch_norm(*this, "up_norm");
+  Part leave = script.dense(*this, "leave", 1);
+
+  Tensor forward(const Tensor& image, Phase phase) {
+    Tensor skip = enter(image);
+    skip = script.activate(skip, Activation::gelu);
+    Tensor x = down(skip);
+    x = down_norm(x, phase);
+    x = script.activate(x, Activation::leaky_relu);
+    const Tensor deeper = middle(x);
+    x = script.total({deeper, x});
+    x = script.squash(x);
+    x = script.enlarge(x, 4);
+    x = script.join(x, skip);
+    x = up(x);
+    x = up_norm(x, phase);
+    x = script.activate(x, Activation::relu);
+    return leave(x);
+  }
+};
+
+/// A U-Net that predicts the noise in an image.
+struct Diffusion : Scripted {
+  using Scripted::Scripted;
+  Part net = script.network<UNet>(model, "net", Memory::statistics);
+  Random& levels = model.add<Random>("levels");
+  Random& noises = model.add<Random>("noises");
+  Variable running_loss = model.statistic("running_loss", {}, initializers::ones());
+  Update update = script.sgd(net, 0.05);
+
+  Named learn(const Named& batch) override {
+    Tensor level = script.normal(levels, {batch_size, 1, 1, 1});
+    level = script.activate(level, Activation::sigmoid);
+    const Tensor noise = script.normal(noises, batch.at("image").shape());
+    const Tensor predicted = net(lerp(batch.at("image"), noise, level), Phase::train);
+    Tensor loss = script.distance(predicted, noise);
+    loss = script.average(loss);
+    loss = script.weighted(0.5, loss);
+    script.track(running_loss, loss);
+    update(loss);
+    return {{"loss", loss}};
+  }
+};
+
 template <class Derived>
 std::unique_ptr<Subject> make(const parity::Setup& setup, const Version& version) {
   return std::make_unique<Derived>(setup, version);
@@ -293,10 +416,15 @@ std::unique_ptr<Subject> make(const parity::Setup& setup, const Version& version
 
 }  // namespace
 
-std::span<const Specimen> specimens() {
+Specimens specimens() {
   static constexpr std::array all{Specimen{"gan", make<Gan>}, Specimen{"classifier", make<Classifier>},
                                   Specimen{"recurrent", make<Recurrent>}, Specimen{"penalty", make<Penalty>},
                                   Specimen{"attention", make<Attention>}};
+  return all;
+}
+
+Specimens held_out_specimens() {
+  static constexpr std::array all{Specimen{"llama", make<LanguageModel>}, Specimen{"diffusion", make<Diffusion>}};
   return all;
 }
 
@@ -307,7 +435,8 @@ Named make_batch(std::uint64_t seed, std::int64_t step, DType dtype) {
           {"other_image", cast(sampler.uniform({batch_size, 4, 4, 1}), dtype)},
           {"sequence", cast(sampler.normal({batch_size, 3, 4}), dtype)},
           {"target", cast(sampler.normal({batch_size, 2}), dtype)},
-          {"label", cast(3 * sampler.uniform({batch_size}), DType::i64)}};
+          {"label", cast(3 * sampler.uniform({batch_size}), DType::i64)},
+          {"tokens", cast(vocabulary * sampler.uniform({batch_size, 5}), DType::i64)}};
 }
 
 }  // namespace lockstep::faults

@@ -23,7 +23,12 @@ struct Specimen {
   std::unique_ptr<Subject> (*make)(const parity::Setup& setup, const Version& version);
 };
 
-std::span<const Specimen> specimens();
+using Specimens = std::span<const Specimen>;
+
+/// Those that the checker is developed against.
+Specimens specimens();
+/// Those that its rates are quoted from. One that a change of the checker is made for belongs with the others.
+Specimens held_out_specimens();
 
 /// One batch serves every specimen: each takes the tensors that it needs.
 Named make_batch(std::uint64_t seed, std::int64_t step, DType dtype = DType::f32);

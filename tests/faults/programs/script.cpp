@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/grad.hpp"
 
 namespace lockstep::faults {
@@ -32,6 +33,22 @@ Line Script::own(Line line) const {
   return line;
 }
 
+detail::LocatedName Script::named(const Module& parent, const char* name, Line line) {
+  const bool renamed =
+      edit({"another name", CauseKind::structure, Timing::fixed}, line, path_of(parent, name)) != nullptr;
+  return {std::string(name).append(renamed ? name_suffix : ""), own(line)};
+}
+
+std::optional<Tensor> Script::lookalike(const Tensor& x) {
+  if (std::exchange(tensors_step_, detail::context().step) != detail::context().step) tensors_.clear();
+  Tensors& seen = tensors_[detail::context().site.path];
+  seen.push_back(x);
+  const auto other = std::find_if(seen.rbegin(), seen.rend(), [&](const Tensor& earlier) {
+    return earlier.type() == x.type() && detail::identity(earlier) != detail::identity(x);
+  });
+  return other == seen.rend() ? std::nullopt : std::optional(*other);
+}
+
 Phase Part::edited_phase(Phase phase, Line line) const {
   if (memory_ == Memory::none) return phase;
   if (script_.edit({"the other phase", CauseKind::phase}, line, layer_.path()) != nullptr) {
@@ -45,8 +62,10 @@ Phase Part::edited_phase(Phase phase, Line line) const {
 }
 
 Tensor Part::operator()(const Tensor& x, Phase phase, Line line) const {
-  const Located input(x, script_.own(line));
   const auto edit = [&](const Change& change) { return script_.edit(change, line, layer_.path()); };
+  const std::optional<Tensor> other = script_.lookalike(x);
+  const Located input(other && edit({"the wrong argument", CauseKind::structure}) != nullptr ? *other : x,
+                      script_.own(line));
   const Edit* again = nullptr;
   if (memory_ != Memory::none && phase == Phase::train) {
     again = memory_ == Memory::statistics ? edit({"called once more", CauseKind::state_write})
@@ -56,11 +75,12 @@ Tensor Part::operator()(const Tensor& x, Phase phase, Line line) const {
   if (again != nullptr && again->one_of({true, false})) call_(input, phase);
 
   const bool thawed = edit({"frozen for the call, then thawed"}) != nullptr;
-  if (thawed || edit({"frozen and never thawed", CauseKind::structure}) != nullptr) layer_.freeze();
+  if (thawed || edit({"frozen and never thawed", CauseKind::structure}) != nullptr) layer_.freeze(script_.own(line));
   const Tensor output = call_(input, edited_phase(phase, line));
   if (thawed) layer_.thaw();
 
   if (again != nullptr && again->one_of({false, true})) call_(input, phase);
+  script_.lookalike(output);
   return output;
 }
 

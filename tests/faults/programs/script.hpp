@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <random>
 #include <utility>
@@ -59,20 +60,26 @@ class Script {
   const Edit* edit(const Change& change, Line line, const std::string& layer = {});
   /// Where this version has the line.
   Line own(Line line) const;
+  /// The name that this version gives a new layer.
+  detail::LocatedName named(const Module& parent, const char* name, Line line);
+  /// Notes a tensor of the current layer's code, and returns the latest other one of its type, if there is any.
+  std::optional<Tensor> lookalike(const Tensor& x);
 
   template <class Network>
-  Part network(Module& parent, const char* name, Part::Memory memory, Line line = {}) {
-    auto& layer = parent.add<Network>({name, own(line)}, *this);
+  Part network(Module& parent, const char* name, Part::Memory memory, detail::DefiningLine line = {}) {
+    auto& layer = parent.add<Network>(named(parent, name, line), *this);
     return {*this, layer, memory, [&layer](const Located& x, Phase phase) { return layer(x, phase); }};
   }
-  Part dense(Module& parent, const char* name, std::int64_t units, Line line = {});
+  Part dense(Module& parent, const char* name, std::int64_t units, detail::DefiningLine line = {});
   /// 3 by 3, with `same` padding.
-  Part conv(Module& parent, const char* name, std::int64_t filters, std::int64_t stride, Line line = {});
-  Part batch_norm(Module& parent, const char* name, Line line = {});
-  Part layer_norm(Module& parent, const char* name, Line line = {});
-  Part dropout(Module& parent, const char* name, double rate, Line line = {});
-  Update adam(const Part& network, double rate, double beta1, Line line = {});
-  Update sgd(const Part& network, double rate, Line line = {});
+  Part conv(Module& parent, const char* name, std::int64_t filters, std::int64_t stride,
+            detail::DefiningLine line = {});
+  Part batch_norm(Module& parent, const char* name, detail::DefiningLine line = {});
+  Part layer_norm(Module& parent, const char* name, detail::DefiningLine line = {});
+  Part rms_norm(Module& parent, const char* name, detail::DefiningLine line = {});
+  Part dropout(Module& parent, const char* name, double rate, detail::DefiningLine line = {});
+  Update adam(const Part& network, double rate, double beta1, detail::DefiningLine line = {});
+  Update sgd(const Part& network, double rate, detail::DefiningLine line = {});
 
   Tensor activate(const Tensor& x, Activation activation, Line line = {});
   /// x / sqrt(1 + x * x), as an op with a kernel of the user's own.
@@ -80,6 +87,13 @@ class Script {
   Tensor pool(const Tensor& x, Line line = {});
   Tensor enlarge(const Tensor& x, Size2 size, Line line = {});
   Tensor softmax(const Tensor& x, Line line = {});
+  /// These three take [batch, heads, time, features], or scores: a copy of each head for every member of its group,
+  /// rotary positions, and minus infinity for the future.
+  Tensor share_heads(const Tensor& x, std::int64_t copies, Line line = {});
+  Tensor rotate(const Tensor& x, Line line = {});
+  Tensor mask_future(const Tensor& scores, Line line = {});
+  /// Along the channels.
+  Tensor join(const Tensor& first, const Tensor& second, Line line = {});
   Tensor normal(Random& source, const Shape& shape, Line line = {});
   Tensor weighted(double weight, const Tensor& x, Line line = {});
   Tensor total(const Tensors& terms, Line line = {});
@@ -98,6 +112,9 @@ class Script {
   Version version_;
   std::int64_t step_ = 1;
   std::int64_t steps_begun_ = 0;
+  /// Of the current run of a step, by the path of the layer whose code has them.
+  std::map<std::string_view, Tensors> tensors_;
+  std::uint64_t tensors_step_ = 0;
   std::mt19937 host_random_{1};
 };
 

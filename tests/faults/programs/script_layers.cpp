@@ -1,4 +1,5 @@
 #include "faults/programs/script.hpp"
+#include "lockstep/initializers.hpp"
 #include "lockstep/layers.hpp"
 #include "lockstep/ops.hpp"
 #include "lockstep/optimizers.hpp"
@@ -38,6 +39,17 @@ struct WrittenLayerNorm : Layer<WrittenLayerNorm> {
     const Tensor centered = x - mean(x, {-1}, KeepAxes::yes);
     return scale_and_shift(*this, centered * pow(mean(centered * centered, {-1}, KeepAxes::yes) + norm_epsilon, -0.5));
   }
+};
+
+struct RmsNorm : Layer<RmsNorm>, detail::BuiltIn {
+  explicit RmsNorm(double given) : epsilon(given) {}
+
+  Tensor forward(const Tensor& x) {
+    return x * rsqrt(mean(square(x), {-1}, KeepAxes::yes) + epsilon) *
+           parameter("scale", {x.dim(-1)}, initializers::ones());
+  }
+
+  double epsilon;
 };
 
 struct WrittenDense : Layer<WrittenDense> {
@@ -93,14 +105,23 @@ Change option(std::string_view name, std::optional<CauseKind> kind = std::nullop
 
 }  // namespace
 
-Part Script::dense(Module& parent, const char* name, std::int64_t units, Line line) {
+Part Script::dense(Module& parent, const char* name, std::int64_t units, detail::DefiningLine line) {
   if (edit(option("a dense layer as a sum of products"), line, path_of(parent, name)) != nullptr) {
     return without_phase(*this, parent.add<WrittenDense>({name, own(line)}, units));
   }
-  return without_phase(*this, parent.add<Dense>({name, own(line)}, {.units = units}));
+  DenseOptions options{.units = units};
+  if (const Edit* found = edit(option("another initializer", CauseKind::initial_state), line, path_of(parent, name))) {
+    if (found->one_of({true, true, false})) {
+      options.kernel_initializer = initializers::uniform(-found->scaled(0.4), found->scaled(0.4));
+    } else {
+      options.bias_initializer = initializers::ones();
+    }
+  }
+  return without_phase(*this, parent.add<Dense>(named(parent, name, line), options));
 }
 
-Part Script::conv(Module& parent, const char* name, std::int64_t filters, std::int64_t stride, Line line) {
+Part Script::conv(Module& parent, const char* name, std::int64_t filters, std::int64_t stride,
+                  detail::DefiningLine line) {
   const std::string path = path_of(parent, name);
   Conv2DOptions options{.filters = filters, .kernel = 3, .stride = stride, .padding = Padding::same};
   // On an even size, `same` pads only at the end when the stride is 2.
@@ -108,10 +129,10 @@ Part Script::conv(Module& parent, const char* name, std::int64_t filters, std::i
       stride == 1 ? option("padding by amounts") : option("padded on both sides", CauseKind::attribute);
   if (edit(amounts, line, path) != nullptr) options.padding = 1;
   if (stride == 1 && edit(option("dilated", CauseKind::attribute), line, path) != nullptr) options.dilation = 2;
-  return without_phase(*this, parent.add<Conv2D>({name, own(line)}, options));
+  return without_phase(*this, parent.add<Conv2D>(named(parent, name, line), options));
 }
 
-Part Script::batch_norm(Module& parent, const char* name, Line line) {
+Part Script::batch_norm(Module& parent, const char* name, detail::DefiningLine line) {
   const std::string path = path_of(parent, name);
   if (edit(option("batch norm written out"), line, path) != nullptr) {
     return with_phase(*this, parent.add<WrittenBatchNorm>({name, own(line)}), Part::Memory::statistics);
@@ -126,26 +147,32 @@ Part Script::batch_norm(Module& parent, const char* name, Line line) {
   if (edit(option("stored variance", CauseKind::attribute), line, path) != nullptr) {
     options.stored_variance = StoredVariance::biased;
   }
-  return with_phase(*this, parent.add<BatchNorm>({name, own(line)}, options), Part::Memory::statistics);
+  return with_phase(*this, parent.add<BatchNorm>(named(parent, name, line), options), Part::Memory::statistics);
 }
 
-Part Script::layer_norm(Module& parent, const char* name, Line line) {
+Part Script::layer_norm(Module& parent, const char* name, detail::DefiningLine line) {
   const std::string path = path_of(parent, name);
   if (edit(option("layer norm written out"), line, path) != nullptr) {
     return without_phase(*this, parent.add<WrittenLayerNorm>({name, own(line)}));
   }
   const bool edited = edit(option("epsilon", CauseKind::attribute), line, path) != nullptr;
-  return without_phase(*this, parent.add<LayerNorm>({name, own(line)}, {.epsilon = edited ? 1e-5 : norm_epsilon}));
+  return without_phase(*this,
+                       parent.add<LayerNorm>(named(parent, name, line), {.epsilon = edited ? 1e-5 : norm_epsilon}));
 }
 
-Part Script::dropout(Module& parent, const char* name, double rate, Line line) {
+Part Script::rms_norm(Module& parent, const char* name, detail::DefiningLine line) {
+  const bool edited = edit(option("epsilon", CauseKind::attribute), line, path_of(parent, name)) != nullptr;
+  return without_phase(*this, parent.add<RmsNorm>(named(parent, name, line), edited ? 1e-6 : norm_epsilon));
+}
+
+Part Script::dropout(Module& parent, const char* name, double rate, detail::DefiningLine line) {
   if (const Edit* found = edit(option("dropout rate", CauseKind::constant), line, path_of(parent, name))) {
     rate = found->one_of({1 - rate, found->scaled(rate)});
   }
-  return with_phase(*this, parent.add<Dropout>({name, own(line)}, {.rate = rate}), Part::Memory::draws);
+  return with_phase(*this, parent.add<Dropout>(named(parent, name, line), {.rate = rate}), Part::Memory::draws);
 }
 
-Update Script::adam(const Part& network, double rate, double beta1, Line line) {
+Update Script::adam(const Part& network, double rate, double beta1, detail::DefiningLine line) {
   const std::string path = path_of(network.layer(), "optimizer");
   AdamOptions options{.learning_rate = rate, .beta1 = beta1, .unreached = Unreached::skip};
   if (const Edit* found = edit(option("learning rate", CauseKind::constant), line, path)) {
@@ -164,7 +191,7 @@ Update Script::adam(const Part& network, double rate, double beta1, Line line) {
   return updating(std::make_shared<Adam>(network.layer(), options, own(line)), path, rate, line);
 }
 
-Update Script::sgd(const Part& network, double rate, Line line) {
+Update Script::sgd(const Part& network, double rate, detail::DefiningLine line) {
   const std::string path = path_of(network.layer(), "optimizer");
   SGDOptions options{.learning_rate = rate, .momentum = 0.8, .unreached = Unreached::skip};
   if (const Edit* found = edit(option("SGD's momentum", CauseKind::constant), line, path)) {
@@ -176,7 +203,7 @@ Update Script::sgd(const Part& network, double rate, Line line) {
 
 Update Script::updating(const std::shared_ptr<Optimizer>& optimizer, const std::string& path, double rate, Line line) {
   return [=, this](const Tensor& loss) {
-    const detail::CalledFrom from(own(line));
+    const detail::CalledFrom from({own(line), ""});
     if (const Edit* found = edit({"learning rate set anew", CauseKind::constant}, line, path)) {
       optimizer->set_learning_rate(found->scaled(rate));
     }

@@ -47,7 +47,7 @@ Tensor look_alike(const Tensor& x, Activation activation) {
 }  // namespace
 
 Tensor Script::activate(const Tensor& x, Activation activation, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   if (edit({"an activation written out"}, line) != nullptr) return written_out(x, activation);
   if (edit({"a similar activation", CauseKind::structure}, line) != nullptr) return look_alike(x, activation);
   if (edit({"no activation", CauseKind::structure}, line) != nullptr) return x;
@@ -56,7 +56,7 @@ Tensor Script::activate(const Tensor& x, Activation activation, Line line) {
 }
 
 Tensor Script::pool(const Tensor& x, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   if (edit({"the maximum for the mean", CauseKind::structure}, line) != nullptr) return max_pool(x);
   if (edit({"pooling window", CauseKind::attribute}, line) != nullptr) {
     return average_pool(x, {.window = 3, .stride = 2, .padding = Padding::same});
@@ -70,7 +70,7 @@ Tensor Script::pool(const Tensor& x, Line line) {
 }
 
 Tensor Script::enlarge(const Tensor& x, Size2 size, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   if (const Edit* found = edit({"resize convention", CauseKind::attribute}, line)) {
     return resize(
         x, size,
@@ -82,7 +82,7 @@ Tensor Script::enlarge(const Tensor& x, Size2 size, Line line) {
 }
 
 Tensor Script::softmax(const Tensor& x, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   if (edit({"softmax written out"}, line) != nullptr) {
     const Tensor powers = exp(x - stop_gradient(max(x, {-1}, KeepAxes::yes)));
     return powers / sum(powers, {-1}, KeepAxes::yes);
@@ -90,8 +90,42 @@ Tensor Script::softmax(const Tensor& x, Line line) {
   return lockstep::softmax(x, edit({"softmax axis", CauseKind::attribute}, line) != nullptr ? -2 : -1);
 }
 
+Tensor Script::share_heads(const Tensor& x, std::int64_t copies, Line line) {
+  const detail::CalledFrom from({own(line), ""});
+  if (edit({"tile for repeat", CauseKind::structure}, line) != nullptr) return tile(x, {1, copies, 1, 1});
+  if (edit({"heads shared by stacking"}, line) == nullptr) return repeat(x, copies, 1);
+  return reshape(stack(Tensors(copies, x), 2), {x.dim(0), -1, x.dim(2), x.dim(3)});
+}
+
+Tensor Script::rotate(const Tensor& x, Line line) {
+  const detail::CalledFrom from({own(line), ""});
+  const Edit* other_base = edit({"rotary base", CauseKind::constant}, line);
+  const Tensor rates = pow(other_base != nullptr ? other_base->scaled(10) : 10, arange(x.dim(3) / 2, x.dtype()) * -0.5);
+  const Tensor angles = expand_dims(arange(x.dim(2), x.dtype()), 1) * rates;
+  const bool interleaved = edit({"interleaved pairs", CauseKind::structure}, line) != nullptr;
+  const Tensors halves = interleaved ? unstack(reshape(x, {x.dim(0), x.dim(1), x.dim(2), -1, 2}), 4) : split(x, 2, 3);
+  const Tensor first = halves[0] * cos(angles) - halves[1] * sin(angles);
+  return concat({first, halves[1] * cos(angles) + halves[0] * sin(angles)}, 3);
+}
+
+Tensor Script::mask_future(const Tensor& scores, Line line) {
+  const detail::CalledFrom from({own(line), ""});
+  if (edit({"no mask", CauseKind::structure}, line) != nullptr) return scores;
+  const Tensor times = arange(scores.dim(3));
+  const Tensor seen = times <= expand_dims(times, 1) +
+                                   (edit({"a mask that is off by one", CauseKind::constant}, line) != nullptr ? 1 : 0);
+  if (edit({"a mask that is added"}, line) != nullptr) return scores + where(seen, zeros_like(scores), -HUGE_VAL);
+  return where(seen, scores, -HUGE_VAL);
+}
+
+Tensor Script::join(const Tensor& first, const Tensor& second, Line line) {
+  const detail::CalledFrom from({own(line), ""});
+  return edit({"joined in the other order", CauseKind::structure}, line) != nullptr ? concat({second, first}, -1)
+                                                                                    : concat({first, second}, -1);
+}
+
 Tensor Script::normal(Random& source, const Shape& shape, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   const auto edited = [&](const Change& change) { return edit(change, line, source.path()) != nullptr; };
   if (edited({"noise drawn on the host", CauseKind::stale_trace, Timing::captured})) {
     std::vector<float> values(static_cast<std::size_t>(shape.count()));
@@ -109,7 +143,7 @@ Tensor Script::normal(Random& source, const Shape& shape, Line line) {
 }
 
 Tensor Script::weighted(double weight, const Tensor& x, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   if (edit({"divided by the inverse"}, line) != nullptr) return x / (1 / weight);
   if (const Edit* found = edit({"weight", CauseKind::constant}, line)) {
     weight = found->one_of({found->scaled(weight), found->scaled(weight), 1.0});
@@ -121,7 +155,7 @@ Tensor Script::weighted(double weight, const Tensor& x, Line line) {
 }
 
 Tensor Script::total(const Tensors& terms, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   Tensors order = terms;
   if (edit({"a term left out", CauseKind::structure}, line) != nullptr) order.pop_back();
   if (edit({"a term's gradient stopped", CauseKind::structure}, line) != nullptr) order[0] = stop_gradient(order[0]);
@@ -135,7 +169,7 @@ Tensor Script::total(const Tensors& terms, Line line) {
 }
 
 Tensor Script::average(const Tensor& x, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   if (edit({"the sum for the mean", CauseKind::structure}, line) != nullptr) return sum(x);
   const Edit* form = edit({"a mean in another order"}, line);
   if (form == nullptr) return mean(x);
@@ -143,14 +177,14 @@ Tensor Script::average(const Tensor& x, Line line) {
 }
 
 Tensor Script::distance(const Tensor& x, const Operand& target, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   const Tensor error = x - target;
   if (edit({"absolute for squared", CauseKind::structure}, line) != nullptr) return abs(error);
   return edit({"a square as a product"}, line) != nullptr ? error * error : square(error);
 }
 
 Tensor Script::binary_loss(const Tensor& logits, double target, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   if (edit({"cross entropy by softplus"}, line) != nullptr) {
     return mean(target * softplus(-logits) + (1 - target) * softplus(logits));
   }
@@ -161,7 +195,7 @@ Tensor Script::binary_loss(const Tensor& logits, double target, Line line) {
 }
 
 Tensor Script::class_loss(const Tensor& logits, const Tensor& labels, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   if (edit({"cross entropy written out"}, line) != nullptr) {
     return -mean(sum(one_hot(labels, logits.dim(-1)) * log(lockstep::softmax(logits)), {-1}));
   }
@@ -173,7 +207,7 @@ Tensor Script::class_loss(const Tensor& logits, const Tensor& labels, Line line)
 }
 
 Tensor Script::regularized(const Tensor& loss, const Tensor& activity, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   if (edit({"a value that nothing uses"}, line) != nullptr) mean(abs(activity));
   const Edit* found = edit({"a term that a captured flag turns on", CauseKind::stale_trace, Timing::captured}, line);
   if (found == nullptr) found = edit({"one more term", CauseKind::structure}, line);
@@ -181,7 +215,7 @@ Tensor Script::regularized(const Tensor& loss, const Tensor& activity, Line line
 }
 
 void Script::track(const Variable& running, const Tensor& value, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   const auto edited = [&](const Change& change) { return edit(change, line, running.path()); };
   if (edited({"a running mean not stored", CauseKind::state_write}) != nullptr) return;
   if (edited({"a running mean by lerp"}) != nullptr) return running.assign(lerp(running, value, 0.25));

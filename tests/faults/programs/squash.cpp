@@ -44,7 +44,7 @@ struct Squash {
 }  // namespace
 
 Tensor Script::squash(const Tensor& x, Line line) {
-  const detail::CalledFrom from(own(line));
+  const detail::CalledFrom from({own(line), ""});
   if (edit({"an op written out"}, line) != nullptr) return x * rsqrt(1 + square(x));
   const Edit* found = edit({"a flawed kernel", CauseKind::kernel}, line);
   if (found == nullptr) return detail::bind(Squash<Flaw::none>{}, {x});

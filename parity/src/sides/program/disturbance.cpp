@@ -38,16 +38,6 @@ std::span<Real> elements_to_change(const Tensor& fresh) {
   return {reinterpret_cast<Real*>(detail::data_of(fresh).buffer->data()), static_cast<std::size_t>(fresh.count())};
 }
 
-/// `change` takes an element and its index.
-template <class Real, class Change>
-Tensor changed(const Tensor& tensor, const Change& change) {
-  const std::span<const Real> values = tensor.values<Real>();
-  return detail::fill_tensor(tensor.type(), [&](std::span<std::byte> bytes) {
-    auto* target = reinterpret_cast<Real*>(bytes.data());
-    for (std::size_t index = 0; index < values.size(); ++index) target[index] = change(values[index], index);
-  });
-}
-
 /// Other frameworks hold a momentum of 0.999 as a float, and then 1 - momentum is off by a hundred ulps.
 Op with_settings_in_f32(Op op) {
   for (const auto& [name, value] : op.attributes()) {
@@ -125,14 +115,15 @@ class Shaker {
     const auto radius = static_cast<float>(flip_radius * root_mean_square(x));
     Tensor flipped;
     if (where == Kink::anywhere) {
-      flipped = changed<float>(
-          x, [&](float value, std::size_t) { return is_whole(value) ? value : value + radius / 2 * random_.next(); });
+      flipped = mapped(x, DType::f32, [&](float value, std::size_t) {
+        return is_whole(value) ? value : value + radius / 2 * random_.next();
+      });
     } else {
       Tensor kink = binary ? inputs[1 - moved] : scalar(0, DType::f32);
       if (kink.count() > x.count()) return;
       if (kink.count() > 1 && kink.count() < x.count()) kink = broadcast_to(kink, x.shape());
       const std::span<const float> places = kink.values<float>();
-      flipped = changed<float>(x, [&](float value, std::size_t index) {
+      flipped = mapped(x, DType::f32, [&](float value, std::size_t index) {
         const float place = places[places.size() == 1 ? 0 : index];
         return std::abs(value - place) < radius && !is_whole(value) && chosen() ? place + (place - value) : value;
       });
@@ -191,7 +182,7 @@ Interceptor following_kinks(const Tensors& inputs) {
         const Tensor& other = inputs[next % inputs.size()];
         if (!look_alike(operand, other, radius)) continue;
         const std::span<const double> theirs = other.values<double>();
-        operand = in_place_of(operand, changed<double>(operand, [&](double value, std::size_t index) {
+        operand = in_place_of(operand, mapped(operand, DType::f64, [&](double value, std::size_t index) {
                                 return std::abs(value - theirs[index]) <= radius ? theirs[index] : value;
                               }));
         break;
@@ -216,10 +207,7 @@ Hooks hooks_for(const ReplayRequest& request, Tensors& kinks) {
                 }};
   }
   if (std::holds_alternative<Narrow>(request.disturbance)) {
-    return {.intercept = narrowing(), .data = [](const Node& node) {
-              const detail::OutsideStep outside;
-              return in_dtype(node.data, DType::f32);
-            }};
+    return {.intercept = narrowing(), .data = [](const Node& node) { return in_dtype(node.data, DType::f32); }};
   }
   if (const auto* follow = std::get_if<FollowKinks>(&request.disturbance)) return {following_kinks(follow->inputs)};
   return {std::holds_alternative<KeepKinks>(request.disturbance) ? noting_kinks(kinks) : Interceptor()};

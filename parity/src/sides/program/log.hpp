@@ -43,7 +43,7 @@ struct TurnLog {
   std::shared_ptr<const Log> log;
   std::vector<std::shared_ptr<const VariableInfo>> variables;
   /// As in a `Trace`.
-  std::map<Key, std::string_view> frozen;
+  std::map<Key, Place> frozen;
 };
 
 /// `before` has the variables as the turn found them.

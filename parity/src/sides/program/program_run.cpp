@@ -123,7 +123,7 @@ void ProgramRun::train_on(const Named& batch, Turn& turn, bool lean) {
     log_->variables.push_back(entry.info);
     const Module* owner = detail::state_of(entry.variable).owner;
     if (key.group == Group::param && owner != nullptr && owner->frozen())
-      log_->frozen.emplace(key, variables_.path_for(outermost_frozen(owner)));
+      log_->frozen.emplace(key, Place{variables_.path_for(outermost_frozen(owner)), source_of(owner->frozen_at())});
   }
   // First values are drawn by name, so a renamed layer cannot have the other side's.
   for (const auto& [key, own] : variables_.take_replaced()) {

@@ -12,14 +12,8 @@ namespace {
 using detail::TensorSpan;
 using Kind = Node::Kind;
 
-/// Converted outside the step, so that a trace holds it as a constant.
 Tensor as_constant(const Tensor& value, std::optional<DType> dtype) {
-  Tensor converted;
-  {
-    const detail::OutsideStep outside;
-    converted = dtype ? in_dtype(value, *dtype) : value;
-  }
-  return stop_gradient(converted);
+  return stop_gradient(dtype ? in_dtype(value, *dtype) : value);
 }
 
 class Intercepting final : public detail::StackedExecutor {
@@ -127,7 +121,9 @@ class Player {
 
   /// Through a variable, so that `grad` adds up its reads exactly as it did in the program.
   Tensor read(const Node& node, const Tensor& version) {
-    if (!variables_.contains(node.variable->key) && !hooks_.data) return stop_gradient(version);
+    // A disturbance tells weights and statistics from data by their variables.
+    const bool disturbed = hooks_.data && node.variable->key.group != Group::opt;
+    if (!disturbed && !variables_.contains(node.variable->key)) return stop_gradient(version);
     const Variable& variable = variable_for(node, version.type());
     std::uint64_t& held = versions_[node.variable->key];
     if (std::exchange(held, detail::identity(version)) != detail::identity(version)) variable.assign(version);

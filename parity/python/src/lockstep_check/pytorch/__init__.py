@@ -1,0 +1,51 @@
+"""The adapter for PyTorch."""
+
+import os
+from typing import Any
+
+import torch
+
+from ..imports import when_imported
+from ..session import Session
+from ..sources import user_lines
+from . import ranks
+from .backend import TorchBackend
+from .capture import Capture
+from .modules import Modules
+from .training import Training
+
+OLDEST = (2, 9)
+
+
+def install(session: Session) -> None:
+    if torch.__version__ < OLDEST:
+        session.fail(f"PyTorch {torch.__version__} is too old: the check needs {OLDEST[0]}.{OLDEST[1]} or later")
+    torch.manual_seed(session.settings.seed)
+    backend = TorchBackend(session.new_file)
+    modules = Modules()
+    capture = Capture(session, backend, modules)
+    training = Training(session, capture, modules)
+
+    def identity() -> dict[str, Any]:
+        return {"framework": f"PyTorch {torch.__version__}", "threads": torch.get_num_threads(), **ranks.position()}
+
+    def seed(value: int, original: Any = torch.manual_seed) -> Any:
+        session.note("events", {"what": "seed", "seed": str(value), "site": capture.sites.at(user_lines())})
+        return original(value)
+
+    def watch_compiled(module: Any) -> None:
+        # Importing Inductor takes seconds, which only a script that compiles should pay.
+        from . import compiled
+
+        compiled.install(module, capture)
+
+    session.backend, session.identity = backend, identity
+    torch.manual_seed = seed
+    training.install()
+    modules.install()
+    ranks.use_port(session.settings.port)
+    if session.settings.compile:
+        when_imported("torch._inductor.compile_fx", watch_compiled)
+    else:
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    capture.install()

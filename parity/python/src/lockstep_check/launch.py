@@ -15,7 +15,7 @@ from .session import Session, Settings
 from .sources import USER, classify
 
 # The module that a script imports, and the subpackage whose `install(session)` watches it.
-ADAPTERS = {"torch": "pytorch"}
+ADAPTERS = {"torch": "pytorch", "tensorflow": "tensorflow"}
 
 
 def _seed_numpy(numpy_random: Any, seed: int) -> None:
@@ -57,6 +57,7 @@ def start() -> None:
     _note_exceptions_in(settings.folder)
     random.seed(settings.seed)
     when_imported("numpy.random", lambda module: _seed_numpy(module, settings.seed))
+    when_imported("keras", lambda _: session.note_framework("keras"))
     when_imported("jax", lambda _: session.note_framework("jax"))
 
     def watch(framework: str, adapter: str) -> None:

@@ -176,6 +176,22 @@ TEST(Records, OneUlpBetweenRecordsOfOneProgramIsNotRounding) {
   }
 }
 
+TEST(Records, EqualBitsAreDemandedOnlyOfEqualArithmetic) {
+  const Scratch scratch;
+  record(scenario_of(net()), scratch / "new");
+  fs::copy(scratch / "new", scratch / "old");
+  rewrite(step_file(scratch / "old", 1), [](const std::string& name, const Tensor& tensor) {
+    return name == "grad/head/bias" ? tensor * (1 + 0x1p-23) : tensor;
+  });
+  std::string header = contents(scratch / "old" / "run.json");
+  const std::size_t field = header.find("\"arithmetic\"");
+  ASSERT_NE(field, std::string::npos);
+  std::ofstream(scratch / "old" / "run.json") << header.erase(field, header.find(',', field) + 1 - field);
+  EXPECT_EQ(check(scenario_of(net()), {.record = scratch / "old"}).verdict, Verdict::rounding);
+  EXPECT_EQ(compare(scratch / "new", scratch / "old").verdict, Verdict::rounding);
+  EXPECT_EQ(compare(scratch / "old", scratch / "old").rule, "the same bits");
+}
+
 TEST(Records, ANameThatOneSideLacksDivergesUnlessItIsIgnored) {
   const Scratch scratch;
   const fs::path whole = foreign_record(scratch / "whole", {});

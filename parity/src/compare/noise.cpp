@@ -11,6 +11,16 @@ constexpr double flip_margin = 3;
 /// The share of near kinks that each round flips. Flips can cancel in a small tensor, hence several halves.
 constexpr std::array flipped_shares{0.0, 1.0, 0.0, 0.5, 0.0, 0.5, 0.0, 0.5};
 
+bool is_update(const Key& key) { return key.group == Group::param || key.group == Group::opt; }
+
+std::set<Key> all_but_updates(const Trace& trace) {
+  std::set<Key> keys;
+  for (const Node& node : trace.nodes) {
+    if (node.kind == Node::Kind::result && !is_update(*node.key)) keys.insert(*node.key);
+  }
+  return keys;
+}
+
 }  // namespace
 
 Noise::Noise(const StepPair& step) : step_(step) {
@@ -28,6 +38,13 @@ void Noise::include(const Values& one, const Values& other, double margin) {
   }
 }
 
+void Noise::cover(const Comparison& comparison) {
+  const auto is_open_update = [](const Gap& gap) { return gap.excusable && gap.diverged() && is_update(gap.key); };
+  if (with_updates_ || std::ranges::none_of(comparison.gaps(), is_open_update)) return;
+  with_updates_ = true;
+  measurements_ = 0;
+}
+
 bool Noise::tried_each_kind() const { return measurements_ >= 2 * traced_.size(); }
 
 bool Noise::measure_more() {
@@ -37,6 +54,7 @@ bool Noise::measure_more() {
   Values& plain = traced_[measurements_ % traced_.size()].second;
   const auto run = [&](const Trace& trace, ReplayRequest request) {
     request.gradients = step_.gradients();
+    if (!with_updates_) request.wanted = all_but_updates(trace);
     return turn.replayer->replay(trace, request);
   };
   // A program in f32 may do some sums in f64 on purpose, and those stay.

@@ -13,6 +13,8 @@ class Noise {
  public:
   explicit Noise(const StepPair& step);
 
+  /// Updates are half of a replay, and are left out until one of them is still to be excused. It then starts anew.
+  void cover(const Comparison& comparison);
   /// Takes one more measurement; false if there is none left. It is an `Error` if the step cannot be replayed.
   bool measure_more();
   /// Whether further measurements would be more of the same.
@@ -29,6 +31,7 @@ class Noise {
   std::vector<std::pair<const Turn*, Values>> traced_;
   std::map<Key, double> allowed_;
   std::size_t measurements_ = 0;
+  bool with_updates_ = false;
 };
 
 }  // namespace lockstep::parity

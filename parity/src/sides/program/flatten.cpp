@@ -72,8 +72,18 @@ class Flattener {
     }
   }
 
+  /// A deep model has few distinct ops.
+  std::shared_ptr<const OpInfo> shared_info_of(const LoggedOp& logged) {
+    if (logged.rule != nullptr) return info_of(logged);
+    std::string key;
+    logged.op.append_key(key);
+    std::shared_ptr<const OpInfo>& info = infos_[key];
+    if (info == nullptr) info = info_of(logged);
+    return info;
+  }
+
   Value add_logged(Node node) {
-    if (node.kind == Kind::op) node.op = info_of(logged_op(node));
+    if (node.kind == Kind::op) node.op = shared_info_of(logged_op(node));
     if (node.has_rule()) add_reads_of_rule(node);
     if (node.kind == Kind::read) node.inputs = {version_of(node.variable)};
     if (node.kind == Kind::receive) {
@@ -131,6 +141,7 @@ class Flattener {
   const TurnLog& turn_;
   const Values& before_;
   Trace flat_;
+  std::unordered_map<std::string, std::shared_ptr<const OpInfo>> infos_;
   std::map<Key, Value> versions_;
   std::map<Key, int> updates_;
   /// The batch's tensors, which a step may capture instead of taking them as arguments.

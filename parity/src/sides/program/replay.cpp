@@ -34,13 +34,18 @@ class Intercepting final : public detail::StackedExecutor {
 class Player {
  public:
   Player(const Trace& trace, const ReplayRequest& request, const Hooks& hooks)
-      : trace_(trace), request_(request), hooks_(hooks), values_(trace.nodes.size()), last_use_(values_.size(), none) {
+      : trace_(trace),
+        request_(request),
+        hooks_(hooks),
+        values_(trace.nodes.size()),
+        last_use_(values_.size(), none),
+        next_result_(values_.size(), none) {
     for (int index = trace.size() - 1; index >= 0; --index) {
       const Node& node = trace[index];
       if (node.kind == Kind::result && (!request.wanted || request.wanted->contains(*node.key))) {
         // Taken as soon as its value is there, which can then be dropped.
         const int source = node.inputs[0].node;
-        results_of_.emplace(source, index);
+        next_result_[index] = std::exchange(next_result_[source], index);
         last_use_[source] = std::max(last_use_[source], source);
       }
       if (last_use_[index] == none || given_for(node) != nullptr) continue;
@@ -89,8 +94,8 @@ class Player {
   }
 
   void take_results(int index) {
-    for (auto [entry, end] = results_of_.equal_range(index); entry != end; ++entry) {
-      const Node& result = trace_[entry->second];
+    for (int next = next_result_[index]; next != none; next = next_result_[next]) {
+      const Node& result = trace_[next];
       const Tensor value = inputs_of(result).front();
       keys.push_back(*result.key);
       results_.push_back(stop_gradient(request_.whole ? value : sketch(value)));
@@ -152,7 +157,8 @@ class Player {
   /// `none` for a node that no wanted result needs.
   std::vector<int> last_use_;
   std::map<int, std::vector<int>> gradients_of_;
-  std::multimap<int, int> results_of_;
+  /// The first result of each node, and the next of each result.
+  std::vector<int> next_result_;
   /// From the start it has those that a gradient is taken of.
   std::map<Key, Variable> variables_;
   std::map<Key, std::uint64_t> versions_;

@@ -3,6 +3,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "lockstep/detail/arithmetic.hpp"
 #include "lockstep/detail/files.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/threads.hpp"
@@ -36,6 +37,7 @@ Json conditions_json(const std::string& scenario, const Setup& setup, std::uint6
           {"threads", thread_count()},
           {"build", text("Lockstep ", LOCKSTEP_VERSION, ", compiler ", __VERSION__)},
           {"cpu", processor()},
+          {"arithmetic", detail::arithmetic},
           {"program", std::to_string(program)}};
 }
 
@@ -99,6 +101,7 @@ RecordHeader parse(const std::string& content) {
   header.seed = field<std::uint64_t>(json, "seed", 0);
   Json conditions = conditions_json("", {}, 0);
   for (const auto& entry : conditions.items()) entry.value() = json.value(entry.key(), Json());
+  conditions["arithmetic"] = field(json, "arithmetic", 1);
   header.conditions = dump(conditions);
   return header;
 }

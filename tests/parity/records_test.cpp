@@ -176,6 +176,22 @@ TEST(Records, OneUlpBetweenRecordsOfOneProgramIsNotRounding) {
   }
 }
 
+TEST(Records, EqualBitsAreDemandedOnlyOfEqualArithmetic) {
+  const Scratch scratch;
+  record(scenario_of(net()), scratch / "new");
+  fs::copy(scratch / "new", scratch / "old");
+  rewrite(step_file(scratch / "old", 1), [](const std::string& name, const Tensor& tensor) {
+    return name == "grad/head/bias" ? tensor * (1 + 0x1p-23) : tensor;
+  });
+  std::string header = contents(scratch / "old" / "run.json");
+  const std::size_t field = header.find("\"arithmetic\"");
+  ASSERT_NE(field, std::string::npos);
+  std::ofstream(scratch / "old" / "run.json") << header.erase(field, header.find(',', field) + 1 - field);
+  EXPECT_EQ(check(scenario_of(net()), {.record = scratch / "old"}).verdict, Verdict::rounding);
+  EXPECT_EQ(compare(scratch / "new", scratch / "old").verdict, Verdict::rounding);
+  EXPECT_EQ(compare(scratch / "old", scratch / "old").rule, "the same bits");
+}
+
 TEST(Records, ANameThatOneSideLacksDivergesUnlessItIsIgnored) {
   const Scratch scratch;
   const fs::path whole = foreign_record(scratch / "whole", {});
@@ -213,6 +229,24 @@ TEST(Records, AKilledRunLeavesAUsableRecordAndADamagedOneIsRefused) {
     std::ofstream(folder / "run.json") << content;
     EXPECT_THAT(error_of(follow), HasSubstr(cause));
   }
+}
+
+TEST(Records, AFolderWhoseFirstWriteFailedTakesASecondTry) {
+  const Scratch scratch;
+  const fs::path folder = scratch / "run";
+  // A folder in a file's place makes the write fail, after run.json and the first state are there.
+  const auto blocking = [&](Net& net, const Tensor& x, const Tensor& y) {
+    fs::create_directories(step_file(folder, 1) / "blocked");
+    return plain_body(net, x, y);
+  };
+  EXPECT_THAT(error_of([&] { record(scenario_of(net(blocking)), folder); }), HasSubstr("step-000001"));
+  fs::remove_all(step_file(folder, 1));
+  EXPECT_EQ(record(scenario_of(net()), folder), 4);
+  EXPECT_EQ(check(scenario_of(net()), {.record = folder}).verdict, Verdict::identical);
+
+  fs::create_directory(scratch / "foreign");
+  std::ofstream(scratch / "foreign" / "run.json") << R"({"format": 1})";
+  EXPECT_THAT(error_of([&] { record(scenario_of(net()), scratch / "foreign"); }), HasSubstr("already holds a record"));
 }
 
 TEST(Records, AWindowStartsFromItsFirstFile) {

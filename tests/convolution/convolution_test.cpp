@@ -13,6 +13,8 @@
 
 #include "convolution/harness.hpp"
 #include "kernels/convolution/shape.hpp"
+#include "lockstep/kernels.hpp"
+#include "lockstep/threads.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -75,6 +77,17 @@ std::vector<ConvolutionShape> shapes() {
       // Depthwise
       {3, {30, 27}, 52, 52, 5, 2, 1, 2, 1, 52},
       {1, 20, 16, 16, 5, 1, 4, 4, 2, 16},
+      // Groups
+      {1, {1, 64}, 8, 8, {1, 9}, {1, 2}, {0, 15}, {0, 16}, {1, 4}, 2},
+      {2, 24, 40, 160, 3, 1, 1, 1, 1, 2},
+      {2, 13, 6, 18, 5, 1, 2, 2, 1, 6},
+      // Stages that hold what each tap reads
+      {2, {9, 40}, 20, 24, 3, 1, {12, 50}, {12, 50}, {12, 50}},
+      {2, 30, 18, 3, 2, 7, 9, 9},
+      {2, 12, 20, 20, 3, 1, 13, 13, 13, 20},
+      // Weight gradients in many chunks
+      {8, 40, 16, 16, 3, 1, 1, 1},
+      {9, 31, 12, 20, 2, 2, 1, 1, 2},
       // The rest
       {1, 7, 70, 384, 3, 2, 1, 1},
       {3, {11, 12}, 32, 48, 3, 2, 0, 1},
@@ -207,29 +220,69 @@ TEST(Convolution, TheReferenceAddsItsBiasToEachPixel) {
   });
 }
 
-TEST(Convolution, IsWithinRoundingOfPlainLoops) {
-  on_each_machine([] {
-    for_each_case(all_directions, [](const Case& test, Direction direction) {
+TEST(Convolution, IsWithinRoundingOfPlainLoopsWithOneSetOfBitsEverywhere) {
+  for_each_case(all_directions, [](const Case& test, Direction direction) {
+    Floats first;
+    on_each_machine([&] {
       const Kernel kernel = test.f32(direction);
       const Floats result = run(kernel, test.inputs(direction), test.count(direction));
-      EXPECT_LT(worst_error(widen(result), expected_of(test, direction)), 3e-5) << kernel.algorithm;
+      if (first.empty()) {
+        first = result;
+        EXPECT_LT(worst_error(widen(result), expected_of(test, direction)), 3e-5) << kernel.algorithm;
+      }
+      EXPECT_TRUE(same_bits(result, first)) << kernel.algorithm;
     });
   });
 }
 
-TEST(Convolution, TheShapesReachEveryAlgorithm) {
-  on_each_machine([] {
-    std::array<std::set<std::string>, 3> used;
-    for_each_case(all_directions, [&](const Case& test, Direction direction) {
-      const std::string name = test.f32(direction).algorithm;
-      used[static_cast<int>(direction)].insert(name.starts_with("oneDNN") ? "oneDNN" : name);
-    });
-    for (const auto& names : used) {
-      EXPECT_THAT(names, testing::IsSupersetOf({"matmul", "direct", "thin", "oneDNN", "Winograd F(2x2, 3x3)",
-                                                "Winograd F(4x4, 3x3)", "Winograd F(4x4, 2x2)"}));
-    }
-    EXPECT_THAT(used.back(), testing::IsSupersetOf({"widened", "depthwise"}));
+TEST(Convolution, OneDnnIsWithinRoundingOfPlainLoops) {
+  const UseKernels onednn(Kernels::onednn);
+  int served = 0;
+  for_each_case(all_directions, [&](const Case& test, Direction direction) {
+    const Kernel kernel = test.f32(direction);
+    served += kernel.algorithm.starts_with("oneDNN") ? 1 : 0;
+    const Floats result = run(kernel, test.inputs(direction), test.count(direction));
+    EXPECT_LT(worst_error(widen(result), expected_of(test, direction)), 3e-5) << kernel.algorithm;
   });
+  EXPECT_GT(served, 2 * std::ssize(cases()));
+}
+
+TEST(Convolution, TheShapesReachEveryAlgorithm) {
+  std::array<std::set<std::string>, 3> used;
+  for_each_case(all_directions, [&](const Case& test, Direction direction) {
+    used[static_cast<int>(direction)].insert(test.f32(direction).algorithm);
+  });
+  for (const auto& names : used) {
+    EXPECT_THAT(names, testing::IsSupersetOf({"matmul", "direct", "thin", "depthwise", "Winograd F(2x2, 3x3)",
+                                              "Winograd F(4x4, 3x3)", "Winograd F(4x4, 2x2)"}));
+  }
+  EXPECT_THAT(used.back(), testing::Contains("widened"));
+}
+
+TEST(Convolution, ScratchMemoryFollowsTheWorkWhateverTheDilationAndStride) {
+  set_thread_count(1);
+  for (const Layer& layer :
+       {Layer{1, 33, 256, 16, 3, 1, 256, 256, 256}, Layer{1, 33, 256, 16, 3, 500, 1000, 1000},
+        Layer{1, 33, 256, 256, 3, 1, 256, 256, 256, 256}, Layer{1, 33, 256, 2, 3, 1, 256, 256, 256},
+        Layer{1, {1, 1000}, 256, 16, {1, 3}, 1, {0, 100000}, {0, 100000}, {1, 100000}}}) {
+    for (const Direction direction : all_directions) {
+      const Kernel kernel = Case{shape_of(layer)}.f32(direction);
+      EXPECT_LT(kernel.scratch_bytes, 4 << 20) << kernel.algorithm;
+    }
+  }
+  set_thread_count(0);
+}
+
+TEST(Convolution, GroupedWeightsArePackedOnceForAllImageSizes) {
+  for (const Direction direction : image_directions) {
+    std::set<std::string> keys;
+    for (std::int64_t size = 4; size < 40; ++size) {
+      for (const Packing& packing : Case{shape_of({1, size, 1024, 1024, 3, 1, 1, 1, 1, 32})}.f32(direction).packings) {
+        keys.insert(packing.key);
+      }
+    }
+    EXPECT_EQ(keys.size(), 1);
+  }
 }
 
 TEST(Convolution, AResultLargerThanTheCachesIsRight) {

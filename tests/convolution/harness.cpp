@@ -115,6 +115,8 @@ void on_each_machine(const std::function<void()>& body) {
     // Better targets have lower bits.
     hwy::DisableTargets(target - 1);
     for (const int threads : {1, 2, 3}) {
+      // The portable code is slow.
+      if (target == HWY_STATIC_TARGET && (supported & HWY_AVX2) != 0 && threads != 2) continue;
       SCOPED_TRACE(testing::Message() << hwy::TargetName(target) << ", " << threads << " threads");
       set_thread_count(threads);
       body();

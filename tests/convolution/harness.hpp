@@ -24,7 +24,7 @@ Doubles run_f64(const Kernel& kernel, const std::vector<Floats>& inputs, std::in
 double worst_error(const Doubles& actual, const Doubles& expected);
 bool same_bits(const Floats& left, const Floats& right);
 
-/// Calls `body` with 1, 2 and 3 threads on each instruction set that the CPU has and the library was built for.
+/// Calls `body` with 1 to 3 threads on each instruction set that the CPU has and the library was built for.
 void on_each_machine(const std::function<void()>& body);
 
 }  // namespace lockstep::detail

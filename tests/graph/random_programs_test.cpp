@@ -4,6 +4,7 @@
 
 #include "lockstep/lockstep.hpp"
 #include "support/both_modes.hpp"
+#include "support/machines.hpp"
 
 namespace lockstep {
 namespace {
@@ -170,6 +171,21 @@ TEST(RandomPrograms, GiveTheSameBitsInBothModes) {
     for (std::size_t index = 0; index < eager.size(); ++index) {
       ASSERT_TRUE(same_bits(eager[index], graph[index])) << "seed " << seed << ", tensor " << index << ": "
                                                          << to_string(eager[index]) << ", " << to_string(graph[index]);
+    }
+  }
+}
+
+TEST(RandomPrograms, GiveTheSameF32BitsOnEveryMachine) {
+  for (unsigned seed = 1; seed <= program_count() / 3; ++seed) {
+    Tensors first;
+    for (const Machine& machine : machines()) {
+      on_machine(machine, [&] {
+        const Tensors seen = run(seed, machine.mode, DType::f32);
+        if (first.empty()) first = seen;
+        for (std::size_t index = 0; index < seen.size(); ++index) {
+          ASSERT_TRUE(same_bits(seen[index], first.at(index))) << "seed " << seed << ", tensor " << index;
+        }
+      });
     }
   }
 }

@@ -8,7 +8,6 @@
 #include <functional>
 #include <random>
 
-#include "lockstep/threads.hpp"
 #include "support/both_modes.hpp"
 
 namespace lockstep {
@@ -20,8 +19,6 @@ inline void kill_at_random(std::mt19937& random, const std::function<void(const 
   const pid_t child = ::fork();
   ASSERT_GE(child, 0);
   if (child == 0) {
-    // OpenMP's threads do not survive a fork.
-    set_thread_count(1);
     static_cast<void>(error_of([&] { work([&] { ::close(ends[1]); }); }));
     ::_exit(1);
   }

@@ -154,16 +154,16 @@ void expect_results(const std::function<Kernel()>& prepare, const Arrays& inputs
   Types outputs;
   for (const Array& array : expected)
     outputs.push_back({array.dtype == DType::f64 ? DType::f32 : array.dtype, {array.count()}});
-  Arrays on_one_thread;
+  Arrays first;
   on_each_machine([&] {
     const Kernel kernel = prepare();
     const Arrays results = run_kernel(kernel, inputs, outputs);
     if (thread_count() == 2) expect_same_in_place(kernel, inputs, outputs, results);
-    if (thread_count() > 1) {
-      EXPECT_TRUE(results == on_one_thread) << "the bits depend on the thread count";
+    if (!first.empty()) {
+      EXPECT_TRUE(results == first) << "the bits depend on the thread count or the instruction set";
       return;
     }
-    on_one_thread = results;
+    first = results;
     for (std::size_t index = 0; index < results.size(); ++index) {
       SCOPED_TRACE(testing::Message() << "output " << index);
       const Doubles wanted = expected[index].values();

@@ -46,7 +46,7 @@ Arrays run_kernel(const Kernel& kernel, const Arrays& inputs, const Types& outpu
 /// Each value must be within `tolerance * (|expected| + floor)`, and be NaN or infinite just where expected.
 void expect_close(const Array& actual, const Doubles& expected, double tolerance, double floor = 1);
 
-/// The kernel gives `expected` on each instruction set, and the same bits with any thread count and overwrite. The
+/// The kernel gives `expected`, with the same bits on any instruction set, thread count and overwrite. The
 /// floor of the tolerance is the expected tensor's root mean square, plus `floor`.
 void expect_results(const std::function<Kernel()>& prepare, const Arrays& inputs, const Arrays& expected,
                     double tolerance, double floor = 0);

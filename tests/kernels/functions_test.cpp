@@ -79,6 +79,8 @@ const std::vector<Row>& rows() {
       {tanh_gradient, {2, 0.5}, 1.5, 4, 0, 1},
       {sigmoid_gradient, {2, 0.25}, 0.375, 2, 0, 1},
       {gelu_gradient, {2, 1}, 2.1666309411753726, 4, 0, 1},
+      {silu_gradient, {2, 0}, 1, 4, 0, 1},
+
       {equal, {2, 2}, 1},
       {not_equal, {not_a_number, not_a_number}, 1},
       {less, {2, 2}, 0},
@@ -135,7 +137,7 @@ Array all_kinds_of_floats() {
 Arrays operands_for(const Row& row) {
   static const Array floats = all_kinds_of_floats();
   if (row.operands.size() == 1) return {floats};
-  if (row.function == gelu_gradient) return {f32(Doubles(floats.count(), 1)), floats};
+  if (row.function == gelu_gradient || row.function == silu_gradient) return {f32(Doubles(floats.count(), 1)), floats};
   if (row.floor > 0) return {noise(999, 2, 0, 0.5), noise(999, 3, 0, 0.3)};
   Doubles left;
   Doubles right;
@@ -159,17 +161,16 @@ TEST(Functions, TheReferenceGivesKnownValues) {
   }
 }
 
-TEST(Functions, AreAccurateOverAllFloats) {
+TEST(Functions, AreAccurateOverAllFloatsWithOneSetOfBitsEverywhere) {
   for (const Row& row : rows()) {
     SCOPED_TRACE(name_of(row));
     const Arrays inputs = operands_for(row);
     const Array expected = run_reference(row.function, row.parameter, widened(inputs), DType::f64);
-    on_each_machine([&] {
-      if (thread_count() > 1) return;
-      const WorstError worst = error_in_last_place(run_f32(row, inputs), expected, row.floor);
-      EXPECT_LE(worst.units, row.units) << "at " << inputs.front().values()[worst.index] << ", "
-                                        << inputs.back().values()[worst.index];
-    });
+    const Array results = run_f32(row, inputs);
+    const WorstError worst = error_in_last_place(results, expected, row.floor);
+    EXPECT_LE(worst.units, row.units) << "at " << inputs.front().values()[worst.index] << ", "
+                                      << inputs.back().values()[worst.index];
+    on_each_machine([&] { EXPECT_TRUE(run_f32(row, inputs) == results); });
   }
 }
 

@@ -24,11 +24,20 @@ struct Operand {
   Operand(const Variable& variable, Line where = {}) : tensor(variable.value(where)), line(where) {}
   template <class Number>
     requires std::is_arithmetic_v<Number>
-  Operand(Number value, Line where = {}) : number(static_cast<double>(value)), line(where) {}
+  Operand(Number value, Line where = {}) : number(static_cast<double>(value)), line(where) {
+    if constexpr (detail::WideInteger<Number>) integer = {static_cast<std::uint64_t>(value), std::is_signed_v<Number>};
+  }
+
+  struct Integer {
+    std::uint64_t bits;
+    bool is_signed;
+  };
 
   Tensor tensor;
   std::optional<double> number;
   Line line;
+  /// The number again, if it is a 64-bit integer, which a double may round.
+  std::optional<Integer> integer;
 };
 
 }  // namespace lockstep

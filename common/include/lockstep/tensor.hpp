@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -19,6 +20,10 @@ namespace lockstep {
 namespace detail {
 struct TensorData;
 struct TensorAccess;
+
+/// Integers that a double may round.
+template <class Integer>
+concept WideInteger = std::integral<Integer> && sizeof(Integer) == sizeof(std::int64_t);
 }  // namespace detail
 
 /// An immutable, dense, row-major array. Copies are cheap and share it. One that is made inside a step can be used
@@ -39,7 +44,7 @@ class Tensor {
 
   // These read values on the host, which is an error while a step is being traced.
 
-  /// The value of a tensor with one element.
+  /// The value of a tensor with one element. For integers above 2^53, which a double rounds, use `values`.
   double item(Line line = {}) const;
   /// All values, converted to double.
   std::vector<double> to_vector(Line line = {}) const;
@@ -106,6 +111,30 @@ Tensor from_values(std::span<const double> values, const Shape& shape, DType dty
 Tensor from_values(std::span<const std::int64_t> values, const Shape& shape, DType dtype = DType::i64, Line line = {});
 /// Copies values that are already stored as `type` says.
 Tensor from_bytes(std::span<const std::byte> bytes, const Type& type, Line line = {});
+
+namespace detail {
+// `bits` are signed or unsigned 64-bit integers. An i64 tensor refuses those that it cannot hold.
+Tensor full_of_integer(std::uint64_t bits, bool is_signed, const Type& type, Line line);
+Tensor from_integers(const std::vector<std::uint64_t>& bits, bool is_signed, const Type& type, Line line);
+}  // namespace detail
+
+// 64-bit integers reach an i64 tensor exactly.
+
+template <detail::WideInteger Integer>
+Tensor from_values(std::initializer_list<Integer> values, const Shape& shape, DType dtype = default_dtype(),
+                   Line line = {}) {
+  return detail::from_integers({values.begin(), values.end()}, std::is_signed_v<Integer>, {dtype, shape}, line);
+}
+
+template <detail::WideInteger Integer>
+Tensor full(const Shape& shape, Integer value, DType dtype = default_dtype(), Line line = {}) {
+  return detail::full_of_integer(static_cast<std::uint64_t>(value), std::is_signed_v<Integer>, {dtype, shape}, line);
+}
+
+template <detail::WideInteger Integer>
+Tensor scalar(Integer value, DType dtype = default_dtype(), Line line = {}) {
+  return full({}, value, dtype, line);
+}
 
 /// Whether the two have one type and the same bytes.
 bool same_bits(const Tensor& left, const Tensor& right, Line line = {});

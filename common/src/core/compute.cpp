@@ -6,6 +6,7 @@
 #include "core/float_environment.hpp"
 #include "lockstep/detail/buffer.hpp"
 #include "lockstep/detail/tensor_data.hpp"
+#include "lockstep/kernels.hpp"
 #include "lockstep/profile.hpp"
 #include "lockstep/threads.hpp"
 
@@ -13,11 +14,13 @@ namespace lockstep::detail {
 namespace {
 
 constexpr std::size_t most_cached_kernels = 4096;
+constexpr std::size_t most_cached_table_bytes = 64 << 20;
 
 Kernel prepare(const Op& op, TypeSpan inputs, TypeSpan outputs) {
   if (std::ranges::all_of(outputs, [](const Type& type) { return type.shape.count() == 0; })) {
     return {.run = [](const Operands&) {}};
   }
+  const StandardFloats floats;
   return op.prepare(inputs, outputs);
 }
 
@@ -58,14 +61,25 @@ void append_key(std::string& key, const Type& type) {
   key.append(reinterpret_cast<const char*>(type.shape.begin()), type.shape.rank() * sizeof(std::int64_t));
 }
 
+void append_kernel_settings(std::string& key) {
+  key += std::to_string(thread_count());
+  key += to_string(current_kernels());
+}
+
 std::shared_ptr<const Kernel> KernelCache::find_or_prepare(const Op& op, TypeSpan inputs, TypeSpan outputs) {
-  key_ = std::to_string(thread_count());
+  key_.clear();
+  append_kernel_settings(key_);
   key_ += ' ';
   op.append_key(key_);
   for (const Type& input : inputs) append_key(key_, input);
   if (const auto found = kernels_.find(key_); found != kernels_.end()) return found->second;
-  if (kernels_.size() >= most_cached_kernels) kernels_.clear();
-  return kernels_.emplace(key_, std::make_shared<Kernel>(prepare(op, inputs, outputs))).first->second;
+  if (kernels_.size() >= most_cached_kernels || table_bytes_ >= most_cached_table_bytes) {
+    kernels_.clear();
+    table_bytes_ = 0;
+  }
+  auto kernel = std::make_shared<Kernel>(prepare(op, inputs, outputs));
+  table_bytes_ += kernel->table_bytes;
+  return kernels_.emplace(key_, std::move(kernel)).first->second;
 }
 
 void run_kernel(const Kernel& kernel, const Operands& operands, const KernelCaller& caller) {

@@ -1,57 +1,145 @@
+// The pool of threads. OpenMP's will not do: its regions end only when every thread has had its turn on a core.
 #include "core/parallel.hpp"
 
 #include <omp.h>
+#include <pthread.h>
+#include <sched.h>
 
 #include <atomic>
-#include <string>
+#include <chrono>
+#include <deque>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
 
 #include "core/float_environment.hpp"
-#include "lockstep/error.hpp"
+#include "lockstep/detail/kernel.hpp"
 
-namespace lockstep {
+namespace lockstep::detail {
 namespace {
 
-constexpr int most_threads = 1024;
-std::atomic<int> chosen_thread_count{0};
+std::atomic<bool> forked_after_threads{false};
+
+enum class WorkerState : int { idle, offered, working };
+
+struct Worker {
+  alignas(buffer_alignment) std::atomic<WorkerState> state{WorkerState::idle};
+  /// How many tasks of its share have been taken, by anyone.
+  alignas(buffer_alignment) std::atomic<std::int64_t> taken{0};
+};
+
+/// The next op mostly follows sooner than a sleeping thread wakes, so it first polls, giving way to any other thread
+/// that wants the core.
+void wait_while(const std::atomic<WorkerState>& state, WorkerState unchanged) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(250);
+  while (state == unchanged && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  state.wait(unchanged);
+}
+
+/// OMP_PROC_BIND ties the main thread to the first place, which a new thread would inherit.
+void move_to_own_place(int index) {
+  if (omp_get_num_places() == 0) return;
+  const int place = index % omp_get_num_places();
+  std::vector<int> cpus(omp_get_place_num_procs(place));
+  omp_get_place_proc_ids(place, cpus.data());
+  cpu_set_t set{};
+  for (const int cpu : cpus) CPU_SET(cpu, &set);
+  sched_setaffinity(0, sizeof set, &set);
+}
+
+/// Runs one job at a time. Worker 0 is the calling thread.
+class Pool {
+ public:
+  /// False if the pool is busy with another thread's job.
+  bool try_run(const Job& job) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return false;
+    grow_to(job.workers);
+    job_ = job;
+    job_.workers = std::min(job.workers, static_cast<int>(workers_.size()));
+    for (int index = 0; index < job_.workers; ++index) workers_[index].taken.store(0, std::memory_order_relaxed);
+    for (int index = 1; index < job_.workers; ++index) {
+      workers_[index].state = WorkerState::offered;
+      workers_[index].state.notify_one();
+    }
+    take_tasks(0);
+    for (int index = 1; index < job_.workers; ++index) {
+      WorkerState unclaimed = WorkerState::offered;
+      std::atomic<WorkerState>& state = workers_[index].state;
+      if (!state.compare_exchange_strong(unclaimed, WorkerState::idle)) wait_while(state, WorkerState::working);
+    }
+    return true;
+  }
+
+ private:
+  /// Where the system refuses a thread, the others do its share.
+  void grow_to(int count) {
+    while (std::ssize(workers_) < count) {
+      note_threads_started();
+      const int index = static_cast<int>(workers_.size());
+      Worker& worker = workers_.emplace_back();
+      try {
+        std::thread([this, &worker, index] { serve(worker, index); }).detach();
+      } catch (const std::system_error&) {
+        return workers_.pop_back();
+      }
+    }
+  }
+
+  [[noreturn]] void serve(Worker& self, int index) {
+    move_to_own_place(index);
+    const StandardFloats floats;
+    while (true) {
+      wait_while(self.state, WorkerState::idle);
+      WorkerState offer = WorkerState::offered;
+      if (!self.state.compare_exchange_strong(offer, WorkerState::working)) continue;
+      take_tasks(index);
+      self.state = WorkerState::idle;
+      self.state.notify_one();
+    }
+  }
+
+  void take_tasks(int worker) {
+    std::int64_t previous = -1;
+    for (int turn = 0; turn < job_.workers; ++turn) {
+      const int owner = (worker + turn) % job_.workers;
+      const std::int64_t first = job_.count * owner / job_.workers;
+      const std::int64_t share = job_.count * (owner + 1) / job_.workers - first;
+      const auto take = [&] { return workers_[owner].taken.fetch_add(1, std::memory_order_relaxed); };
+      for (std::int64_t index = take(); index < share; index = take()) {
+        const std::int64_t task = first + (job_.order == TaskOrder::forwards ? index : share - 1 - index);
+        job_.run(job_.context, task, previous, worker);
+        previous = task;
+      }
+    }
+  }
+
+  std::mutex mutex_;
+  Job job_{};
+  std::deque<Worker> workers_{1};
+};
 
 }  // namespace
 
-void set_thread_count(int count) {
-  if (count < 0 || count > most_threads) {
-    throw Error("the thread count must be between 1 and " + std::to_string(most_threads) + ", not " +
-                std::to_string(count));
+void run_job(const Job& job) {
+  if (job.workers > 1 && !threads_were_lost()) {
+    // Never destroyed, since its threads run until the process ends.
+    static Pool& pool = *new Pool;
+    if (pool.try_run(job)) return;
   }
-  chosen_thread_count = count;
-}
-
-int thread_count() {
-  if (omp_in_parallel() != 0 || omp_get_max_active_levels() == 0) return 1;
-  static const int available = omp_get_max_threads();
-  const int chosen = chosen_thread_count.load(std::memory_order_relaxed);
-  return std::min(chosen == 0 ? available : chosen, omp_get_thread_limit());
-}
-
-namespace detail {
-
-ExactTeam::ExactTeam(int threads) : previous_threads_(omp_get_max_threads()), previous_dynamic_(omp_get_dynamic()) {
-  omp_set_dynamic(0);
-  omp_set_num_threads(threads);
-}
-
-ExactTeam::~ExactTeam() {
-  omp_set_num_threads(previous_threads_);
-  omp_set_dynamic(previous_dynamic_);
-}
-
-void run_workers(int workers, void (*function)(const void* context, int worker), const void* context) {
-  // Always the whole team: libgomp ends and restarts threads when the size of the team changes.
-#pragma omp parallel num_threads(thread_count())
-  {
-    const StandardFloats floats;
-    for (int worker = omp_get_thread_num(); worker < workers; worker += omp_get_num_threads())
-      function(context, worker);
+  std::int64_t previous = -1;
+  for (std::int64_t index = 0; index < job.count; ++index) {
+    const std::int64_t task = job.order == TaskOrder::forwards ? index : job.count - 1 - index;
+    job.run(job.context, task, previous, 0);
+    previous = task;
   }
 }
 
-}  // namespace detail
-}  // namespace lockstep
+void note_threads_started() {
+  [[maybe_unused]] static const int status = pthread_atfork(nullptr, nullptr, [] { forked_after_threads = true; });
+}
+
+bool threads_were_lost() { return forked_after_threads.load(std::memory_order_relaxed); }
+
+}  // namespace lockstep::detail

@@ -108,9 +108,13 @@ std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "undefined";
   const detail::TensorData& data = detail::data_of(tensor);
   if (data.buffer == nullptr) return to_string(data.type) + " (traced)";
-  std::vector<double> first(std::min<std::int64_t>(tensor.count(), 8));
-  detail::convert(data.buffer->data(), tensor.dtype(), first.data(), DType::f64, std::ssize(first));
-  return detail::text(data.type, " {", detail::join(first), std::ssize(first) < tensor.count() ? ", ...}" : "}");
+  const std::int64_t shown = std::min<std::int64_t>(tensor.count(), 8);
+  const auto listed = [&](auto values, DType dtype) {
+    detail::convert(data.buffer->data(), tensor.dtype(), values.data(), dtype, shown);
+    return detail::text(data.type, " {", detail::join(values), shown < tensor.count() ? ", ...}" : "}");
+  };
+  return tensor.dtype() == DType::i64 ? listed(std::vector<std::int64_t>(shown), DType::i64)
+                                      : listed(std::vector<double>(shown), DType::f64);
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include "io/fit.hpp"
 #include "io/formats/bytes.hpp"
+#include "lockstep/detail/arithmetic.hpp"
 #include "lockstep/detail/checkpoint.hpp"
 
 namespace lockstep {
@@ -14,6 +15,7 @@ constexpr std::string_view reserved_prefix = "lockstep.";
 constexpr const char* format_key = "lockstep.checkpoint";
 constexpr const char* step_key = "lockstep.step";
 constexpr const char* seed_key = "lockstep.seed";
+constexpr const char* arithmetic_key = "lockstep.arithmetic";
 
 template <class Number>
 Number take_number(Metadata& metadata, const char* key) {
@@ -53,6 +55,7 @@ void save_checkpoint(const std::filesystem::path& path, const Model& model, std:
   metadata[format_key] = std::to_string(format_version);
   metadata[step_key] = std::to_string(step);
   metadata[seed_key] = std::to_string(model.seed());
+  metadata[arithmetic_key] = std::to_string(detail::arithmetic);
   // If the folder cannot be made, writing fails and says why.
   std::error_code ignored;
   std::filesystem::create_directories(path.parent_path(), ignored);
@@ -66,10 +69,12 @@ Checkpoint read_checkpoint(const std::filesystem::path& path) {
     if (version != format_version) {
       io::refuse("is a checkpoint of format ", version, "; this version of Lockstep reads format ", format_version);
     }
+    const int arithmetic = file.metadata.contains(arithmetic_key) ? take_number<int>(file.metadata, arithmetic_key) : 1;
     return Checkpoint{.state = std::move(file.tensors),
                       .step = take_number<std::int64_t>(file.metadata, step_key),
                       .seed = take_number<std::uint64_t>(file.metadata, seed_key),
-                      .notes = std::move(file.metadata)};
+                      .notes = std::move(file.metadata),
+                      .arithmetic = arithmetic};
   });
 }
 

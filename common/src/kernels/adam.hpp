@@ -10,7 +10,7 @@ namespace lockstep::detail {
 /// (weight, m, v, i64 step, gradient, scalar rate) -> (weight, m, v, step + 1), each of which may overwrite its input.
 namespace kernels {
 
-/// Stores a denormal moment as zero: it would slow every later step.
+/// Stores a denormal weight or moment as zero: it would slow every later step.
 Kernel adam(const AdamSettings& settings, std::int64_t count);
 
 }  // namespace kernels

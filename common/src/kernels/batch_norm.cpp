@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kernels/across_ranks.hpp"
-#include "kernels/highway.hpp"
+#include "kernels/dispatch.hpp"
 #include "kernels/normalization.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -43,7 +43,7 @@ struct Affine {
   HWY_INLINE Affine(const Tables& tables, const Strip& strip)
       : mean(tables.load(means, strip)), scale(tables.load(scales, strip)), beta(tables.load(betas, strip)) {}
 
-  HWY_INLINE Floats output(Floats centered) const { return hn::MulAdd(centered, scale, beta); }
+  HWY_INLINE Floats output(Floats centered) const { return mul_add(centered, scale, beta); }
   /// A ReLU keeps the sign, so the gate may look at the output ahead of it.
   HWY_INLINE Floats gated(Floats gradient, Floats centered, Activation after) const {
     return after.present ? relu_gradient(float_tag, gradient, output(centered), after.slope) : gradient;
@@ -88,7 +88,7 @@ HWY_INLINE void add_moments(const float* x, const float* origins, const Strip& s
   for (std::int64_t index = strip.begin + strip.stride; index < strip.end; index += strip.stride) {
     const Floats distance = access.load(x + index) - first;
     sum = sum + distance;
-    square = hn::MulAdd(distance, distance, square);
+    square = mul_add(distance, distance, square);
   }
   HWY_ALIGN float staged[3][lanes];
   hn::Store(access.keep(first, Whole{}.load(origins)), float_tag, staged[0]);
@@ -98,9 +98,9 @@ HWY_INLINE void add_moments(const float* x, const float* origins, const Strip& s
   for (std::int64_t lane = 0; lane < lanes; lane += double_lanes) {
     const Doubles shift = widen(staged[0] + lane) - widen(origins + lane);
     const Doubles local = widen(staged[1] + lane);
-    const Doubles moved = hn::MulAdd(rows, shift, local);
+    const Doubles moved = mul_add(rows, shift, local);
     add_to(sums + lane, moved);
-    add_to(squares + lane, hn::MulAdd(shift, moved + local, widen(staged[2] + lane)));
+    add_to(squares + lane, mul_add(shift, moved + local, widen(staged[2] + lane)));
   }
 }
 
@@ -115,17 +115,20 @@ void compute_statistics(const Plan& plan, const Operands& operands, float* mean,
         add_moments(x, origins + strip.column, strip, access, sums, sums + tables.pitch);
       });
   const double share = 1 / static_cast<double>(plan.shape.rows);
-  const auto store = [&]<class Real>(Real* own_mean, Real* own_variance) {
-    for (std::int64_t channel = 0; channel < plan.shape.channels; ++channel) {
-      const double shift = totals[channel] * share;
-      own_mean[channel] = static_cast<Real>(origins[channel] + shift);
-      own_variance[channel] = static_cast<Real>(std::max(totals[tables.pitch + channel] * share - shift * shift, 0.0));
+  const std::int64_t channels = plan.shape.channels;
+  std::vector<double> own(plan.shape.across_ranks ? 2 * channels : 0);
+  for (std::int64_t channel = 0; channel < channels; ++channel) {
+    const double shift = totals[channel] * share;
+    const double spread = std::max(totals[tables.pitch + channel] * share - shift * shift, 0.0);
+    if (plan.shape.across_ranks) {
+      own[channel] = origins[channel] + shift;
+      own[channels + channel] = spread;
+    } else {
+      mean[channel] = canonical_float(origins[channel] + shift);
+      variance[channel] = canonical_float(spread);
     }
-  };
-  if (!plan.shape.across_ranks) return store(mean, variance);
-  std::vector<double> own(2 * plan.shape.channels);
-  store(own.data(), own.data() + plan.shape.channels);
-  pool_moments(plan.shape, std::move(own), operands);
+  }
+  if (plan.shape.across_ranks) pool_moments(plan.shape, std::move(own), operands);
 }
 
 void apply_statistics(const Plan& plan, const Operands& operands, const float* mean, const float* variance) {
@@ -137,7 +140,7 @@ void apply_statistics(const Plan& plan, const Operands& operands, const float* m
     const Affine affine(tables, strip);
     for (std::int64_t index = strip.begin; index < strip.end; index += strip.stride) {
       const Floats value = affine.output(access.load(x + index) - affine.mean);
-      access.store(after.present ? relu(float_tag, value, after.slope) : value, y + index);
+      access.store(canonical(after.present ? relu(float_tag, value, after.slope) : value), y + index);
     }
   });
 }
@@ -180,7 +183,7 @@ void run_gradient(const Plan& plan, const Operands& operands) {
           const Floats centered = access.load(in.x + index) - affine.mean;
           const Floats dy = affine.gated(access.load(in.dy + index), centered, in.after);
           sum = sum + dy;
-          product = hn::MulAdd(dy, centered, product);
+          product = mul_add(dy, centered, product);
         }
         add_to(sums, sum);
         add_to(sums + pitch, product);
@@ -189,8 +192,8 @@ void run_gradient(const Plan& plan, const Operands& operands) {
   const BatchSums batch(plan.shape, totals, pitch, gradient_sum_kinds);
   for (std::int64_t channel = 0; channel < plan.shape.channels; ++channel) {
     const double inverse = in.tables[inverse_deviations][channel];
-    operands.output(1)[channel] = static_cast<float>(totals[pitch + channel] * inverse);
-    operands.output(2)[channel] = static_cast<float>(totals[channel]);
+    operands.output(1)[channel] = canonical_float(totals[pitch + channel] * inverse);
+    operands.output(2)[channel] = canonical_float(totals[channel]);
     in.tables[offsets][channel] = static_cast<float>(batch.mean(0, channel));
     in.tables[slopes][channel] = static_cast<float>(batch.mean(1, channel) * inverse * inverse);
   }
@@ -206,8 +209,9 @@ void run_gradient(const Plan& plan, const Operands& operands) {
           const Floats x = access.load(in.x + index);
           const Floats centered = x - affine.mean;
           const Floats dy = affine.gated(access.load(in.dy + index), centered, in.after);
-          const Floats value = affine.scale * hn::NegMulAdd(slope, centered, dy - offset);
-          access.store(before.present ? relu_gradient(float_tag, value, x, before.slope) : value, dx + index);
+          const Floats value = affine.scale * neg_mul_add(slope, centered, dy - offset);
+          access.store(canonical(before.present ? relu_gradient(float_tag, value, x, before.slope) : value),
+                       dx + index);
         }
       });
 }
@@ -231,9 +235,9 @@ const double* sum_second_terms(const Plan& plan, const Operands& operands, const
                                   const Floats u = access.load(us + index);
                                   sums[sum_u] = sums[sum_u] + u;
                                   sums[sum_dy] = sums[sum_dy] + dy;
-                                  sums[sum_u_c] = hn::MulAdd(u, centered, sums[sum_u_c]);
-                                  sums[sum_dy_c] = hn::MulAdd(dy, centered, sums[sum_dy_c]);
-                                  sums[sum_u_dy] = hn::MulAdd(u, dy, sums[sum_u_dy]);
+                                  sums[sum_u_c] = mul_add(u, centered, sums[sum_u_c]);
+                                  sums[sum_dy_c] = mul_add(dy, centered, sums[sum_dy_c]);
+                                  sums[sum_u_dy] = mul_add(u, dy, sums[sum_u_dy]);
                                 }
 #pragma GCC unroll 5
                                 for (int kind = 0; kind < second_sums; ++kind)
@@ -263,7 +267,7 @@ void fill_second_tables(const Plan& plan, const Operands& operands, const Tables
     tables[x_from_dy][channel] = static_cast<float>(inverse * h_from_dy);
     tables[x_from_c][channel] = static_cast<float>(-inverse * inverse * along_h);
     const double own_unexplained = own(sum_u_dy) - average(sum_u) * own(sum_dy) - u_h * own(sum_dy_c) * inverse;
-    operands.output(2)[channel] = static_cast<float>(inverse * own_unexplained);
+    operands.output(2)[channel] = canonical_float(inverse * own_unexplained);
   }
   plan.columns.repeat(tables[u_means], second_tables - u_means);
 }
@@ -271,22 +275,22 @@ void fill_second_tables(const Plan& plan, const Operands& operands, const Tables
 void run_second_gradient(const Plan& plan, const Operands& operands) {
   const Backward in(plan, operands, 3);
   fill_second_tables(plan, operands, in.tables, sum_second_terms(plan, operands, in));
-  plan.columns.apply(std::array{operands.input(0), in.dy, in.x}, [in, us = operands.input(0),
-                                                                  of_dy = operands.output(0),
-                                                                  of_x = operands.output(1)](
-                                                                     const Strip& strip, auto access) LOCKSTEP_LAMBDA {
-    const Affine affine(in.tables, strip);
-    const auto table = [&](SecondTable which) LOCKSTEP_LAMBDA { return in.tables.load(which, strip); };
-    for (std::int64_t index = strip.begin; index < strip.end; index += strip.stride) {
-      const Floats centered = access.load(in.x + index) - affine.mean;
-      const Floats dy = affine.gated(access.load(in.dy + index), centered, in.after) - table(dy_means);
-      const Floats u = access.load(us + index) - table(u_means);
-      const Floats for_dy = hn::MulAdd(affine.scale, u, hn::MulAdd(table(x_from_dy), centered, table(ws)));
-      const Floats for_x = hn::MulAdd(table(x_from_u), u, hn::MulAdd(table(x_from_dy), dy, table(x_from_c) * centered));
-      access.store(affine.gated(for_dy, centered, in.after), of_dy + index);
-      access.store(for_x, of_x + index);
-    }
-  });
+  plan.columns.apply(
+      std::array{operands.input(0), in.dy, in.x},
+      [in, us = operands.input(0), of_dy = operands.output(0), of_x = operands.output(1)](const Strip& strip,
+                                                                                          auto access) LOCKSTEP_LAMBDA {
+        const Affine affine(in.tables, strip);
+        const auto table = [&](SecondTable which) LOCKSTEP_LAMBDA { return in.tables.load(which, strip); };
+        for (std::int64_t index = strip.begin; index < strip.end; index += strip.stride) {
+          const Floats centered = access.load(in.x + index) - affine.mean;
+          const Floats dy = affine.gated(access.load(in.dy + index), centered, in.after) - table(dy_means);
+          const Floats u = access.load(us + index) - table(u_means);
+          const Floats for_dy = mul_add(affine.scale, u, mul_add(table(x_from_dy), centered, table(ws)));
+          const Floats for_x = mul_add(table(x_from_u), u, mul_add(table(x_from_dy), dy, table(x_from_c) * centered));
+          access.store(canonical(affine.gated(for_dy, centered, in.after)), of_dy + index);
+          access.store(canonical(for_x), of_x + index);
+        }
+      });
 }
 
 struct Pass {
@@ -337,19 +341,19 @@ HWY_EXPORT(prepare_gradient);
 HWY_EXPORT(prepare_second_gradient);
 
 Kernel batch_norm(const NormalizationShape& shape, FusedRelu relu) {
-  return HWY_DYNAMIC_DISPATCH(prepare_batch_norm)(shape, relu);
+  return LOCKSTEP_BEST(prepare_batch_norm)(shape, relu);
 }
 
 Kernel normalize(const NormalizationShape& shape, FusedRelu relu) {
-  return HWY_DYNAMIC_DISPATCH(prepare_normalize)(shape, relu);
+  return LOCKSTEP_BEST(prepare_normalize)(shape, relu);
 }
 
 Kernel batch_norm_gradient(const NormalizationShape& shape, const Gates& gates) {
-  return HWY_DYNAMIC_DISPATCH(prepare_gradient)(shape, gates);
+  return LOCKSTEP_BEST(prepare_gradient)(shape, gates);
 }
 
 Kernel batch_norm_second_gradient(const NormalizationShape& shape, FusedRelu after) {
-  return HWY_DYNAMIC_DISPATCH(prepare_second_gradient)(shape, after);
+  return LOCKSTEP_BEST(prepare_second_gradient)(shape, after);
 }
 
 }  // namespace lockstep::detail::kernels

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <limits>
 
 namespace lockstep::detail::kernels {
 
@@ -22,5 +24,10 @@ constexpr std::int64_t blocks_of(std::int64_t count, std::int64_t size) { return
 
 /// `count` floats, rounded up to whole cache lines.
 constexpr std::int64_t whole_lines(std::int64_t count) { return blocks_of(count, line_floats) * line_floats; }
+
+/// A single result as it is stored: see `canonical` in vector-inl.hpp.
+inline float canonical_float(double value) {
+  return std::isnan(value) ? std::numeric_limits<float>::quiet_NaN() : static_cast<float>(value);
+}
 
 }  // namespace lockstep::detail::kernels

@@ -89,9 +89,8 @@ class Columns {
   template <std::size_t count, class Visit>
   const double* sum(std::byte* scratch, const std::array<const float*, count>& inputs, const Visit& visit) const {
     auto* totals = reinterpret_cast<double*>(scratch);
-    parallel_ranges(workers_, chunks_ * panels_, [&](std::int64_t begin, std::int64_t end, int /*worker*/) {
-      for (std::int64_t task = begin; task < end; ++task) sum_task(task, totals, inputs, visit);
-    });
+    run_tasks(workers_, chunks_ * panels_,
+              [&](std::int64_t task, std::int64_t, int) { sum_task(task, totals, inputs, visit); });
     merge(totals);
     return totals;
   }
@@ -99,10 +98,11 @@ class Columns {
   /// Calls `visit(strip, access)`. Each worker goes backwards, to start with what `sum` left in its cache.
   template <std::size_t count, class Visit>
   void apply(const std::array<const float*, count>& inputs, const Visit& visit) const {
-    parallel_ranges(workers_, chunks_ * panels_, [&](std::int64_t begin, std::int64_t end, int /*worker*/) {
-      for (std::int64_t task = end - 1; task >= begin; --task) walk<applied_rows>(task, inputs, visit);
+    const auto run = [&](std::int64_t task, std::int64_t, int) {
+      walk<applied_rows>(task, inputs, visit);
       if (count_ >= uncached_floats) hwy::FlushStream();
-    });
+    };
+    run_tasks(workers_, chunks_ * panels_, run, TaskOrder::backwards);
   }
 
   /// `apply` for a pass with one output, which it writes past the caches if that pays.

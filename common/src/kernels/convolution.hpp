@@ -23,6 +23,8 @@ struct ConvolutionShape {
   Size2 dilation = 1;
   Size2 before = 0;
   std::int64_t groups = 1;
+  /// Whether each result must be a plain sum of its own terms, which rules out Winograd's algorithm.
+  bool direct = false;
 };
 
 /// What follows the sum, in this order. A bias is a third input, with one value per channel of the result.

@@ -36,6 +36,7 @@ enum class Function {
   relu,   // a <= 0 ? p * a : a, see relu-inl.hpp
   power,  // a to the p
   is_finite,
+  flush_denormals,  // a, or 0 if that is denormal
   logical_not,
   add,
   subtract,
@@ -48,6 +49,7 @@ enum class Function {
   tanh_gradient,     // a * (1 - b * b)
   sigmoid_gradient,  // a * b * (1 - b)
   gelu_gradient,     // a * gelu'(b)
+  silu_gradient,     // a * silu'(b)
   equal,
   not_equal,
   less,

@@ -1,9 +1,10 @@
 #include "kernels/elementwise_functions.hpp"
+#include "kernels/dispatch.hpp"
+#include "kernels/elementary.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
-
-#include "kernels/highway.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/elementwise_functions.cpp"
@@ -23,7 +24,7 @@ constexpr bool emulated = HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128;
 HWY_INLINE Floats truth(hn::Mask<FloatTag> mask) { return hn::IfThenElseZero(mask, splat(1)); }
 
 template <Function function>
-HWY_INLINE Floats evaluate(Floats a, Floats b, Floats c, float p) {
+HWY_INLINE Floats formula(Floats a, Floats b, Floats c, float p) {
   using enum Function;
   const Floats zero = splat(0);
   const Floats one = splat(1);
@@ -50,6 +51,7 @@ HWY_INLINE Floats evaluate(Floats a, Floats b, Floats c, float p) {
   if constexpr (function == elu) return hn::IfThenElse(a > zero, a, splat(p) * math::expm1(a));
   if constexpr (function == relu) return HWY_NAMESPACE::relu(float_tag, a, p);
   if constexpr (function == is_finite) return truth(hn::IsFinite(a));
+  if constexpr (function == flush_denormals) return without_denormals(a);
   if constexpr (function == logical_not) return truth(a == zero);
   if constexpr (function == add) return a + b;
   if constexpr (function == subtract) return a - b;
@@ -58,9 +60,10 @@ HWY_INLINE Floats evaluate(Floats a, Floats b, Floats c, float p) {
   if constexpr (function == maximum) return math::maximum(a, b);
   if constexpr (function == minimum) return math::minimum(a, b);
   if constexpr (function == relu_gradient) return HWY_NAMESPACE::relu_gradient(float_tag, a, b, p);
-  if constexpr (function == tanh_gradient) return a * hn::NegMulAdd(b, b, one);
+  if constexpr (function == tanh_gradient) return a * neg_mul_add(b, b, one);
   if constexpr (function == sigmoid_gradient) return a * b * (one - b);
   if constexpr (function == gelu_gradient) return a * math::gelu_slope(b);
+  if constexpr (function == silu_gradient) return a * math::silu_slope(b);
   if constexpr (function == equal) return truth(a == b);
   if constexpr (function == not_equal) return truth(hn::Not(a == b));
   if constexpr (function == less) return truth(a < b);
@@ -68,6 +71,13 @@ HWY_INLINE Floats evaluate(Floats a, Floats b, Floats c, float p) {
   if constexpr (function == logical_and) return hn::IfThenZeroElse(hn::Or(a == zero, b == zero), one);
   if constexpr (function == logical_or) return hn::IfThenZeroElse(hn::And(a == zero, b == zero), one);
   if constexpr (function == where) return hn::IfThenElse(a == zero, c, b);
+}
+
+/// What only chooses among its operands keeps their bits, as a copy does.
+template <Function function>
+HWY_INLINE Floats evaluate(Floats a, Floats b, Floats c, float p) {
+  const Floats value = formula<function>(a, b, c, p);
+  return function == Function::copy || function == Function::where ? value : canonical(value);
 }
 
 template <Floats (*function)(Floats, Floats, Floats, float)>
@@ -82,21 +92,21 @@ void by_vectors(const TileSource& first, const TileSource& second, const TileSou
 }
 
 template <Function function>
-float evaluate_with_libm(float a, float b, double p) {
+float evaluate_alone(float a, float b, double p) {
   if constexpr (function == Function::floor) return std::floor(a);
   if constexpr (function == Function::ceil) return std::ceil(a);
   if constexpr (function == Function::round) return std::nearbyint(a);
-  if constexpr (function == Function::sin) return std::sin(a);
-  if constexpr (function == Function::cos) return std::cos(a);
-  if constexpr (function == Function::power) return static_cast<float>(std::pow(double{a}, p));
-  if constexpr (function == Function::pow) return std::pow(a, b);
+  if constexpr (function == Function::sin) return elementary::sin(a);
+  if constexpr (function == Function::cos) return elementary::cos(a);
+  if constexpr (function == Function::power) return elementary::pow(a, p);
+  if constexpr (function == Function::pow) return elementary::pow(a, b);
 }
 
 template <Function function>
 void by_elements(const TileSource& a, const TileSource& b, const TileSource& /*c*/, double parameter, float* to,
                  std::int64_t count) {
   for (std::int64_t index = 0; index < count; ++index) {
-    to[index] = evaluate_with_libm<function>(a.data[index & a.mask], b.data[index & b.mask], parameter);
+    to[index] = canonical_float(evaluate_alone<function>(a.data[index & a.mask], b.data[index & b.mask], parameter));
   }
 }
 
@@ -115,17 +125,24 @@ HWY_INLINE Floats small_power(Floats a, Floats /*b*/, Floats /*c*/, float p) {
     for (int rest = halves / 2; rest > 0; rest /= 2, base = base * base) {
       if (rest % 2 == 1) result = result * base;
     }
-    hn::Store(hn::DemoteTo(narrow, p < 0 ? hn::Set(wide, 1) / result : result), narrow, staged + lane);
+    if (p < 0) result = hn::Set(wide, 1) / result;
+    if constexpr (emulated) {
+      double results[hn::MaxLanes(wide)];
+      hn::StoreU(result, wide, results);
+      std::ranges::transform(results, staged + lane, canonical_float);
+    } else {
+      hn::Store(hn::DemoteTo(narrow, result), narrow, staged + lane);
+    }
   }
-  return hn::Load(float_tag, staged);
+  return canonical(hn::Load(float_tag, staged));
 }
 
-HWY_INLINE Floats cube(Floats a, Floats /*b*/, Floats /*c*/, float /*p*/) { return a * a * a; }
+HWY_INLINE Floats cube(Floats a, Floats /*b*/, Floats /*c*/, float /*p*/) { return canonical(a * a * a); }
 
 constexpr int cheap = 1;
 constexpr int dividing = 2;
 constexpr int transcendental = 6;
-constexpr int with_libm = 64;
+constexpr int one_by_one = 64;
 
 template <Function function>
 constexpr TileRoutine vectorised(int cost = cheap) {
@@ -133,13 +150,13 @@ constexpr TileRoutine vectorised(int cost = cheap) {
 }
 
 template <Function function>
-constexpr TileRoutine from_libm() {
-  return {by_elements<function>, with_libm};
+constexpr TileRoutine elementwise_loop() {
+  return {by_elements<function>, one_by_one};
 }
 
 template <Function function>
 constexpr TileRoutine rounding() {
-  return emulated ? from_libm<function>() : vectorised<function>();
+  return emulated ? elementwise_loop<function>() : vectorised<function>();
 }
 
 TileRoutine power_routine(double exponent) {
@@ -147,7 +164,7 @@ TileRoutine power_routine(double exponent) {
   if (exponent == 2) return vectorised<Function::square>();
   if (exponent == 3) return {by_vectors<cube>, cheap};
   const bool small = std::abs(exponent) <= 64 && 2 * exponent == std::floor(2 * exponent);
-  return small && !emulated ? TileRoutine{by_vectors<small_power>, transcendental} : from_libm<Function::power>();
+  return small ? TileRoutine{by_vectors<small_power>, transcendental} : elementwise_loop<Function::power>();
 }
 
 }  // namespace
@@ -169,8 +186,8 @@ TileRoutine choose_routine(Function function, double parameter) {
     case expm1: return vectorised<expm1>(transcendental);
     case log: return vectorised<log>(transcendental);
     case log1p: return vectorised<log1p>(transcendental);
-    case sin: return from_libm<sin>();
-    case cos: return from_libm<cos>();
+    case sin: return elementwise_loop<sin>();
+    case cos: return elementwise_loop<cos>();
     case tanh: return vectorised<tanh>(transcendental);
     case erf: return vectorised<erf>(2 * transcendental);
     case sigmoid: return vectorised<sigmoid>(transcendental);
@@ -181,6 +198,7 @@ TileRoutine choose_routine(Function function, double parameter) {
     case relu: return vectorised<relu>();
     case power: return power_routine(parameter);
     case is_finite: return vectorised<is_finite>();
+    case flush_denormals: return vectorised<flush_denormals>();
     case logical_not: return vectorised<logical_not>();
     case add: return vectorised<add>();
     case subtract: return vectorised<subtract>();
@@ -188,11 +206,12 @@ TileRoutine choose_routine(Function function, double parameter) {
     case divide: return vectorised<divide>(dividing);
     case maximum: return vectorised<maximum>();
     case minimum: return vectorised<minimum>();
-    case pow: return from_libm<pow>();
+    case pow: return elementwise_loop<pow>();
     case relu_gradient: return vectorised<relu_gradient>();
     case tanh_gradient: return vectorised<tanh_gradient>();
     case sigmoid_gradient: return vectorised<sigmoid_gradient>();
     case gelu_gradient: return vectorised<gelu_gradient>(2 * transcendental);
+    case silu_gradient: return vectorised<silu_gradient>(transcendental);
     case equal: return vectorised<equal>();
     case not_equal: return vectorised<not_equal>();
     case less: return vectorised<less>();
@@ -213,7 +232,7 @@ namespace lockstep::detail::kernels {
 HWY_EXPORT(choose_routine);
 
 TileRoutine tile_routine(Function function, double parameter) {
-  return HWY_DYNAMIC_DISPATCH(choose_routine)(function, parameter);
+  return LOCKSTEP_BEST(choose_routine)(function, parameter);
 }
 
 }  // namespace lockstep::detail::kernels

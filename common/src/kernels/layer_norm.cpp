@@ -24,7 +24,7 @@ constexpr std::int64_t group_rows = 8;
 /// The rows that share one partial sum of the parameters' gradients.
 constexpr std::int64_t chunk_rows = 4 * group_rows;
 
-/// The mean is kept as the row's first value and the rest, which holds more bits than one float.
+/// The mean is kept as a first estimate and the rest, which holds more bits than one float.
 struct RowStatistics {
   float origin;
   float shift;
@@ -40,13 +40,16 @@ void measure_group(const NormalizationShape& shape, const float* group, std::int
                    GroupStatistics& statistics) {
   const std::int64_t channels = shape.channels;
   const float share = 1 / static_cast<float>(channels);
+  const auto mean_from = [&](std::int64_t row, float origin) LOCKSTEP_LAMBDA {
+    return share * sum_over_vectors(channels, [&](std::int64_t index, auto access) LOCKSTEP_LAMBDA {
+             return access.load(group + row * channels + index) - splat(origin);
+           });
+  };
+  // Measuring from the first value makes a constant row exact. It may be an outlier, so it serves the estimate only.
   for (std::int64_t row = 0; row < rows; ++row) {
-    const float* x = group + row * channels;
-    statistics[row].origin = x[0];
-    statistics[row].shift = share * sum_over_vectors(channels, [=](std::int64_t index, auto access) LOCKSTEP_LAMBDA {
-                              return access.load(x + index) - splat(x[0]);
-                            });
+    statistics[row].origin = group[row * channels] + mean_from(row, group[row * channels]);
   }
+  for (std::int64_t row = 0; row < rows; ++row) statistics[row].shift = mean_from(row, statistics[row].origin);
   for (std::int64_t row = 0; row < rows; ++row) {
     const float squares = sum_over_vectors(channels, [&](std::int64_t index, auto access) LOCKSTEP_LAMBDA {
       const Floats centered = statistics[row].centered(access.load(group + row * channels + index));
@@ -85,10 +88,10 @@ void gradient_of_group(const NormalizationShape& shape, const Operands& operands
     for (std::int64_t row = 0, index = channel; row < rows; ++row, index += channels) {
       const Floats gradient = access.load(dy + index);
       const Floats normalized = statistics[row].normalized(access.load(x + index));
-      products = hn::MulAdd(gradient, normalized, products);
+      products = mul_add(gradient, normalized, products);
       sum = sum + gradient;
-      const Floats value = hn::NegMulAdd(normalized, splat(slopes[row]), gradient * scale - splat(offsets[row]));
-      access.store(value * splat(statistics[row].inverse_deviation), dx + index);
+      const Floats value = neg_mul_add(normalized, splat(slopes[row]), gradient * scale - splat(offsets[row]));
+      access.store(canonical(value * splat(statistics[row].inverse_deviation)), dx + index);
     }
     access.store(products, dgamma + channel);
     access.store(sum, dbeta + channel);
@@ -110,7 +113,7 @@ void normalize_rows(const NormalizationShape& shape, const Operands& operands, s
       float* y = operands.output(0) + (begin + row) * channels;
       for_each_vector(channels, [=, of_row = statistics[row]](std::int64_t index, auto access) LOCKSTEP_LAMBDA {
         const Floats normalized = of_row.normalized(access.load(x + index));
-        access.store(hn::MulAdd(normalized, access.load(gamma + index), access.load(beta + index)), y + index);
+        access.store(canonical(mul_add(normalized, access.load(gamma + index), access.load(beta + index))), y + index);
       });
     }
   }

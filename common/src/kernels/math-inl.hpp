@@ -41,17 +41,17 @@ HWY_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
     return splat(first);
   } else {
-    return hn::MulAdd(polynomial(x, rest...), x, splat(first));
+    return mul_add(polynomial(x, rest...), x, splat(first));
   }
 }
 
-/// Without fused operations, so that every CPU gives the same bits.
+/// Without fused operations. Random draws use it, so it fixes which numbers a seed gives.
 template <class... Rest>
-HWY_INLINE Floats portable_polynomial(Floats x, float first, Rest... rest) {
+HWY_INLINE Floats unfused_polynomial(Floats x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
     return splat(first);
   } else {
-    return portable_polynomial(x, rest...) * x + splat(first);
+    return unfused_polynomial(x, rest...) * x + splat(first);
   }
 }
 
@@ -66,7 +66,7 @@ struct Exponential {
   HWY_INLINE Floats times(Floats factor) const {
     const Words biased = n + word(2 * 127);
     const Words half = hn::ShiftRight<1>(biased);
-    return hn::MulAdd(fraction, factor, factor) * from_bits(hn::ShiftLeft<23>(half)) *
+    return mul_add(fraction, factor, factor) * from_bits(hn::ShiftLeft<23>(half)) *
            from_bits(hn::ShiftLeft<23>(biased - half));
   }
 };
@@ -75,11 +75,11 @@ struct Exponential {
 HWY_INLINE Exponential exponential(Floats x, Floats high, Floats low) {
   // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
   const Floats rounder = splat(12582912.0F);
-  const Floats shifted = hn::MulAdd(x, splat(1.44269504F), rounder);
+  const Floats shifted = mul_add(x, splat(1.44269504F), rounder);
   const Floats n = shifted - rounder;
-  const Floats r = hn::NegMulAdd(n, splat(ln2_high), high) + hn::NegMulAdd(n, splat(ln2_low), low);
+  const Floats r = neg_mul_add(n, splat(ln2_high), high) + neg_mul_add(n, splat(ln2_low), low);
   const Floats series = polynomial(r, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040);
-  return {bits_of(shifted) - bits_of(rounder), hn::MulAdd(r * r, series, r)};
+  return {bits_of(shifted) - bits_of(rounder), mul_add(r * r, series, r)};
 }
 
 HWY_INLINE Exponential exponential(Floats x) { return exponential(x, x, splat(0)); }
@@ -94,7 +94,7 @@ HWY_INLINE Floats exp(Floats x) {
 HWY_INLINE Floats moderate_expm1(Floats x) {
   const Exponential parts = exponential(x);
   const Floats scale = parts.power_of_two();
-  return hn::MulAdd(scale, parts.fraction, scale - splat(1));
+  return mul_add(scale, parts.fraction, scale - splat(1));
 }
 
 HWY_INLINE Floats expm1(Floats x) {
@@ -109,7 +109,7 @@ HWY_INLINE Floats tanh(Floats x) {
   return hn::CopySign(grown / (grown + splat(2)), x);
 }
 
-/// log(x / 2^shift) for a positive, normal x, with the same bits on every CPU.
+/// log(x / 2^shift) for a positive, normal x.
 HWY_INLINE Floats log_of_normal(Floats x, Floats shift) {
   // x = 2^n (1 + f) with 1 + f between sqrt(1/2) and sqrt(2), and log(1 + f) = 2 atanh(s).
   const Words root_half = word(0x3F3504F3);
@@ -117,7 +117,7 @@ HWY_INLINE Floats log_of_normal(Floats x, Floats shift) {
   const Floats n = hn::ConvertTo(float_tag, hn::ShiftRight<23>(hn::BitCast(integer_tag, moved))) - shift;
   const Floats f = from_bits(hn::And(moved, word(0x007FFFFF)) + root_half) - splat(1);
   const Floats s = f / (f + splat(2));
-  const Floats rest = s * s * portable_polynomial(s * s, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9);
+  const Floats rest = s * s * unfused_polynomial(s * s, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9);
   return n * splat(ln2_high) + (f - (s * (f - rest) - n * splat(ln2_low)));
 }
 
@@ -151,6 +151,14 @@ HWY_INLINE Floats silu(Floats x) {
   return numerator / (decay.times(splat(1)) + splat(1));
 }
 
+HWY_INLINE Floats silu_slope(Floats x) {
+  const Floats size = at_most(hn::Abs(x), 120);
+  const Exponential decay = exponential(hn::Neg(size));
+  const Floats inverse = splat(1) / (decay.times(splat(1)) + splat(1));
+  const Floats below = decay.times(inverse * neg_mul_add(size, inverse, splat(1)));
+  return hn::IfThenElse(x < splat(0), below, splat(1) - below);
+}
+
 /// e^(scale x^2) for a `scale` that is a power of two. The square is kept exact: its rounding would be magnified.
 HWY_INLINE Exponential gaussian(Floats x, float scale) {
   const Floats head = from_bits(hn::And(bits_of(x), word(0xFFFFF000)));
@@ -161,7 +169,7 @@ HWY_INLINE Exponential gaussian(Floats x, float scale) {
 
 /// The normal distribution's mass above x, times e^(x^2 / 2). A least-squares fit on [0, 15], right to 1.2e-8.
 HWY_INLINE Floats scaled_tail(Floats x) {
-  const Floats t = splat(1) / hn::MulAdd(x, splat(0.25F), splat(1));
+  const Floats t = splat(1) / mul_add(x, splat(0.25F), splat(1));
   return t * polynomial(t, 0.09974406F, 0.09956485F, 0.0949325F, 0.0746507F, 0.07916345F, 0.026388194F, 0.012289442F,
                         0.063564785F, -0.06778508F, 0.01748711F);
 }
@@ -171,7 +179,7 @@ HWY_INLINE Floats erf(Floats x) {
   const Floats series = polynomial(size * size, 0.128379167F, -0.376126389F, 0.112837917F, -0.0268661706F,
                                    0.00522397763F, -0.000854832702F, 0.000120553330F, -0.0000149256504F);
   const Floats far = splat(1) - gaussian(size, -1).times(splat(2) * scaled_tail(size * splat(1.41421356F)));
-  return hn::CopySign(hn::IfThenElse(size < splat(0.7F), hn::MulAdd(size, series, size), far), x);
+  return hn::CopySign(hn::IfThenElse(size < splat(0.7F), mul_add(size, series, size), far), x);
 }
 
 HWY_INLINE Floats gelu(Floats x) {
@@ -182,9 +190,25 @@ HWY_INLINE Floats gelu(Floats x) {
 
 HWY_INLINE Floats gelu_slope(Floats x) {
   const Floats size = at_most(hn::Abs(x), 15);
-  const Floats below = gaussian(size, -0.5F).times(hn::NegMulAdd(size, splat(0.398942280F), scaled_tail(size)));
+  const Floats below = gaussian(size, -0.5F).times(neg_mul_add(size, splat(0.398942280F), scaled_tail(size)));
   return hn::IfThenElse(x < splat(0), below, splat(1) - below);
 }
+
+/// What a softmax subtracts from a row: its largest value, or 0 if all are minus infinity. It may miss a NaN, which
+/// reaches the sum all the same.
+HWY_INLINE float softmax_shift(const float* x, std::int64_t count) {
+  Floats largest = splat(-infinity);
+  for_each_vector(count, [&](std::int64_t index, auto access) LOCKSTEP_LAMBDA {
+    largest = hn::Max(largest, access.keep(access.load(x + index), largest));
+  });
+  const float found = hn::GetLane(hn::MaxOfLanes(float_tag, largest));
+  return found == -infinity ? 0 : found + 0.0F;
+}
+
+/// The sum of exponentials, as it divides them. It is 0 only where all of them are, which then stay 0.
+HWY_INLINE float softmax_divisor(float sum) { return sum == 0 ? 1 : sum; }
+
+HWY_INLINE float log(float x) { return hn::GetLane(log(splat(x))); }
 
 }  // namespace lockstep::detail::kernels::HWY_NAMESPACE::math
 HWY_AFTER_NAMESPACE();

@@ -87,7 +87,7 @@ HWY_INLINE void scatter_window(const PoolingShape& shape, const Window& window, 
       const std::int64_t pixel = row * shape.input.width + column;
       float* target = dx + pixel * shape.channels;
       const auto won = hn::RebindMask(float_tag, winners == number(pixel));
-      access.store(access.load(target) + hn::IfThenElseZero(won, value), target);
+      access.store(canonical(access.load(target) + hn::IfThenElseZero(won, value)), target);
     }
   }
 }

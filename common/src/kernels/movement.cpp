@@ -31,11 +31,11 @@ void scatter_rows(const AxisSplit& split, std::int64_t count, const Operands& op
       const float* from = operands.input(0) + (outer * count + position) * inner;
       float* to = operands.output(0) + row * inner;
       if (inner == 1) {
-        *to += *from;
+        *to = canonical_float(*to + *from);
         continue;
       }
       for_each_vector(inner, [=](std::int64_t index, auto access) LOCKSTEP_LAMBDA {
-        access.store(access.load(to + index) + access.load(from + index), to + index);
+        access.store(canonical(access.load(to + index) + access.load(from + index)), to + index);
       });
     }
   }
@@ -129,8 +129,10 @@ Kernel scatter_add(const AxisSplit& split, std::int64_t count) {
     const auto* indices = operands.input<std::int64_t>(1);
     check_indices({indices, indices + count}, split.extent);
     if (split.extent == 0) return;
-    parallel_ranges(workers, split.outer * split.extent, [&](std::int64_t begin, std::int64_t end, int /*worker*/) {
-      work(split, count, operands, begin, end);
+    // Each task reads all the indices, so there are no more tasks than workers.
+    const std::int64_t rows = split.outer * split.extent;
+    run_tasks(workers, workers, [&](std::int64_t task, std::int64_t, int) {
+      work(split, count, operands, rows * task / workers, rows * (task + 1) / workers);
     });
   };
   return {.run = run, .flops = static_cast<double>(split.outer * count * split.inner)};

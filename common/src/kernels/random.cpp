@@ -73,15 +73,15 @@ struct Pair {
   Floats second;
 };
 
-/// Box and Muller's transform, from operations that round alike on every CPU. The high bits of `turn` give an angle
+/// Box and Muller's transform. The high bits of `turn` give an angle
 /// within a quarter circle, and its two lowest bits the quarter.
 HWY_INLINE Pair normal_pair(Words distance, Words turn) {
   const Floats radius = hn::Sqrt(splat(-2) * math::log_of_normal(splat(1) - unit_interval(distance), splat(0)));
   const Floats angle = (unit_interval(turn) - splat(0.5F)) * splat(1.57079633F);
   const Floats square = angle * angle;
   const Floats sine =
-      angle * math::portable_polynomial(square, 1.0F, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880);
-  const Floats cosine = math::portable_polynomial(square, 1.0F, -1.0F / 2, 1.0F / 24, -1.0F / 720, 1.0F / 40320);
+      angle * math::unfused_polynomial(square, 1.0F, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880);
+  const Floats cosine = math::unfused_polynomial(square, 1.0F, -1.0F / 2, 1.0F / 24, -1.0F / 720, 1.0F / 40320);
   const Floats signed_radius = hn::Xor(radius, math::from_bits(hn::ShiftLeft<31>(turn)));
   const auto swapped = hn::RebindMask(float_tag, hn::TestBit(turn, word(2)));
   return {signed_radius * hn::IfThenElse(swapped, sine, cosine), signed_radius * hn::IfThenElse(swapped, cosine, sine)};

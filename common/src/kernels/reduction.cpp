@@ -7,7 +7,7 @@
 
 #include "core/parallel.hpp"
 #include "kernels/blocking.hpp"
-#include "kernels/highway.hpp"
+#include "kernels/dispatch.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/reduction.cpp"
@@ -38,54 +38,76 @@ struct Stage {
   std::int64_t results() const { return outer * blocks() * width; }
 };
 
+constexpr bool adds(Reduction reduction) { return reduction == Reduction::sum || reduction == Reduction::norm; }
+
 template <Reduction reduction>
 HWY_INLINE Floats identity() {
-  return splat(reduction == Reduction::sum ? 0 : reduction == Reduction::max ? -math::infinity : math::infinity);
+  return splat(adds(reduction) ? 0 : reduction == Reduction::max ? -math::infinity : math::infinity);
 }
 
-template <Reduction reduction>
-HWY_INLINE Floats combine(Floats a, Floats b) {
-  if constexpr (reduction == Reduction::sum) return a + b;
-  if constexpr (reduction == Reduction::max) return math::maximum(a, b);
-  if constexpr (reduction == Reduction::min) return math::minimum(a, b);
+/// The extremes do not depend on the order of their operands, even between the two zeros.
+template <Reduction reduction, class Vector>
+HWY_INLINE Vector combine(Vector a, Vector b) {
+  if constexpr (adds(reduction)) return a + b;
+  constexpr bool largest = reduction == Reduction::max;
+  const Vector chosen = hn::IfThenElse(hn::Or(largest ? a > b : a < b, hn::IsNaN(a)), a, b);
+  return hn::IfThenElse(a == b, largest ? hn::And(a, b) : hn::Or(a, b), chosen);
 }
 
-/// Combines `count` vectors that lie `stride` apart, in four interleaved chains.
-template <Reduction reduction, class Access>
-HWY_INLINE Floats combine_strip(const float* from, std::int64_t count, std::int64_t stride, Access access) {
+/// Combines `term(index)` for `count` indices, in four interleaved chains.
+template <Reduction reduction, class Term>
+HWY_INLINE Floats combine_terms(std::int64_t count, const Term& term) {
   Floats first = identity<reduction>();
   Floats second = first;
   Floats third = first;
   Floats fourth = first;
   std::int64_t index = 0;
   for (; index + 4 <= count; index += 4) {
-    first = combine<reduction>(first, access.load(from + index * stride));
-    second = combine<reduction>(second, access.load(from + (index + 1) * stride));
-    third = combine<reduction>(third, access.load(from + (index + 2) * stride));
-    fourth = combine<reduction>(fourth, access.load(from + (index + 3) * stride));
+    first = combine<reduction>(first, term(index));
+    second = combine<reduction>(second, term(index + 1));
+    third = combine<reduction>(third, term(index + 2));
+    fourth = combine<reduction>(fourth, term(index + 3));
   }
-  for (; index < count; ++index) first = combine<reduction>(first, access.load(from + index * stride));
+  for (; index < count; ++index) first = combine<reduction>(first, term(index));
   return combine<reduction>(combine<reduction>(first, second), combine<reduction>(third, fourth));
 }
 
-template <Reduction reduction>
-HWY_INLINE float combine_lanes(Floats value) {
-  if constexpr (reduction == Reduction::sum) return sum_of_lanes(value);
-  if (!hn::AllFalse(float_tag, hn::IsNaN(value))) return std::numeric_limits<float>::quiet_NaN();
-  return hn::GetLane(reduction == Reduction::max ? hn::MaxOfLanes(float_tag, value) : hn::MinOfLanes(float_tag, value));
+/// The result of `pass(term)`, which combines the term of each value. A norm whose squares left the range of floats is
+/// taken again, of values scaled by a power of two. The next stage then takes the norm of such norms.
+template <Reduction reduction, class Pass>
+HWY_INLINE Floats reduce_with(const Pass& pass) {
+  if constexpr (reduction != Reduction::norm) {
+    return canonical(pass([](Floats value) LOCKSTEP_LAMBDA { return value; }));
+  } else {
+    Floats scale = splat(1);
+    while (true) {
+      const Floats squares = pass([&](Floats value) LOCKSTEP_LAMBDA { return (value * scale) * (value * scale); });
+      const auto small = hn::And(squares < splat(0x1p-90F), scale == splat(1));
+      const auto large = hn::And(squares == splat(math::infinity), scale == splat(1));
+      if (hn::AllFalse(float_tag, hn::Or(small, large))) return canonical(hn::Sqrt(squares) / scale);
+      scale = hn::IfThenElse(small, splat(0x1p100F), hn::IfThenElse(large, splat(0x1p-70F), scale));
+    }
+  }
 }
 
 template <Reduction reduction>
 void reduce_rows(const Stage& stage, const float* from, float* to, std::int64_t begin, std::int64_t end) {
   const std::int64_t length = stage.length;
-  const Part tail{length % lanes};
   for (std::int64_t row = begin; row < end; ++row) {
-    Floats value = combine_strip<reduction>(from + row * length, length / lanes, lanes, Whole{});
-    if (tail.count > 0) {
-      value = combine<reduction>(value,
-                                 tail.keep(tail.load(from + (row + 1) * length - tail.count), identity<reduction>()));
-    }
-    to[row] = combine_lanes<reduction>(value);
+    const float* values = from + row * length;
+    to[row] = hn::GetLane(reduce_with<reduction>([&](const auto& term) LOCKSTEP_LAMBDA {
+      if constexpr (adds(reduction)) {
+        return splat(sum_over_vectors(length, [&](std::int64_t index, auto access)
+                                                  LOCKSTEP_LAMBDA { return term(access.load(values + index)); }));
+      } else {
+        const Part tail{length % lanes};
+        const Floats rest = tail.keep(tail.load(values + length - tail.count), identity<reduction>());
+        const Floats whole = combine_terms<reduction>(
+            length / lanes, [&](std::int64_t index) LOCKSTEP_LAMBDA { return Whole{}.load(values + index * lanes); });
+        return splat(fold_lanes(combine<reduction>(whole, rest),
+                                [](auto a, auto b) LOCKSTEP_LAMBDA { return combine<reduction>(a, b); }));
+      }
+    }));
   }
 }
 
@@ -106,16 +128,20 @@ void reduce_blocks(const Stage& stage, const float* from, float* to, std::int64_
     float* target = to + block * width + first_column;
     const bool prefetches = panels == 1 && count >= prefetched_floats &&
                             source - from + prefetch_distance + block_rows * (width + lanes) <= count;
-    for_each_vector(std::min(panel_columns, width - first_column), [=](std::int64_t column,
-                                                                       auto access) LOCKSTEP_LAMBDA {
-      if (prefetches) prefetch(source + prefetch_distance + column * rows, rows * lanes);
-      Floats value = combine_strip<reduction>(source + column, rows, width, access);
-      if (column < short_row) {
-        const Part rest{std::min(lanes, short_row - column)};
-        value = combine<reduction>(value, rest.keep(rest.load(source + rows * width + column), identity<reduction>()));
-      }
-      access.store(value, target + column);
-    });
+    for_each_vector(std::min(panel_columns, width - first_column),
+                    [=](std::int64_t column, auto access) LOCKSTEP_LAMBDA {
+                      if (prefetches) prefetch(source + prefetch_distance + column * rows, rows * lanes);
+                      const auto pass = [&](const auto& term) LOCKSTEP_LAMBDA {
+                        const Floats whole = combine_terms<reduction>(rows, [&](std::int64_t row) LOCKSTEP_LAMBDA {
+                          return term(access.load(source + row * width + column));
+                        });
+                        if (column >= short_row) return whole;
+                        const Part rest{std::min(lanes, short_row - column)};
+                        return combine<reduction>(
+                            whole, rest.keep(term(rest.load(source + rows * width + column)), identity<reduction>()));
+                      };
+                      access.store(reduce_with<reduction>(pass), target + column);
+                    });
   }
 }
 
@@ -170,7 +196,8 @@ Kernel prepare_reduce(Reduction reduction, const Shape& from, const Shape& to) {
     scratch_floats += whole_lines(stages[index].results());
   const auto run = reduction == Reduction::sum   ? run_stage<Reduction::sum>
                    : reduction == Reduction::max ? run_stage<Reduction::max>
-                                                 : run_stage<Reduction::min>;
+                   : reduction == Reduction::min ? run_stage<Reduction::min>
+                                                 : run_stage<Reduction::norm>;
   return {.run =
               [run, stages = std::move(stages)](const Operands& operands) {
                 const float* source = operands.input(0);
@@ -194,7 +221,7 @@ namespace lockstep::detail::kernels {
 HWY_EXPORT(prepare_reduce);
 
 Kernel reduce(Reduction reduction, const Shape& from, const Shape& to) {
-  return HWY_DYNAMIC_DISPATCH(prepare_reduce)(reduction, from, to);
+  return LOCKSTEP_BEST(prepare_reduce)(reduction, from, to);
 }
 
 }  // namespace lockstep::detail::kernels

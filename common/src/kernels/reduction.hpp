@@ -5,8 +5,9 @@
 
 namespace lockstep::detail {
 
-/// `max` and `min` give NaN if any value is NaN.
-enum class Reduction { sum, max, min };
+/// `max` and `min` give NaN if any value is NaN, and count -0 as less than 0. `norm` is the root of the sum of squares,
+/// which overflows or underflows only where its result does.
+enum class Reduction { sum, max, min, norm };
 
 /// A dense tensor seen as three axes, of which the middle one is worked along.
 struct AxisSplit {
@@ -25,7 +26,7 @@ Kernel reduce(Reduction reduction, const Shape& from, const Shape& to);
 
 namespace reference {
 
-/// For f64 and i64.
+/// For f64 and, but for `norm`, i64.
 Kernel reduce(Reduction reduction, const Type& from, const Shape& to);
 /// x -> i64 [outer, inner]: the first largest value, or the first NaN. For f32, f64 and i64.
 Kernel argmax(DType dtype, const AxisSplit& split);

@@ -5,7 +5,7 @@
 
 #include "core/parallel.hpp"
 #include "kernels/blocking.hpp"
-#include "kernels/highway.hpp"
+#include "kernels/dispatch.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/resampling.cpp"
@@ -52,7 +52,7 @@ HWY_INLINE void mix(const Term* terms, std::int64_t count, const float* from, st
   if (count == 1) {
     return for_each_vector(
         length, [only = from + terms[0].offset, weight = splat(terms[0].weight), to](std::int64_t index, auto access)
-                    LOCKSTEP_LAMBDA { access.store(weight * access.load(only + index), to + index); });
+                    LOCKSTEP_LAMBDA { access.store(canonical(weight * access.load(only + index)), to + index); });
   }
   if (count == 2) {
     const float* first = from + terms[0].offset;
@@ -60,21 +60,22 @@ HWY_INLINE void mix(const Term* terms, std::int64_t count, const float* from, st
     const Floats first_weight = splat(terms[0].weight);
     const Floats second_weight = splat(terms[1].weight);
     return for_each_vector(length, [&](std::int64_t index, auto access) LOCKSTEP_LAMBDA {
-      access.store(hn::MulAdd(second_weight, access.load(second + index), first_weight * access.load(first + index)),
-                   to + index);
+      access.store(
+          canonical(mul_add(second_weight, access.load(second + index), first_weight * access.load(first + index))),
+          to + index);
     });
   }
   for_each_vector(length, [=](std::int64_t index, auto access) LOCKSTEP_LAMBDA {
     Floats sum = splat(0);
     for (const Term* term = terms; term < terms + count; ++term) {
-      sum = hn::MulAdd(splat(term->weight), access.load(from + term->offset + index), sum);
+      sum = mul_add(splat(term->weight), access.load(from + term->offset + index), sum);
     }
-    access.store(sum, to + index);
+    access.store(canonical(sum), to + index);
   });
 }
 
 /// For pixels that fit one vector of `Tag`. Each store spills into the next pixel, which is written afterwards, so this
-/// stops short of the row's end. Returns the number of pixels done.
+/// stops short of the row's end. Returns the number of pixels done, with the bits of `mix`.
 template <class Tag>
 HWY_INLINE std::int64_t mix_narrow_pixels(Tag tag, const Plan& plan, const float* from, float* to) {
   const std::int64_t channels = plan.channels;
@@ -86,13 +87,15 @@ HWY_INLINE std::int64_t mix_narrow_pixels(Tag tag, const Plan& plan, const float
     const Term* term = terms + starts[pixel];
     const Term* end = terms + starts[pixel + 1];
     auto sum = hn::Zero(tag);
-    if (end - term == 2) {
-      sum = hn::MulAdd(hn::Set(tag, term[1].weight), hn::LoadU(tag, from + term[1].offset),
-                       hn::Set(tag, term[0].weight) * hn::LoadU(tag, from + term[0].offset));
+    if (end - term == 1) {
+      sum = hn::Set(tag, term->weight) * hn::LoadU(tag, from + term->offset);
+    } else if (end - term == 2) {
+      sum = mul_add(hn::Set(tag, term[1].weight), hn::LoadU(tag, from + term[1].offset),
+                    hn::Set(tag, term[0].weight) * hn::LoadU(tag, from + term[0].offset));
     } else {
-      for (; term < end; ++term) sum = hn::MulAdd(hn::Set(tag, term->weight), hn::LoadU(tag, from + term->offset), sum);
+      for (; term < end; ++term) sum = mul_add(hn::Set(tag, term->weight), hn::LoadU(tag, from + term->offset), sum);
     }
-    hn::StoreU(sum, tag, to + pixel * channels);
+    hn::StoreU(canonical(sum), tag, to + pixel * channels);
   }
   return pixel;
 }
@@ -133,8 +136,10 @@ Kernel prepare_resample(const Resampling& resampling) {
   const std::int64_t horizontal = rows * std::ssize(plan.columns.terms);
   const int workers = workers_for(vertical + horizontal * whole_lines(plan.channels), streaming_grain);
   const std::int64_t worker_floats = whole_lines(input_row) + line_floats;
-  Kernel kernel{.scratch_bytes = workers * worker_floats * sizeof(float),
-                .flops = 2 * static_cast<double>(vertical + horizontal * plan.channels)};
+  Kernel kernel{
+      .scratch_bytes = workers * worker_floats * sizeof(float),
+      .flops = 2 * static_cast<double>(vertical + horizontal * plan.channels),
+      .table_bytes = (plan.rows.terms.size() + plan.columns.terms.size()) * (sizeof(Term) + sizeof(std::int64_t))};
   kernel.run = [=, plan = std::move(plan)](const Operands& operands) {
     parallel_ranges(workers, rows, [&](std::int64_t begin, std::int64_t end, int worker) {
       resample_rows(plan, operands, begin, end, reinterpret_cast<float*>(operands.scratch) + worker * worker_floats);
@@ -151,7 +156,7 @@ namespace lockstep::detail::kernels {
 
 HWY_EXPORT(prepare_resample);
 
-Kernel resample(const Resampling& resampling) { return HWY_DYNAMIC_DISPATCH(prepare_resample)(resampling); }
+Kernel resample(const Resampling& resampling) { return LOCKSTEP_BEST(prepare_resample)(resampling); }
 
 }  // namespace lockstep::detail::kernels
 #endif

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "core/parallel.hpp"
 #include "kernels/blocking.hpp"
@@ -22,20 +21,11 @@ namespace {
 /// Each phase runs over a group of rows before the next begins, so that short rows hide each other's latency.
 constexpr std::int64_t group_rows = 8;
 
-/// It may miss a NaN, which reaches the sum all the same.
-HWY_INLINE float largest_of(const float* x, std::int64_t count) {
-  Floats largest = splat(-math::infinity);
-  for_each_vector(count, [&](std::int64_t index, auto access) LOCKSTEP_LAMBDA {
-    largest = hn::Max(largest, access.keep(access.load(x + index), largest));
-  });
-  return hn::GetLane(hn::MaxOfLanes(float_tag, largest));
-}
-
 template <bool logarithm>
 void softmax_of_group(const float* x, float* y, std::int64_t rows, std::int64_t columns) {
   std::array<float, group_rows> largest;
   std::array<float, group_rows> factors;
-  for (std::int64_t row = 0; row < rows; ++row) largest[row] = largest_of(x + row * columns, columns);
+  for (std::int64_t row = 0; row < rows; ++row) largest[row] = math::softmax_shift(x + row * columns, columns);
   for (std::int64_t row = 0; row < rows; ++row) {
     const Floats top = splat(largest[row]);
     const float sum = sum_over_vectors(columns, [&](std::int64_t column, auto access) LOCKSTEP_LAMBDA {
@@ -43,14 +33,15 @@ void softmax_of_group(const float* x, float* y, std::int64_t rows, std::int64_t 
       if (!logarithm) access.store(value, y + row * columns + column);
       return value;
     });
-    factors[row] = logarithm ? std::log(sum) : 1 / sum;
+    factors[row] = logarithm ? math::log(math::softmax_divisor(sum)) : 1 / math::softmax_divisor(sum);
   }
   for (std::int64_t row = 0; row < rows; ++row) {
     const Floats top = splat(largest[row]);
     const Floats factor = splat(factors[row]);
     for_each_vector(columns, [&](std::int64_t column, auto access) LOCKSTEP_LAMBDA {
       const std::int64_t index = row * columns + column;
-      access.store(logarithm ? access.load(x + index) - top - factor : access.load(y + index) * factor, y + index);
+      access.store(canonical(logarithm ? access.load(x + index) - top - factor : access.load(y + index) * factor),
+                   y + index);
     });
   }
 }
@@ -75,7 +66,7 @@ void gradient_of_rows(const Operands& operands, std::int64_t columns, std::int64
       return access.load(dy + index) * access.load(y + index);
     }));
     for_each_vector(columns, [&](std::int64_t index, auto access) LOCKSTEP_LAMBDA {
-      access.store(access.load(y + index) * (access.load(dy + index) - sum), dx + index);
+      access.store(canonical(access.load(y + index) * (access.load(dy + index) - sum)), dx + index);
     });
   }
 }

@@ -6,7 +6,7 @@
 
 namespace lockstep::detail {
 
-/// Along the columns of [rows, columns]. An input of minus infinity gets probability 0.
+/// Along the columns of [rows, columns]. An input of minus infinity gets probability 0, even if its whole row is.
 struct SoftmaxShape {
   std::int64_t rows = 1;
   std::int64_t columns = 1;

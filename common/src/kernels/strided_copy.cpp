@@ -5,7 +5,7 @@
 
 #include "core/parallel.hpp"
 #include "kernels/blocking.hpp"
-#include "kernels/highway.hpp"
+#include "kernels/dispatch.hpp"
 #include "kernels/movement.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -171,10 +171,10 @@ namespace lockstep::detail::kernels {
 
 HWY_EXPORT(prepare_copy);
 
-Kernel extract(const StridedView& view) { return {.run = HWY_DYNAMIC_DISPATCH(prepare_copy)(view, true)}; }
+Kernel extract(const StridedView& view) { return {.run = LOCKSTEP_BEST(prepare_copy)(view, true)}; }
 
 Kernel embed(const StridedView& view, std::int64_t count) {
-  KernelFunction copy = HWY_DYNAMIC_DISPATCH(prepare_copy)(view, false);
+  KernelFunction copy = LOCKSTEP_BEST(prepare_copy)(view, false);
   if (view.shape.count() == count) return {.run = std::move(copy)};
   return {
       .run = [copy = std::move(copy), count, workers = workers_for(count, streaming_grain)](const Operands& operands) {

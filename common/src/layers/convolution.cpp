@@ -50,7 +50,7 @@ Tensor Conv2D::forward(const Tensor& x, const detail::KernelMap& map) {
 
   const Tensor weights = map ? map(kernel_) : kernel_.value();
   return conv2d(x, weights, value_if_defined(bias_),
-                {options_.stride, options_.padding, options_.dilation, options_.groups});
+                {options_.stride, options_.padding, options_.dilation, options_.groups, 0, options_.algorithm});
 }
 
 Conv2DTranspose::Conv2DTranspose(Options options) : options_(std::move(options)) {
@@ -76,9 +76,9 @@ Tensor Conv2DTranspose::forward(const Tensor& x) {
   if (options_.use_bias && !bias_.defined()) bias_ = parameter("bias", {options_.filters}, options_.bias_initializer);
 
   const Tensor weights = kernel_.value();
-  return conv2d_transpose(
-      x, weights, value_if_defined(bias_),
-      {options_.stride, options_.padding, options_.dilation, options_.groups, options_.output_padding});
+  return conv2d_transpose(x, weights, value_if_defined(bias_),
+                          {options_.stride, options_.padding, options_.dilation, options_.groups,
+                           options_.output_padding, options_.algorithm});
 }
 
 Conv1D::Conv1D(Options options) : options_(std::move(options)) { check_options({"conv1d", *this}, options_); }
@@ -96,9 +96,10 @@ Tensor Conv1D::forward(const Tensor& x, const detail::KernelMap& map) {
   along_width.before.height = along_width.after.height = 0;
   const Tensor image = expand_dims(x, 1);
   const Tensor weights = expand_dims(map ? map(kernel_) : kernel_.value(), 0);
-  return squeeze(conv2d(image, weights, value_if_defined(bias_),
-                        {{1, options_.stride}, along_width, {1, options_.dilation}, options_.groups}),
-                 1);
+  return squeeze(
+      conv2d(image, weights, value_if_defined(bias_),
+             {{1, options_.stride}, along_width, {1, options_.dilation}, options_.groups, 0, options_.algorithm}),
+      1);
 }
 
 }  // namespace lockstep

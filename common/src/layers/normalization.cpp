@@ -5,6 +5,7 @@
 #include "lockstep/detail/updates.hpp"
 #include "lockstep/ops.hpp"
 #include "ops/normalization.hpp"
+#include "ops/support.hpp"
 
 namespace lockstep {
 namespace {
@@ -96,7 +97,7 @@ Tensor GroupNorm::forward(const Tensor& x) {
     return repeat(mean(by_group, {3}), channels / groups, 2);
   };
   const Tensor rows = reshape(x, {batch, positions, channels});
-  const Tensor centered = rows - group_mean(rows);
+  const Tensor centered = detail::centered(rows, group_mean);
   const Tensor factor = rsqrt(group_mean(square(centered)) + options_.epsilon) * affine.gamma;
   return reshape(centered * factor + affine.beta, x.shape());
 }

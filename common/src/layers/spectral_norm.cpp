@@ -1,5 +1,7 @@
 #include "lockstep/layers/spectral_norm.hpp"
 
+#include <cmath>
+
 #include "layers/checks.hpp"
 #include "lockstep/ops.hpp"
 
@@ -21,12 +23,15 @@ Tensor as_matrix(const Tensor& kernel) {
 
 Tensor as_row(const Tensor& x) { return reshape(x, {1, x.count()}); }
 
-SingularVectors iterate(const Tensor& matrix, Tensor v, std::int64_t iterations, double epsilon) {
-  const auto unit = [&](const Tensor& x) { return x / maximum(norm2(x), epsilon); };
-  SingularVectors vectors{{}, std::move(v)};
+/// A kernel of zeros has no singular vectors. Those from before then stay, since zeros would stay zeros for good.
+SingularVectors iterate(const Tensor& matrix, SingularVectors vectors, std::int64_t iterations, double epsilon) {
+  const auto unit = [&](const Tensor& x, const Tensor& before) {
+    const Tensor norm = norm2(x);
+    return where(norm <= epsilon, before, x / maximum(norm, epsilon));
+  };
   for (std::int64_t i = 0; i < iterations; ++i) {
-    vectors.u = unit(matmul(vectors.v, matrix));
-    vectors.v = unit(matmul(vectors.u, matrix, {.transpose_right = true}));
+    vectors.u = unit(matmul(vectors.v, matrix), vectors.u);
+    vectors.v = unit(matmul(vectors.u, matrix, {.transpose_right = true}), vectors.v);
   }
   return vectors;
 }
@@ -43,7 +48,10 @@ PowerIteration::PowerIteration(Module& owner, std::int64_t iterations, double ep
 Tensor PowerIteration::normalized(const Variable& kernel, Phase phase) {
   if (!u_.defined()) {
     const auto advance = [&](const Tensor& v, std::int64_t iterations) {
-      return iterate(as_matrix(cast(kernel.value(), DType::f32)), as_row(cast(v, DType::f32)), iterations, epsilon_);
+      const Tensor matrix = as_matrix(cast(kernel.value(), DType::f32));
+      const Tensor even = full({1, matrix.dim(1)}, 1 / std::sqrt(static_cast<double>(matrix.dim(1))), DType::f32);
+      const Tensor start = as_row(cast(v, DType::f32));
+      return iterate(matrix, {even, start / norm2(start)}, iterations, epsilon_);
     };
     v_ = owner_.statistic("v", leading_axes(kernel.shape()), [&](const Shape& shape, Sampler& sampler) {
       return reshape(advance(sampler.normal(shape), first_iterations).v, shape);
@@ -55,17 +63,15 @@ Tensor PowerIteration::normalized(const Variable& kernel, Phase phase) {
 
   const Tensor weights = kernel.value();
   const Tensor matrix = as_matrix(weights);
-  SingularVectors vectors{{}, as_row(v_.value())};
-  if (phase == Phase::eval) {
-    vectors.u = as_row(u_.value());
-  } else {
-    vectors = iterate(stop_gradient(matrix), vectors.v, iterations_, epsilon_);
-  }
+  SingularVectors vectors{as_row(u_.value()), as_row(v_.value())};
+  if (phase != Phase::eval) vectors = iterate(stop_gradient(matrix), vectors, iterations_, epsilon_);
   if (phase == Phase::train) {
     u_.assign(reshape(vectors.u, u_.shape()));
     v_.assign(reshape(vectors.v, v_.shape()));
   }
-  return weights / sum(matmul(vectors.v, matrix) * vectors.u);
+  const Tensor largest = sum(matmul(vectors.v, matrix) * vectors.u);
+  // Dividing by epsilon instead would blow up the first gradient of a kernel that starts at zero.
+  return weights / where(abs(largest) <= epsilon_, 1, largest);
 }
 
 }  // namespace lockstep::detail

@@ -16,6 +16,8 @@ namespace {
 Tensor tensor_of(const Operand& operand, const Operand& beside, Function function) {
   if (!operand.number) return operand.tensor;
   const DType dtype = beside.tensor.defined() ? beside.tensor.dtype() : default_dtype();
+  if (const auto& exact = operand.integer)
+    return detail::full_of_integer(exact->bits, exact->is_signed, {dtype, {}}, {});
   if (!is_floating(dtype) && *operand.number != std::trunc(*operand.number)) {
     detail::fail(Elementwise{function}.name(),
                  detail::text(*operand.number, " is not a value of ", dtype, "; convert the tensor with `cast`"));

@@ -9,10 +9,27 @@ namespace {
 
 Size2 window_of(const Shape& weights) { return {weights[0], weights[1]}; }
 
-ConvolutionShape shape_of(const Sliding& sliding, std::int64_t groups, const Shape& x, const Shape& weights,
-                          const Shape& y) {
-  return {x[0], image_size(x),  image_size(y),    window_of(weights), x[3],
-          y[3], sliding.stride, sliding.dilation, sliding.before,     groups};
+template <class Definition>
+ConvolutionShape shape_of(const Definition& op, const Shape& x, const Shape& weights, const Shape& y) {
+  return {x[0],
+          image_size(x),
+          image_size(y),
+          window_of(weights),
+          x[3],
+          y[3],
+          op.sliding.stride,
+          op.sliding.dilation,
+          op.sliding.before,
+          op.groups,
+          op.algorithm == ConvolutionAlgorithm::direct};
+}
+
+template <class Definition>
+void visit_window(AttributeVisitor& visit, Definition& op) {
+  static constexpr std::array<std::string_view, 2> algorithms{"fastest", "direct"};
+  op.sliding.attributes(visit);
+  visit("groups", op.groups);
+  if (op.algorithm != ConvolutionAlgorithm::fastest) visit("algorithm", op.algorithm, algorithms);
 }
 
 void require_operands(TypeSpan inputs, std::int64_t groups) {
@@ -71,8 +88,7 @@ Size2 transposed_size(Size2 input, Size2 window, const ConvolutionOptions& optio
 }  // namespace
 
 void Convolution::attributes(AttributeVisitor& visit) {
-  sliding.attributes(visit);
-  visit("groups", groups);
+  visit_window(visit, *this);
   visit_relu(visit, "rectifier", relu);
 }
 
@@ -92,25 +108,24 @@ Tensors Convolution::gradient(const Backward& backward) const {
   Tensors gradients(backward.inputs.size());
   if (gradients.size() > 2 && backward.wanted[2]) gradients[2] = bias_gradient(backward);
   if (backward.wanted[1]) {
-    gradients[1] =
-        bind(ConvolutionWeightGradient{sliding, groups, window_of(weights.shape())}, {x, backward.gradient()});
+    gradients[1] = bind(ConvolutionWeightGradient{sliding, groups, algorithm, window_of(weights.shape())},
+                        {x, backward.gradient()});
   }
   if (backward.wanted[0]) {
-    gradients[0] =
-        bind(ConvolutionInputGradient{sliding, groups, image_size(x.shape())}, {backward.gradient(), weights});
+    gradients[0] = bind(ConvolutionInputGradient{sliding, groups, algorithm, image_size(x.shape())},
+                        {backward.gradient(), weights});
   }
   return gradients;
 }
 
 Kernel Convolution::prepare(TypeSpan inputs, TypeSpan outputs) const {
-  const ConvolutionShape shape = shape_of(sliding, groups, inputs[0].shape, inputs[1].shape, outputs[0].shape);
+  const ConvolutionShape shape = shape_of(*this, inputs[0].shape, inputs[1].shape, outputs[0].shape);
   const bool bias = inputs.size() > 2;
   return is_fast(inputs) ? kernels::convolution(shape, {bias, relu}) : reference::convolution(shape, bias);
 }
 
 void ConvolutionInputGradient::attributes(AttributeVisitor& visit) {
-  sliding.attributes(visit);
-  visit("groups", groups);
+  visit_window(visit, *this);
   visit("size", size);
   visit_relu(visit, "rectifier", relu);
 }
@@ -132,23 +147,22 @@ Tensors ConvolutionInputGradient::gradient(const Backward& backward) const {
   Tensors gradients(backward.inputs.size());
   if (gradients.size() > 2 && backward.wanted[2]) gradients[2] = bias_gradient(backward);
   if (backward.wanted[1]) {
-    gradients[1] =
-        bind(ConvolutionWeightGradient{sliding, groups, window_of(weights.shape())}, {backward.gradient(), dy});
+    gradients[1] = bind(ConvolutionWeightGradient{sliding, groups, algorithm, window_of(weights.shape())},
+                        {backward.gradient(), dy});
   }
-  if (backward.wanted[0]) gradients[0] = bind(Convolution{sliding, groups}, {backward.gradient(), weights});
+  if (backward.wanted[0]) gradients[0] = bind(Convolution{sliding, groups, algorithm}, {backward.gradient(), weights});
   return gradients;
 }
 
 Kernel ConvolutionInputGradient::prepare(TypeSpan inputs, TypeSpan outputs) const {
-  const ConvolutionShape shape = shape_of(sliding, groups, outputs[0].shape, inputs[1].shape, inputs[0].shape);
+  const ConvolutionShape shape = shape_of(*this, outputs[0].shape, inputs[1].shape, inputs[0].shape);
   const bool bias = inputs.size() > 2;
   return is_fast(inputs) ? kernels::convolution_input_gradient(shape, {bias, relu})
                          : reference::convolution_input_gradient(shape, bias);
 }
 
 void ConvolutionWeightGradient::attributes(AttributeVisitor& visit) {
-  sliding.attributes(visit);
-  visit("groups", groups);
+  visit_window(visit, *this);
   visit("window", window);
 }
 
@@ -160,16 +174,17 @@ Tensors ConvolutionWeightGradient::gradient(const Backward& backward) const {
   const Tensor& x = backward.inputs[0];
   const Tensor& dy = backward.inputs[1];
   Tensors gradients(2);
-  if (backward.wanted[1]) gradients[1] = bind(Convolution{sliding, groups}, {x, backward.gradient()});
+  if (backward.wanted[1]) gradients[1] = bind(Convolution{sliding, groups, algorithm}, {x, backward.gradient()});
   if (backward.wanted[0]) {
-    gradients[0] = bind(ConvolutionInputGradient{sliding, groups, image_size(x.shape())}, {dy, backward.gradient()});
+    gradients[0] =
+        bind(ConvolutionInputGradient{sliding, groups, algorithm, image_size(x.shape())}, {dy, backward.gradient()});
   }
   return gradients;
 }
 
 Kernel ConvolutionWeightGradient::prepare(TypeSpan inputs, TypeSpan outputs) const {
   if (any_empty(inputs)) return zeros_kernel(outputs);
-  const ConvolutionShape shape = shape_of(sliding, groups, inputs[0].shape, outputs[0].shape, inputs[1].shape);
+  const ConvolutionShape shape = shape_of(*this, inputs[0].shape, outputs[0].shape, inputs[1].shape);
   return (is_fast(inputs) ? kernels::convolution_weight_gradient : reference::convolution_weight_gradient)(shape);
 }
 
@@ -182,7 +197,7 @@ Tensor conv2d(const Tensor& x, const Tensor& kernel, const Tensor& bias, const C
     require(options.output_padding == Size2(0), "only conv2d_transpose has an output padding");
     const Size2 window = window_of(kernel.shape());
     return Convolution{slide(image_size(x.shape()), window, options.stride, options.dilation, options.padding),
-                       options.groups};
+                       options.groups, options.algorithm};
   });
 }
 
@@ -194,7 +209,7 @@ Tensor conv2d_transpose(const Tensor& x, const Tensor& kernel, const Tensor& bia
     const Size2 window = window_of(kernel.shape());
     const Size2 size = transposed_size(image_size(x.shape()), window, options);
     return ConvolutionInputGradient{slide(size, window, options.stride, options.dilation, options.padding),
-                                    options.groups, size};
+                                    options.groups, options.algorithm, size};
   });
 }
 

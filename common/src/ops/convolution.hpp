@@ -2,6 +2,7 @@
 
 #include "kernels/relu.hpp"
 #include "lockstep/detail/op.hpp"
+#include "lockstep/ops/convolution.hpp"
 #include "ops/window.hpp"
 
 // The three convolutions are each other's gradients. A `relu` is set only by a graph pass, after all gradients
@@ -13,6 +14,7 @@ struct Convolution {
   static constexpr std::string_view name = "convolution";
   Sliding sliding;
   std::int64_t groups;
+  ConvolutionAlgorithm algorithm;
   FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
@@ -28,6 +30,7 @@ struct ConvolutionInputGradient {
   static constexpr std::string_view name = "convolution_input_gradient";
   Sliding sliding;
   std::int64_t groups;
+  ConvolutionAlgorithm algorithm;
   Size2 size;
   FusedRelu relu;
 
@@ -44,6 +47,7 @@ struct ConvolutionWeightGradient {
   static constexpr std::string_view name = "convolution_weight_gradient";
   Sliding sliding;
   std::int64_t groups;
+  ConvolutionAlgorithm algorithm;
   Size2 window;
 
   void attributes(AttributeVisitor& visit);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/conversion.hpp"
@@ -69,7 +70,32 @@ Tensor from_host(const void* values, std::size_t count, DType stored, const Type
   return bind(Constant{}, {data});
 }
 
+double as_double(std::uint64_t bits, bool is_signed) {
+  return is_signed ? static_cast<double>(static_cast<std::int64_t>(bits)) : static_cast<double>(bits);
+}
+
 }  // namespace
+
+Tensor from_integers(const std::vector<std::uint64_t>& bits, bool is_signed, const Type& type, Line line) {
+  const CalledFrom caller({line, "from_values"});
+  const auto too_large =
+      std::ranges::find_if(bits, [&](std::uint64_t value) { return !is_signed && value >> 63 != 0; });
+  if (too_large == bits.end()) return from_host(bits.data(), bits.size(), DType::i64, type, line);
+  if (type.dtype == DType::i64) {
+    fail_as_called("from_values",
+                   text(*too_large, " is not a value of i64; for the same bits, convert it to std::int64_t"));
+  }
+  const std::vector<double> rounded(bits.begin(), bits.end());
+  return from_values(rounded, type.shape, type.dtype);
+}
+
+Tensor full_of_integer(std::uint64_t bits, bool is_signed, const Type& type, Line line) {
+  const CalledFrom caller({line, "full"});
+  const double rounded = as_double(bits, is_signed);
+  if (type.dtype != DType::i64 || std::abs(rounded) < 0x1p53) return full(type.shape, rounded, type.dtype);
+  return broadcast_to(from_integers({bits}, is_signed, {type.dtype, {}}, line), type.shape);
+}
+
 }  // namespace detail
 
 Tensor full(const Shape& shape, double value, DType dtype, Line line) {

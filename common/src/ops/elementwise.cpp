@@ -58,9 +58,10 @@ Tensor replace_zeros(const Tensor& tested, double replacement, const Tensor& oth
   return lockstep::where(lockstep::equal(tested, 0), replacement, otherwise);
 }
 
-Tensor silu_rule(const At& at) {
-  const Tensor share = lockstep::sigmoid(at.a);
-  return at.g * share * (1 + at.a * (1 - share));
+Tensor silu_curvature(const Tensor& x) {
+  const Tensor share = lockstep::sigmoid(x);
+  const Tensor rest = lockstep::sigmoid(-x);
+  return share * rest * (2 + x * (rest - share));
 }
 
 Tensor power_rule(const At& at) {
@@ -93,12 +94,13 @@ constexpr std::array definitions{
     Definition{sigmoid, "sigmoid", inexact_op, Domain::floats, result, {RULE(call(sigmoid_gradient, {at.g, at.y}))}},
     Definition{softplus, "softplus", inexact_op, Domain::floats, first, {RULE(at.g * call(sigmoid, {at.a}))}},
     Definition{gelu, "gelu", inexact_op, Domain::floats, first, {RULE(call(gelu_gradient, {at.g, at.a}))}},
-    Definition{silu, "silu", inexact_op, Domain::floats, first, {silu_rule}},
+    Definition{silu, "silu", inexact_op, Domain::floats, first, {RULE(call(silu_gradient, {at.g, at.a}))}},
     Definition{elu, "elu", inexact_op.with(Kink::at_zero), Domain::floats, first | result,
                {RULE(call(where, {at.a > 0, at.g, at.g * (at.y + at.p)}))}},
     Definition{relu, "rectify", kinked, Domain::floats, result, {RULE(call(relu_gradient, {at.g, at.y}, at.p))}},
     Definition{power, "power", inexact_op, Domain::floats, first, {power_rule}},
     Definition{is_finite, "is_finite", exact_op, Domain::floats, 0, {}, true},
+    Definition{flush_denormals, "flush_denormals", exact_op, Domain::floats, 0, {RULE(at.g)}},
     Definition{logical_not, "logical_not", exact_op, Domain::booleans, 0, {}, true},
     Definition{add, "add", exact_op.commuting(), Domain::numbers, 0, {RULE(at.g), RULE(at.g)}},
     Definition{subtract, "subtract", exact_op, Domain::numbers, 0, {RULE(at.g), RULE(-at.g)}},
@@ -120,6 +122,8 @@ constexpr std::array definitions{
                {RULE(call(sigmoid_gradient, {at.g, at.b})), RULE(at.g * at.a * (1 - at.b * 2))}},
     Definition{gelu_gradient, "gelu_gradient", inexact_op, Domain::floats, first | second,
                {RULE(call(gelu_gradient, {at.g, at.b})), RULE(at.g * at.a * normal_density(at.b) * (2 - at.b * at.b))}},
+    Definition{silu_gradient, "silu_gradient", inexact_op, Domain::floats, first | second,
+               {RULE(call(silu_gradient, {at.g, at.b})), RULE(at.g * at.a * silu_curvature(at.b))}},
     Definition{equal, "equal", settled, Domain::any, 0, {}, true},
     Definition{not_equal, "not_equal", settled, Domain::any, 0, {}, true},
     Definition{less, "less", comparing, Domain::numbers, 0, {}, true},

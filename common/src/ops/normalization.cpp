@@ -44,7 +44,7 @@ Tensors plain_gradient(const Tensors& inputs, const Axes& axes, double epsilon, 
     const Tensors totals = sum_over_ranks({sum(values, axes, KeepAxes::yes), rows});
     return totals[0] / totals[1];
   };
-  const Tensor centred = x - average(x);
+  const Tensor centred = centered(x, average);
   const Tensor inverse_spread = rsqrt(average(square(centred)) + epsilon);
   const Tensor standard = centred * inverse_spread;
   const Tensor scaled = dy * inputs[2];

@@ -9,7 +9,8 @@ namespace {
 template <Reduction reduction>
 struct Reduce {
   static constexpr bool sums = reduction == Reduction::sum;
-  static constexpr std::string_view name = sums ? "sum" : reduction == Reduction::max ? "max" : "min";
+  static constexpr bool is_norm = reduction == Reduction::norm;
+  static constexpr std::string_view name = std::array{"sum", "max", "min", "norm2"}[static_cast<int>(reduction)];
   /// Counted from the front, rising.
   Axes axes;
   bool keep_axes;
@@ -18,7 +19,11 @@ struct Reduce {
     visit("axes", axes);
     visit("keep_axes", keep_axes);
   }
-  Numerics numerics() const { return sums ? inexact_op.with(Terms::per_result) : exact_op.with(Kink::anywhere); }
+  Numerics numerics() const {
+    if (!sums && !is_norm) return exact_op.with(Kink::anywhere);
+    // A norm's one kink is where all its values are exactly zero.
+    return inexact_op.with(Terms::per_result).with(is_norm ? Kink::settled : Kink::none);
+  }
   Traits traits() const { return {.keeps_inputs = sums ? 0U : 1U, .keeps_outputs = sums ? 0U : 1U}; }
 
   Shape reduced(const Shape& shape, bool keep) const {
@@ -33,9 +38,10 @@ struct Reduce {
   Types infer(TypeSpan inputs) const {
     const Type& x = inputs[0];
     require(x.dtype != DType::boolean, "needs numbers, not ", x, "; convert it with `cast`");
+    if (is_norm) require_floats(inputs);
     for (const std::int64_t axis : axes) {
       require(axis < x.shape.rank(), "shape ", x.shape, " has no axis ", axis);
-      require(sums || x.shape[static_cast<int>(axis)] > 0, "axis ", axis, " of ", x.shape, " is empty");
+      require(sums || is_norm || x.shape[static_cast<int>(axis)] > 0, "axis ", axis, " of ", x.shape, " is empty");
     }
     return {{x.dtype, reduced(x.shape, keep_axes)}};
   }
@@ -45,6 +51,13 @@ struct Reduce {
     const Shape kept = reduced(x.shape(), true);
     const Tensor gradient = reshape(backward.gradient(), kept);
     if (sums) return {broadcast_to(gradient, x.shape())};
+    if (is_norm) {
+      // Nothing is divided by a norm of zero, so every order of its gradient is zero.
+      const Tensor norm = reshape(backward.outputs[0], kept);
+      const Tensor zero = equal(norm, 0);
+      const Tensor direction = x / where(zero, 1, norm);
+      return {direction * where(zero, 0, gradient)};
+    }
     const Tensor winners = cast(equal(x, reshape(backward.outputs[0], kept)), x.dtype());
     return {winners * (gradient / sum(winners, axes, KeepAxes::yes))};
   }
@@ -91,7 +104,7 @@ Axes resolve_axes(std::string_view op, const Axes& axes, const Shape& shape) {
 template <Reduction reduction>
 Tensor reduce(const Tensor& x, const Axes& axes, KeepAxes keep, Line line) {
   const CalledFrom caller({line, Reduce<reduction>::name});
-  if (axes.rank() == 0) return x;
+  if (axes.rank() == 0) return reduction == Reduction::norm ? abs(x) : x;
   return bind(Reduce<reduction>{resolve_axes(Reduce<reduction>::name, axes, x.shape()), keep == KeepAxes::yes}, {x});
 }
 
@@ -135,15 +148,12 @@ Tensor mean(const Tensor& x, const Axes& axes, KeepAxes keep, Line line) {
 
 Tensor variance(const Tensor& x, const Axes& axes, KeepAxes keep, Line line) {
   const CalledFrom caller(line);
-  return mean(square(x - mean(x, axes, KeepAxes::yes)), axes, keep);
+  return mean(square(detail::centered(x, [&](const Tensor& values) { return mean(values, axes, KeepAxes::yes); })),
+              axes, keep);
 }
 
 Tensor norm2(const Tensor& x, const Axes& axes, KeepAxes keep, Line line) {
-  const CalledFrom caller(line);
-  const Tensor squares = sum(square(x), axes, keep);
-  // The root never sees a zero, so no order of gradient multiplies zero by infinity.
-  const Tensor zero = equal(squares, 0);
-  return where(zero, 0, sqrt(where(zero, 1, squares)));
+  return detail::reduce<Reduction::norm>(x, axes, keep, line);
 }
 
 Tensor argmax(const Tensor& x, int axis, Line line) {

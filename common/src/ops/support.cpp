@@ -91,6 +91,11 @@ Tensor sum_to(const Tensor& x, const Shape& shape) {
   return reshape(sum(x, axes), shape);
 }
 
+Tensor centered(const Tensor& x, const std::function<Tensor(const Tensor&)>& average) {
+  const Tensor near = x - average(stop_gradient(x));
+  return near - average(near);
+}
+
 Tensors pull_back(const Decomposition& function, TensorSpan inputs, TensorSpan gradients,
                   const std::vector<bool>& wanted) {
   GradientRequest request{.unreached = Unreached::zeros, .differentiable = context().recording};

@@ -51,6 +51,9 @@ void visit_relu(AttributeVisitor& visit, std::string_view name, const FusedRelu&
 /// The adjoint of broadcasting to the shape of `x`.
 Tensor sum_to(const Tensor& x, const Shape& shape);
 
+/// x - average(x). The rounding of a large mean would stay in every element, so what is left is centred once more.
+Tensor centered(const Tensor& x, const std::function<Tensor(const Tensor&)>& average);
+
 using Decomposition = std::function<Tensors(const Tensors& inputs)>;
 
 /// The gradients of `function` at `inputs`, given those of its outputs. They are partial derivatives, even where one

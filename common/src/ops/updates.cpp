@@ -1,8 +1,11 @@
 #include "lockstep/detail/updates.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "kernels/adam.hpp"
+#include "ops/elementwise.hpp"
 #include "ops/support.hpp"
 
 namespace lockstep::detail {
@@ -44,8 +47,12 @@ struct UpdateMoments {
       const Real* moving = operands.input<Real>(moment);
       const Real* batch = operands.input<Real>(moment + 2);
       const double share = (1 - momentum) * (moment == 1 ? correction : 1);
-      std::transform(moving, moving + channels, batch, operands.output<Real>(moment),
-                     [&](double kept, double added) { return static_cast<Real>(momentum * kept + share * added); });
+      std::transform(moving, moving + channels, batch, operands.output<Real>(moment), [&](double kept, double added) {
+        // A momentum of 0 or 1 leaves one side out, whatever it holds.
+        const auto mixed = static_cast<Real>((momentum == 0 ? 0 : momentum * kept) + (share == 0 ? 0 : share * added));
+        if (std::isnan(mixed)) return std::numeric_limits<Real>::quiet_NaN();
+        return std::fpclassify(mixed) == FP_SUBNORMAL ? 0 : mixed;
+      });
     }
   }
   Kernel prepare(TypeSpan inputs, TypeSpan /*outputs*/) const {
@@ -99,6 +106,8 @@ struct AdamOp {
 };
 
 }  // namespace
+
+Tensor flush_denormals(const Tensor& x) { return bind(Elementwise{Function::flush_denormals}, {x}); }
 
 Moments update_moments(const Moments& moving, const Moments& batch, const Tensor& count, double momentum,
                        StoredVariance stored) {

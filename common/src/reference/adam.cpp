@@ -4,6 +4,12 @@
 
 namespace lockstep::detail::reference {
 
+namespace {
+
+double without_denormals(double value) { return std::fpclassify(value) == FP_SUBNORMAL ? 0 : value; }
+
+}  // namespace
+
 Kernel adam(const AdamSettings& settings, std::int64_t count) {
   const auto run = [=](const Operands& operands) {
     const std::int64_t step = *operands.input<std::int64_t>(3);
@@ -17,8 +23,8 @@ Kernel adam(const AdamSettings& settings, std::int64_t count) {
       const double v = settings.beta2 * operands.input<double>(2)[index] + (1 - settings.beta2) * gradient * gradient;
       const double decayed = operands.input<double>(0)[index] * (1 - rate * settings.weight_decay);
       operands.output<double>(0)[index] = decayed - rate / correction1 * m / (std::sqrt(v / correction2) + epsilon);
-      operands.output<double>(1)[index] = m;
-      operands.output<double>(2)[index] = v;
+      operands.output<double>(1)[index] = without_denormals(m);
+      operands.output<double>(2)[index] = without_denormals(v);
     }
     *operands.output<std::int64_t>(3) = static_cast<std::int64_t>(static_cast<std::uint64_t>(step) + 1);
   };

@@ -32,11 +32,12 @@ struct Patches {
   /// Where the block starts in y.
   std::int64_t output_offset(Block block) const { return block.first * shape.output_channels + block.group * filters; }
 
-  /// Calls `body(block, worker)`. All blocks of an image go to one worker.
+  /// Calls `body(block, worker)`. The images are shared out evenly, and `worker` numbers the share.
   template <class Body>
   void for_each_block(const Body& body) const {
-    parallel_ranges(workers, shape.batch, [&](std::int64_t first_image, std::int64_t end_image, int worker) {
-      const std::int64_t end = end_image * area(shape.output);
+    run_tasks(workers, workers, [&](std::int64_t worker, std::int64_t, int) {
+      const std::int64_t first_image = shape.batch * worker / workers;
+      const std::int64_t end = shape.batch * (worker + 1) / workers * area(shape.output);
       for (std::int64_t first = first_image * area(shape.output); first < end; first += block_rows) {
         for (std::int64_t group = 0; group < shape.groups; ++group) {
           body(Block{first, std::min(block_rows, end - first), group}, worker);
@@ -104,7 +105,7 @@ Kernel convolution(const ConvolutionShape& shape, bool bias) {
     const std::int64_t pixels = shape.batch * area(shape.output);
     auto* y = operands.output<double>(0);
     std::fill_n(y, pixels * shape.output_channels, 0.0);
-    plan.for_each_block([&](Block block, int worker) {
+    plan.for_each_block([&](Block block, std::int64_t worker) {
       double* patches = scratch(operands, worker * plan.block_size());
       plan.gather(operands.input<double>(0), block, patches);
       add_matmul({patches, plan.length},
@@ -122,7 +123,7 @@ Kernel convolution_input_gradient(const ConvolutionShape& shape, bool bias) {
     const std::int64_t pixels = shape.batch * area(shape.input);
     auto* dx = operands.output<double>(0);
     std::fill_n(dx, pixels * shape.input_channels, 0.0);
-    plan.for_each_block([&](Block block, int worker) {
+    plan.for_each_block([&](Block block, std::int64_t worker) {
       double* patches = scratch(operands, worker * plan.block_size());
       std::fill_n(patches, block.count * plan.length, 0.0);
       add_matmul({operands.input<double>(0) + plan.output_offset(block), shape.output_channels},
@@ -143,7 +144,7 @@ Kernel convolution_weight_gradient(const ConvolutionShape& shape) {
   const auto run = [=](const Operands& operands) {
     double* sums = scratch(operands, plan.workers * plan.block_size());
     std::fill_n(sums, plan.workers * count, 0.0);
-    plan.for_each_block([&](Block block, int worker) {
+    plan.for_each_block([&](Block block, std::int64_t worker) {
       double* patches = scratch(operands, worker * plan.block_size());
       plan.gather(operands.input<double>(0), block, patches);
       add_matmul({patches, plan.length, true},

@@ -62,6 +62,7 @@ double evaluate(Function function, const Arguments<double>& arguments) {
     case Function::relu: return a <= 0 ? weighted(a, p) : a;
     case Function::power: return std::pow(a, p);
     case Function::is_finite: return std::isfinite(a);
+    case Function::flush_denormals: return std::abs(a) < std::numeric_limits<double>::min() ? 0 : a;
     case Function::logical_not: return a == 0;
     case Function::add: return a + b;
     case Function::subtract: return a - b;
@@ -74,6 +75,7 @@ double evaluate(Function function, const Arguments<double>& arguments) {
     case Function::tanh_gradient: return a * (1 - b * b);
     case Function::sigmoid_gradient: return a * b * (1 - b);
     case Function::gelu_gradient: return a * (normal_cdf(b) + weighted(b, normal_density(b)));
+    case Function::silu_gradient: return a * (logistic(b) + weighted(b, logistic(b) * logistic(-b)));
     case Function::equal: return a == b;
     case Function::not_equal: return a != b;
     case Function::less: return a < b;

@@ -36,7 +36,10 @@ Kernel matmul(const MatmulShape& shape) {
   const std::int64_t all_rows = shape.batch * shape.rows;
   const int workers = workers_for(all_rows * shape.depth * shape.columns, 1 << 18);
   const auto run = [=](const Operands& operands) {
-    parallel_ranges(workers, all_rows, [&](std::int64_t begin, std::int64_t end, int) {
+    // Eigen packs the right operand at each call, so there are no more tasks than workers.
+    run_tasks(workers, workers, [&](std::int64_t task, std::int64_t, int) {
+      std::int64_t begin = all_rows * task / workers;
+      const std::int64_t end = all_rows * (task + 1) / workers;
       double* product = operands.output<double>(0);
       std::fill(product + begin * shape.columns, product + end * shape.columns, 0.0);
       while (begin < end) {

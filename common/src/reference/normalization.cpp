@@ -46,6 +46,14 @@ Values row_means(const NormalizationShape& shape, const Term& term) {
   return means;
 }
 
+/// A mean is a first estimate plus the mean distance from that, which makes it exact for equal values.
+Values plus(Values estimates, const Values& distances) {
+  for (std::size_t index = 0; index < estimates.size(); ++index) {
+    if (std::isfinite(estimates[index])) estimates[index] += distances[index];
+  }
+  return estimates;
+}
+
 /// x, normalised with the statistics of a group: a channel in batch norm, a row in layer norm.
 struct Normalized {
   Normalized(const double* values, const double* means, const double* variances, std::int64_t groups, double epsilon)
@@ -70,7 +78,9 @@ Normalized by_channel(const NormalizationShape& shape, const Operands& operands,
 }
 
 Normalized by_row(const NormalizationShape& shape, const double* x) {
-  const Values mean = row_means(shape, [&](auto index, auto /*row*/, auto /*channel*/) { return x[index]; });
+  const Values near = row_means(shape, [&](auto index, auto /*row*/, auto /*channel*/) { return x[index]; });
+  const Values mean =
+      plus(near, row_means(shape, [&](auto index, auto row, auto /*channel*/) { return x[index] - near[row]; }));
   const Values variance =
       row_means(shape, [&](auto index, auto row, auto /*channel*/) { return std::pow(x[index] - mean[row], 2); });
   return {x, mean.data(), variance.data(), shape.rows, shape.epsilon};
@@ -85,7 +95,9 @@ void scale_and_shift(const NormalizationShape& shape, const Operands& operands, 
 
 void run_batch_norm(const NormalizationShape& shape, const Operands& operands) {
   const auto* x = operands.input<double>(0);
-  const Values mean = channel_means(shape, [&](auto index, auto /*channel*/) { return x[index]; });
+  const Values near = channel_means(shape, [&](auto index, auto /*channel*/) { return x[index]; });
+  const Values mean =
+      plus(near, channel_means(shape, [&](auto index, auto channel) { return x[index] - near[channel]; }));
   const Values variance =
       channel_means(shape, [&](auto index, auto channel) { return std::pow(x[index] - mean[channel], 2); });
   std::ranges::copy(mean, operands.output<double>(1));

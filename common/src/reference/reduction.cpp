@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "reference/cursor.hpp"
 
@@ -59,6 +60,27 @@ void sum_doubles(const StridedView& targets, std::int64_t results, const Operand
   }
 }
 
+void take_norms(const StridedView& targets, std::int64_t results, const Operands& operands) {
+  auto* norms = operands.output<double>(0);
+  auto* squares = reinterpret_cast<double*>(operands.scratch);
+  std::fill_n(norms, results, 0.0);
+  std::fill_n(squares, results, 0.0);
+  const std::span values(operands.input<double>(0), targets.shape.count());
+  // Each is measured in units of its largest finite value.
+  Cursor target(targets);
+  for (const double value : values) {
+    double& unit = norms[target.next()];
+    if (std::isfinite(value)) unit = std::max(unit, std::abs(value));
+  }
+  std::replace(norms, norms + results, 0.0, 1.0);
+  Cursor again(targets);
+  for (const double value : values) {
+    const std::int64_t result = again.next();
+    squares[result] += (value / norms[result]) * (value / norms[result]);
+  }
+  for (std::int64_t result = 0; result < results; ++result) norms[result] *= std::sqrt(squares[result]);
+}
+
 template <class Element>
 void find_largest(const AxisSplit& split, const Operands& operands) {
   for (std::int64_t outer = 0; outer < split.outer; ++outer) {
@@ -79,6 +101,7 @@ Kernel reduce(Reduction reduction, const Type& from, const Shape& to) {
   const bool integers = from.dtype == DType::i64;
   const auto run = [=, targets = broadcast_view(to, from.shape), results = to.count()](const Operands& operands) {
     if (reduction == Reduction::sum) return (integers ? sum_integers : sum_doubles)(targets, results, operands);
+    if (reduction == Reduction::norm) return take_norms(targets, results, operands);
     const auto extreme = integers ? reduce_to_extreme<std::int64_t> : reduce_to_extreme<double>;
     extreme(reduction == Reduction::max, targets, results, operands);
   };

@@ -11,9 +11,11 @@ Kernel softmax(const SoftmaxShape& shape, bool logarithm) {
     for (std::int64_t row = 0; row < shape.rows; ++row) {
       const double* x = operands.input<double>(0) + row * shape.columns;
       double* y = operands.output<double>(0) + row * shape.columns;
-      const double largest = *std::max_element(x, x + shape.columns);
+      double largest = *std::max_element(x, x + shape.columns);
+      if (std::isinf(largest) && largest < 0) largest = 0;
       double sum = 0;
       for (std::int64_t column = 0; column < shape.columns; ++column) sum += std::exp(x[column] - largest);
+      if (sum == 0) sum = 1;
       for (std::int64_t column = 0; column < shape.columns; ++column) {
         y[column] = logarithm ? x[column] - largest - std::log(sum) : std::exp(x[column] - largest) / sum;
       }

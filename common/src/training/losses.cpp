@@ -1,5 +1,7 @@
 #include "lockstep/losses.hpp"
 
+#include <limits>
+
 #include "layers/checks.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/ops.hpp"
@@ -22,21 +24,28 @@ Tensor checked_target(std::string_view loss, const Tensor& prediction, const Ope
   return target.tensor;
 }
 
+/// share * cost, for a cost from 0 up. What has no share costs nothing, even where it is ruled out by an infinite
+/// logit.
+Tensor weighted(const Tensor& share, const Tensor& cost) {
+  const Tensor no_share = equal(share, 0);
+  return share * where(logical_and(no_share, equal(cost, std::numeric_limits<double>::infinity())), 0, cost);
+}
+
 }  // namespace
 
 Tensor binary_cross_entropy(const Tensor& logits, const Operand& target, Reduction reduction, Line line) {
   const detail::CalledFrom called(line);
   const Tensor truth = checked_target("binary_cross_entropy", logits, target);
   // The shorter softplus(x) - x * truth cancels to nothing where the prediction is confident and right.
-  const Tensor if_one = truth * softplus(-logits);
+  const Tensor if_one = weighted(truth, softplus(-logits));
   const Tensor if_zero = softplus(logits);
-  return reduce(if_one + (1 - truth) * if_zero, reduction);
+  return reduce(if_one + weighted(1 - truth, if_zero), reduction);
 }
 
 Tensor categorical_cross_entropy(const Tensor& logits, const Tensor& target, Reduction reduction, Line line) {
   const detail::CalledFrom called(line);
   const Tensor truth = checked_target("categorical_cross_entropy", logits, target);
-  return reduce(-sum(truth * log_softmax(logits), {-1}), reduction);
+  return reduce(sum(weighted(truth, -log_softmax(logits)), {-1}), reduction);
 }
 
 Tensor sparse_cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduction, Line line) {

@@ -42,9 +42,14 @@ Tensor with_penalty(const Tensor& gradient, const Tensor& weight, double l2_pena
 
 /// Stores and returns kept * slot + added.
 Tensor decay_and_add(const Variable& slot, double kept, const Tensor& added) {
-  Tensor next = kept * slot + added;
+  Tensor next = detail::flush_denormals(kept * slot + added);
   slot.assign(next);
   return next;
+}
+
+/// A penalty makes a weight without gradient decay for ever.
+void descend(const Variable& parameter, const Tensor& moved, double l2_penalty) {
+  parameter.assign(l2_penalty == 0 ? moved : detail::flush_denormals(moved));
 }
 
 }  // namespace
@@ -59,7 +64,7 @@ void SGD::update(const Variable& parameter, const Tensor& gradient, const Tensor
     const Tensor velocity = decay_and_add(slot(parameter, "momentum", weight.type()), options_.momentum, direction);
     direction = options_.nesterov ? direction + options_.momentum * velocity : velocity;
   }
-  parameter.assign(weight - rate * direction);
+  descend(parameter, weight - rate * direction, options_.l2_penalty);
 }
 
 Adam::Adam(const Modules& modules, const AdamOptions& options, Line line) : Adam(modules, options, 0, line) {}
@@ -112,7 +117,7 @@ void RMSprop::update(const Variable& parameter, const Tensor& gradient, const Te
   if (options_.momentum > 0) {
     direction = decay_and_add(slot(parameter, "momentum", weight.type()), options_.momentum, direction);
   }
-  parameter.assign(weight - rate * direction);
+  descend(parameter, weight - rate * direction, options_.l2_penalty);
 }
 
 }  // namespace lockstep

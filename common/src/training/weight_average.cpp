@@ -1,6 +1,7 @@
 #include "lockstep/weight_average.hpp"
 
 #include "layers/checks.hpp"
+#include "lockstep/detail/updates.hpp"
 #include "lockstep/ops/arithmetic.hpp"
 #include "training/slots.hpp"
 
@@ -30,7 +31,7 @@ void WeightAverage::update(Line line) {
     const Average average = average_of(*slots_, parameter);
     const Tensor weight = parameter.value();
     const Tensor updates = average.updates.value();
-    const Tensor moved = lerp(average.value, weight, 1 - options_.momentum);
+    const Tensor moved = detail::flush_denormals(lerp(average.value, weight, 1 - options_.momentum));
     average.value.assign(where(updates > 0, moved, weight));
     average.updates.assign(updates + 1);
   }

@@ -8,6 +8,7 @@
 #include "lockstep/io/loader.hpp"
 #include "lockstep/io/pytorch.hpp"
 #include "lockstep/io/safetensors.hpp"
+#include "lockstep/kernels.hpp"
 #include "lockstep/layer.hpp"
 #include "lockstep/layers.hpp"
 #include "lockstep/losses.hpp"

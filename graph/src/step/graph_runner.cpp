@@ -6,15 +6,15 @@
 #include "lockstep/detail/ranks.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/graph_dump.hpp"
-#include "lockstep/threads.hpp"
 #include "passes/passes.hpp"
 
 namespace lockstep::detail {
 namespace {
 
 std::string signature_of(const StepCall& call, const StepObserver* observer) {
-  std::string signature = text(thread_count(), ' ', default_dtype(), ' ',
-                               observer == nullptr ? 0 : observer->identity(), ' ', replica_key(), ' ');
+  std::string signature =
+      text(default_dtype(), ' ', observer == nullptr ? 0 : observer->identity(), ' ', replica_key(), ' ');
+  append_kernel_settings(signature);
   for (const Tensor& argument : call.arguments) append_key(signature, argument.type());
   return signature + call.signature;
 }

@@ -59,6 +59,8 @@ std::vector<OpRow> function_rows() {
       {"gelu", {any(odd)}, OF_X(gelu(x[0]))},
       {"gelu/gradient", {any(odd)}, gradient_of(OF_X(gelu(x[0])))},
       {"silu", {any(odd)}, OF_X(silu(x[0]))},
+      {"silu/gradient", {any(odd)}, gradient_of(OF_X(silu(x[0])))},
+      {"flush_denormals", {any(odd)}, OF_X(detail::flush_denormals(x[0]))},
       {"elu", {any(odd)}, OF_X(elu(x[0], 0.7))},
       {"relu", {any(odd)}, OF_X(relu(x[0]))},
       {"leaky_relu", {any(odd)}, OF_X(leaky_relu(x[0], 0.2), leaky_relu(x[0], -0.3))},
@@ -135,7 +137,7 @@ std::vector<OpRow> shaping_rows() {
   };
 }
 
-std::vector<OpRow> product_rows() {
+std::vector<OpRow> matmul_rows() {
   const OpInput small{{3, 3, 3, 4}, -0.3, 0.3};
   return {
       {"matmul", {any({3, 5}), any({5, 7}), any({7})}, OF_X(matmul(x[0], x[1]) + x[2])},
@@ -148,6 +150,10 @@ std::vector<OpRow> product_rows() {
        OF_X(conv2d(x[0], x[1], {}, {.stride = 2, .padding = Padding::same}))},
       {"conv2d/dilated, grouped, uneven padding", {any({1, 7, 6, 6}), small},
        OF_X(conv2d(x[0], x[1], {}, {.stride = {1, 2}, .padding = {{2, 0}, {1, 3}}, .dilation = 2, .groups = 2}))},
+      {"conv2d/depthwise", {any({2, 6, 5, 4}), any({3, 3, 1, 4})},
+       OF_X(conv2d(x[0], x[1], {}, {.stride = 2, .padding = Padding::same, .groups = 4}))},
+      {"conv2d/direct algorithm", {any({2, 5, 6, 3}), small},
+       OF_X(conv2d(x[0], x[1], {}, {.algorithm = ConvolutionAlgorithm::direct}))},
       {"conv2d/empty batch", {any({0, 5, 5, 3}), small}, OF_X(conv2d(x[0], x[1]))},
       {"conv2d/gradient", {any({2, 5, 6, 3}), small}, gradient_of(OF_X(conv2d(x[0], x[1], {}, {.stride = 2})))},
       {"conv2d_transpose/same, with bias", {any({2, 3, 2, 4}), small, any({3})},
@@ -183,12 +189,12 @@ std::vector<OpRow> normalization_rows() {
   const std::vector statistics{any({5}), positive({5}), any({5}), positive({5}), positive({})};
   const std::vector slots{any({19}), any({19}), positive({19}), indices({}, 5), any({19}), OpInput{{}, 0.1, 0.2}};
   const OpFunction norm = OF_X(batch_norm(x[0], x[1], x[2], 1e-3).output);
-  const OpFunction rectified = OF_X(leaky_relu(batch_norm(relu(x[0]), x[1], x[2], 1e-3).output, 0.2));
+  const OpFunction between_relus = OF_X(leaky_relu(batch_norm(relu(x[0]), x[1], x[2], 1e-3).output, 0.2));
   return {
       {"batch_norm", three, norm},
       {"batch_norm/gradient", three, gradient_of(norm)},
       {"batch_norm/second gradient", three, gradient_of(gradient_of(norm))},
-      {"batch_norm/between rectifiers", three, rectified},
+      {"batch_norm/between ReLUs", three, between_relus},
       {"normalize", {any({4, 5}), any({5}), any({5}), any({5}), positive({5})},
        OF_X(relu(normalize(x[0], x[1], x[2], x[3], x[4], 1e-3)))},
       {"layer_norm", three, OF_X(layer_norm(x[0], x[1], x[2], 1e-3))},
@@ -209,7 +215,7 @@ std::vector<OpRow> normalization_rows() {
 std::vector<OpRow> op_rows() {
   std::vector<OpRow> rows;
   for (const auto section :
-       {function_rows, arithmetic_rows, reduction_rows, shaping_rows, product_rows, image_rows, normalization_rows}) {
+       {function_rows, arithmetic_rows, reduction_rows, shaping_rows, matmul_rows, image_rows, normalization_rows}) {
     for (OpRow& row : section()) rows.push_back(std::move(row));
   }
   return rows;

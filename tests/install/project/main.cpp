@@ -33,6 +33,7 @@ bool arithmetic_is_standard(Mode mode) {
 
 /// oneDNN serves this gradient, and gets it wrong if it and Lockstep are linked to different OpenMP runtimes.
 bool grouped_gradient_is_right() {
+  const UseKernels onednn(Kernels::onednn);
   Step step(
       [](const Tensor& x, const Tensor& kernel) { return grad(square(conv2d(x, kernel, {}, {.groups = 2})), kernel); });
   const Tensor x = Sampler(1).normal({16, 12, 12, 32});

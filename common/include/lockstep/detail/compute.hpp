@@ -13,13 +13,17 @@ namespace lockstep::detail {
 /// Appends bytes that are equal exactly when two types are.
 void append_key(std::string& key, const Type& type);
 
-/// Prepared kernels by op, input types and thread count. Bounded; for one thread at a time.
+/// Appends what a prepared kernel depends on besides its op and types: the thread count and the choice of kernels.
+void append_kernel_settings(std::string& key);
+
+/// Prepared kernels by op, input types and settings. Bounded in number and memory; for one thread at a time.
 class KernelCache {
  public:
   std::shared_ptr<const Kernel> find_or_prepare(const Op& op, TypeSpan inputs, TypeSpan outputs);
 
  private:
   std::unordered_map<std::string, std::shared_ptr<const Kernel>> kernels_;
+  std::size_t table_bytes_ = 0;
   std::string key_;
 };
 

@@ -59,6 +59,8 @@ struct Kernel {
   std::string algorithm;
   /// A faster kernel with the same bits and one packing, which pays only if several runs share it. Optional.
   std::shared_ptr<const Kernel> for_reuse;
+  /// About how much memory its tables or generated code hold, where that can be more than a few pages.
+  std::size_t table_bytes = 0;
 };
 
 /// How many runs must want the same packing of one value before an executor takes `Kernel::for_reuse`.

@@ -6,6 +6,9 @@
 // The ops behind state updates. Their settings are attributes, which the checker names and tries other values for.
 namespace lockstep::detail {
 
+/// `x` with its denormal values made zero. State that decays would get stuck at one, which slows every later step.
+Tensor flush_denormals(const Tensor& x);
+
 struct Moments {
   Tensor mean;
   Tensor variance;

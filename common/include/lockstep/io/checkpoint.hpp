@@ -24,6 +24,8 @@ struct Checkpoint {
   std::uint64_t seed = 0;
   /// The caller's own.
   Metadata notes;
+  /// Which arithmetic made it. Training goes on with the bits of an unbroken run only under the same one.
+  int arithmetic = 1;
 };
 
 /// Saves every variable of the model as safetensors, whole or not at all.

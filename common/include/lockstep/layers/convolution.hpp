@@ -5,6 +5,7 @@
 #include "lockstep/detail/wrapping.hpp"
 #include "lockstep/initializers.hpp"
 #include "lockstep/layer.hpp"
+#include "lockstep/ops/convolution.hpp"
 #include "lockstep/ops/padding.hpp"
 
 namespace lockstep {
@@ -19,6 +20,7 @@ struct Conv2DOptions {
   bool use_bias = true;
   Initializer kernel_initializer = initializers::glorot_uniform();
   Initializer bias_initializer = initializers::zeros();
+  ConvolutionAlgorithm algorithm = ConvolutionAlgorithm::fastest;
 };
 
 /// On [batch, height, width, channels], with a kernel of [height, width, channels / groups, filters].
@@ -49,6 +51,7 @@ struct Conv2DTransposeOptions {
   bool use_bias = true;
   Initializer kernel_initializer = initializers::glorot_uniform();
   Initializer bias_initializer = initializers::zeros();
+  ConvolutionAlgorithm algorithm = ConvolutionAlgorithm::fastest;
 };
 
 /// `conv2d_transpose`, with a kernel of [height, width, filters / groups, channels].
@@ -79,6 +82,7 @@ struct Conv1DOptions {
   bool use_bias = true;
   Initializer kernel_initializer = initializers::glorot_uniform();
   Initializer bias_initializer = initializers::zeros();
+  ConvolutionAlgorithm algorithm = ConvolutionAlgorithm::fastest;
 };
 
 /// On [batch, length, channels], with a kernel of [length, channels / groups, filters].

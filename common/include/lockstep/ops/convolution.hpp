@@ -8,6 +8,13 @@
 // Images are [batch, height, width, channels]. A `bias` that is not defined is left out.
 namespace lockstep {
 
+enum class ConvolutionAlgorithm {
+  /// May be Winograd's, whose rounding errors spread from each value to the results around it.
+  fastest,
+  /// Each result, and each gradient, is a plain sum of its own terms: it keeps signs and exact zeros.
+  direct,
+};
+
 struct ConvolutionOptions {
   Size2 stride = 1;
   Padding padding = Padding::valid;
@@ -15,6 +22,7 @@ struct ConvolutionOptions {
   std::int64_t groups = 1;
   /// For `conv2d_transpose` only: rows and columns to add at the end, fewer than the stride.
   Size2 output_padding = 0;
+  ConvolutionAlgorithm algorithm = ConvolutionAlgorithm::fastest;
 };
 
 /// `kernel` is [height, width, input channels / groups, output channels].

@@ -6,6 +6,7 @@
 namespace lockstep::detail::kernels {
 
 // A correlation takes (source, weights[, bias]). Its weight gradient takes (x, dy) in whichever roles they have.
+// Only the direct and depthwise algorithms know groups.
 
 /// A matrix product of the patches, read where they lie, and the weights.
 Kernel direct_correlation(const Correlation& correlation, const Epilogue& epilogue);
@@ -19,7 +20,9 @@ Kernel widened_weight_gradient(const ConvolutionShape& shape, std::int64_t pixel
 /// For too few filters to fill a vector: multiplies each source pixel by all taps at once, then adds up the terms.
 Kernel thin_correlation(const Correlation& correlation, const Epilogue& epilogue);
 
-/// For a convolution with one channel and one filter in each group.
+/// For groups with too few filters to fill a vector: lays its lanes across the groups.
+Kernel depthwise_correlation(const Correlation& correlation, const Epilogue& epilogue);
+/// For a forward correlation.
 Kernel depthwise_weight_gradient(const Correlation& correlation);
 
 /// Winograd's algorithm: a small matrix product for each point of the transformed tiles.

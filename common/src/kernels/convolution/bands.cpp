@@ -1,22 +1,40 @@
 #include "kernels/convolution/bands.hpp"
 
 #include <numeric>
-#include <optional>
 
 namespace lockstep::detail::kernels {
-namespace {
 
-Range tap_range(const Correlation& correlation, std::int64_t Size2::* axis) {
-  std::optional<Range> range;
+BandAxis::BandAxis(const Correlation& correlation, std::int64_t Size2::* axis) : step_(correlation.step.*axis) {
   for (const Phase& phase : correlation.phases) {
-    if (phase.taps.empty()) continue;
-    const Range own{phase.taps.front().offset.*axis, phase.taps.back().offset.*axis + 1};
-    range = range ? Range{std::min(range->first, own.first), std::max(range->end, own.end)} : own;
+    for (const Tap& tap : phase.taps) offsets_.push_back(tap.offset.*axis);
   }
-  return range.value_or(Range{0, 1});
+  if (offsets_.empty()) offsets_.push_back(0);
+  std::ranges::sort(offsets_);
+  offsets_.erase(std::ranges::unique(offsets_).begin(), offsets_.end());
 }
 
-}  // namespace
+void BandAxis::read_from_stage(std::int64_t positions) {
+  held_ = (positions - 1) * step_ + reach();
+  if (held_ <= positions * std::ssize(offsets_)) return runs_.push_back({0, 0, held_});
+  by_tap_ = positions;
+  held_ = 0;
+  const std::int64_t count = step_ == 1 ? positions : 1;
+  for (const std::int64_t offset : offsets_) {
+    for (std::int64_t position = 0; position < positions; position += count, held_ += count) {
+      runs_.push_back({held_, position * step_ + offset - least(), count});
+    }
+  }
+}
+
+std::int64_t BandAxis::place_of(std::int64_t offset) const {
+  return by_tap_ > 0 ? (std::ranges::lower_bound(offsets_, offset) - offsets_.begin()) * by_tap_ : offset - least();
+}
+
+std::size_t bytes_of(const std::vector<PhaseTables>& phases) {
+  std::size_t bytes = 0;
+  for (const auto& [source, result, terms] : phases) bytes += bytes_of(source) + bytes_of(result) + bytes_of(terms);
+  return bytes;
+}
 
 Bands::Bands(const Correlation& correlation, std::int64_t positions, std::int64_t shares, std::int64_t staged_pixel)
     : batch_(correlation.batch),
@@ -27,32 +45,34 @@ Bands::Bands(const Correlation& correlation, std::int64_t positions, std::int64_
       extent_(correlation.extent()),
       step_(correlation.step),
       spacing_(correlation.spacing),
+      rows_(correlation, &Size2::height),
+      columns_(correlation, &Size2::width),
       size_(extent_),
       pixel_(staged_pixel > 0 ? staged_pixel : channels_) {
-  const Range rows = tap_range(correlation, &Size2::height);
-  const Range columns = tap_range(correlation, &Size2::width);
-  least_ = {rows.first, columns.first};
-  reach_ = {rows.count(), columns.count()};
-
   const std::int64_t shares_per_image = batch_ >= 4 * shares ? 1 : shares / std::gcd(batch_, shares);
   if (area(extent_) <= positions && shares_per_image == 1) {
     images_ = even_block(divide_up(batch_, shares), positions / area(extent_));
   } else if (extent_.width <= 4 * positions && extent_.height >= shares_per_image) {
     // No fewer lines than neighbouring bands have in common.
-    const std::int64_t lines = std::max(positions / extent_.width, (reach_.height - 1) / step_.height);
+    const std::int64_t lines = std::max(positions / extent_.width, rows_.overlap() / step_.height);
     size_.height = even_block(divide_up(extent_.height, shares_per_image), lines);
   } else {
-    size_ = {1, even_block(divide_up(extent_.width, shares_per_image), std::max(positions, reach_.width))};
+    size_ = {1, even_block(divide_up(extent_.width, shares_per_image), std::max(positions, columns_.overlap()))};
   }
   down_ = divide_up(extent_.height, size_.height);
   across_ = divide_up(extent_.width, size_.width);
 
-  staged_ = staged_pixel > 0 || rows.first < 0 || columns.first < 0 ||
-            (extent_.height - 1) * step_.height + rows.end > source_.height ||
-            (extent_.width - 1) * step_.width + columns.end > source_.width;
-  held_ = staged_
-              ? Size2{(size_.height - 1) * step_.height + reach_.height, (size_.width - 1) * step_.width + reach_.width}
-              : source_;
+  const auto reads_padding = [&](const BandAxis& taps, std::int64_t Size2::* axis) {
+    return taps.least() < 0 || (extent_.*axis - 1) * step_.*axis + taps.least() + taps.reach() > source_.*axis;
+  };
+  staged_ = staged_pixel > 0 || reads_padding(rows_, &Size2::height) || reads_padding(columns_, &Size2::width);
+  if (staged_) {
+    rows_.read_from_stage(size_.height);
+    columns_.read_from_stage(size_.width);
+  } else {
+    rows_.read_in_place(source_.height);
+    columns_.read_in_place(source_.width);
+  }
 }
 
 Band Bands::operator[](std::int64_t index) const {
@@ -82,7 +102,7 @@ std::vector<std::int64_t> Bands::offsets(const Phase& phase, Size2 image, Size2 
 }
 
 std::vector<std::int64_t> Bands::source_offsets(const Phase& phase) const {
-  return offsets(phase, held_, 0, step_, pixel_);
+  return offsets(phase, held(), 0, {rows_.step(), columns_.step()}, pixel_);
 }
 
 std::vector<std::int64_t> Bands::result_offsets(const Phase& phase) const {
@@ -90,7 +110,7 @@ std::vector<std::int64_t> Bands::result_offsets(const Phase& phase) const {
 }
 
 std::int64_t Bands::tap_offset(const Tap& tap) const {
-  return ((tap.offset.height - least_.height) * held_.width + tap.offset.width - least_.width) * pixel_;
+  return (rows_.place_of(tap.offset.height) * held_width() + columns_.place_of(tap.offset.width)) * pixel_;
 }
 
 std::int64_t Bands::result_start(const Band& band) const {
@@ -99,7 +119,7 @@ std::int64_t Bands::result_start(const Band& band) const {
 }
 
 Size2 Bands::source_corner(const Band& band) const {
-  return {band.lines.first * step_.height + least_.height, band.columns.first * step_.width + least_.width};
+  return {band.lines.first * step_.height + rows_.least(), band.columns.first * step_.width + columns_.least()};
 }
 
 std::int64_t Bands::source_start(const Band& band) const {

@@ -1,48 +1,35 @@
-// Chooses the algorithm, from the shape alone: an epilogue must not change the bits of the sum.
+// Chooses the algorithm from the shape alone: no epilogue, thread count or instruction set may change a sum's bits.
+#include "kernels/backend.hpp"
 #include "kernels/convolution/algorithms.hpp"
 #include "kernels/convolution/tiles.hpp"
 #include "kernels/matmul/blocked.hpp"
-#include "kernels/onednn/adapter.hpp"
+#include "kernels/matmul/finish.hpp"
 
 namespace lockstep::detail::kernels {
 namespace {
 
-/// Adds a pass over the result, for a kernel that cannot finish its own sums.
-Kernel with_epilogue(Kernel kernel, const Epilogue& epilogue, std::int64_t pixels, std::int64_t channels) {
-  if (!epilogue.bias && !epilogue.relu) return kernel;
-  const int workers = workers_for(pixels * channels, 1 << 15);
-  kernel.run = [=, &code = microkernels(), sum = std::move(kernel.run)](const Operands& operands) {
-    sum(operands);
-    parallel_ranges(workers, pixels, [&](std::int64_t first, std::int64_t end, int) {
-      for (float* pixel = operands.output(0) + first * channels; first < end; ++first, pixel += channels) {
-        code.finish_row(pixel, nullptr, finish_of(epilogue, operands), channels, pixel);
-      }
-    });
-  };
-  return kernel;
-}
+Addend addend_of(const Epilogue& epilogue) { return epilogue.bias ? Addend::row : Addend::none; }
 
-Kernel matmul_with_epilogue(const MatmulShape& shape, const Epilogue& epilogue) {
-  return blocked_matmul(shape, epilogue.bias ? Addend::row : Addend::none, epilogue.relu);
-}
-
-bool is_depthwise(const ConvolutionShape& shape) {
-  return shape.groups > 1 && shape.groups == shape.input_channels && shape.groups == shape.output_channels;
+/// Whether lanes across the groups beat a vector for each group. Spreading a value to its lane costs a whole step.
+bool has_narrow_groups(const Correlation& correlation) {
+  if (correlation.groups == 1) return false;
+  const std::int64_t spreading = correlation.is_depthwise() ? 0 : line * area(correlation.step);
+  return (spreading + correlation.tap_count) * correlation.group_filters() < line * correlation.tap_count;
 }
 
 /// One window, which is the whole input: a dense layer.
 bool covers_input(const ConvolutionShape& shape) {
-  return shape.output == 1 && shape.window == shape.input && shape.before == 0 && shape.dilation == 1;
+  return shape.groups == 1 && shape.output == 1 && shape.window == shape.input && shape.before == 0 &&
+         shape.dilation == 1;
 }
 
 /// Whether multiplying each source pixel by all taps at once wastes fewer lanes than padding the filters does.
 bool is_thin(const Correlation& correlation) {
-  const std::int64_t lanes = std::max<std::int64_t>(microkernels().lanes, 4);
   const std::int64_t terms = correlation.tap_count * correlation.filters;
-  const std::int64_t thin = area(correlation.step) * divide_up(terms, lanes) * (correlation.channels + 2) +
+  const std::int64_t thin = area(correlation.step) * divide_up(terms, line) * (correlation.channels + 2) +
                             correlation.tap_count * divide_up(correlation.filters, 4);
   const std::int64_t direct = correlation.tap_count * correlation.channels + 4 * std::ssize(correlation.phases);
-  return correlation.filters <= lanes / 2 && thin < direct;
+  return correlation.filters <= line / 2 && thin < direct;
 }
 
 /// How many neighbouring pixels of the result fill a vector together, if their windows overlap enough for that to pay.
@@ -51,46 +38,40 @@ std::int64_t pixels_per_vector(const ConvolutionShape& shape) {
   return largest_divisor(shape.output.width, line / shape.output_channels);
 }
 
-Kernel correlate(const Correlation& correlation, const Epilogue& epilogue) {
+const Scheme* winograd_scheme(const ConvolutionShape& shape, const Correlation& correlation) {
+  return shape.direct ? nullptr : choose_scheme(correlation);
+}
+
+Kernel correlate(const ConvolutionShape& shape, const Correlation& correlation, const Epilogue& epilogue) {
+  if (has_narrow_groups(correlation)) return depthwise_correlation(correlation, epilogue);
+  if (shape.groups > 1) return direct_correlation(correlation, epilogue);
   if (is_thin(correlation) && correlation.filters <= 4) return thin_correlation(correlation, epilogue);
-  if (const Scheme* scheme = choose_scheme(correlation)) return winograd_correlation(correlation, *scheme, epilogue);
+  if (const Scheme* scheme = winograd_scheme(shape, correlation))
+    return winograd_correlation(correlation, *scheme, epilogue);
   return is_thin(correlation) ? thin_correlation(correlation, epilogue) : direct_correlation(correlation, epilogue);
 }
 
 Kernel forward(const ConvolutionShape& shape, const Epilogue& epilogue) {
-  if (shape.groups > 1) {
-    return with_epilogue(onednn::convolution(shape, Direction::forward), epilogue, shape.batch * area(shape.output),
-                         shape.output_channels);
-  }
-  if (covers_input(shape)) {
-    return matmul_with_epilogue(
-        {.rows = shape.batch, .depth = area(shape.input) * shape.input_channels, .columns = shape.output_channels},
-        epilogue);
-  }
-  return correlate(forward_correlation(shape), epilogue);
+  if (auto other = other_convolution(shape, Direction::forward, epilogue)) return std::move(*other);
+  if (!covers_input(shape)) return correlate(shape, forward_correlation(shape), epilogue);
+  return blocked_matmul(
+      {.rows = shape.batch, .depth = area(shape.input) * shape.input_channels, .columns = shape.output_channels},
+      addend_of(epilogue), epilogue.relu);
 }
 
 Kernel input_gradient(const ConvolutionShape& shape, const Epilogue& epilogue) {
-  const std::int64_t pixels = shape.batch * area(shape.input);
-  if (shape.groups > 1) {
-    return with_epilogue(onednn::convolution(shape, Direction::input_gradient), epilogue, pixels, shape.input_channels);
-  }
-  if (covers_input(shape)) {
-    const MatmulShape product{.rows = shape.batch,
-                              .depth = shape.output_channels,
-                              .columns = area(shape.input) * shape.input_channels,
-                              .transpose_right = true};
-    return with_epilogue(blocked_matmul(product, Addend::none, {}), epilogue, pixels, shape.input_channels);
-  }
-  return correlate(backward_correlation(shape), epilogue);
+  if (auto other = other_convolution(shape, Direction::input_gradient, epilogue)) return std::move(*other);
+  if (!covers_input(shape)) return correlate(shape, backward_correlation(shape), epilogue);
+  const MatmulShape dense{.rows = shape.batch,
+                          .depth = shape.output_channels,
+                          .columns = area(shape.input) * shape.input_channels,
+                          .transpose_right = true};
+  return with_finish(blocked_matmul(dense, Addend::none, {}), addend_of(epilogue), epilogue.relu,
+                     shape.batch * area(shape.input), shape.input_channels);
 }
 
 Kernel weight_gradient(const ConvolutionShape& shape) {
-  // oneDNN has a fast depthwise weight gradient for small windows only.
-  if (is_depthwise(shape) && (shape.stride == 1 || area(shape.window) > 9)) {
-    return depthwise_weight_gradient(forward_correlation(shape));
-  }
-  if (shape.groups > 1) return onednn::convolution(shape, Direction::weight_gradient);
+  if (auto other = other_convolution(shape, Direction::weight_gradient, {})) return std::move(*other);
   if (covers_input(shape)) {
     return matmul({.rows = area(shape.input) * shape.input_channels,
                    .depth = shape.batch,
@@ -98,13 +79,14 @@ Kernel weight_gradient(const ConvolutionShape& shape) {
                    .transpose_left = true},
                   Addend::none);
   }
+  const Correlation correlation = forward_correlation(shape);
+  if (has_narrow_groups(correlation)) return depthwise_weight_gradient(correlation);
+  if (shape.groups > 1) return direct_weight_gradient(correlation);
   // Seen from the input gradient, the input channels fill the vectors.
   if (shape.stride == 1 && shape.output_channels <= 4 && shape.input_channels > 2 * shape.output_channels) {
     return direct_weight_gradient(backward_correlation(shape));
   }
-  const Correlation correlation = forward_correlation(shape);
-  const Scheme* scheme = choose_scheme(correlation);
-  if (scheme != nullptr) return winograd_weight_gradient(correlation, *scheme);
+  if (const Scheme* scheme = winograd_scheme(shape, correlation)) return winograd_weight_gradient(correlation, *scheme);
   const std::int64_t pixels = pixels_per_vector(shape);
   return pixels > 1 ? widened_weight_gradient(shape, pixels) : direct_weight_gradient(correlation);
 }

@@ -62,7 +62,8 @@ Correlation forward_correlation(const ConvolutionShape& shape) {
           .tap_count = area(shape.window),
           .phases = {make_phase(shape, 0, shape.output, forward_taps(shape, &Size2::height),
                                 forward_taps(shape, &Size2::width))},
-          .flops = flops(shape)};
+          .flops = flops(shape),
+          .groups = shape.groups};
 }
 
 Correlation backward_correlation(const ConvolutionShape& shape) {
@@ -85,7 +86,8 @@ Correlation backward_correlation(const ConvolutionShape& shape) {
           .transposed = true,
           .tap_count = area(shape.window),
           .phases = std::move(phases),
-          .flops = flops(shape)};
+          .flops = flops(shape),
+          .groups = shape.groups};
 }
 
 }  // namespace lockstep::detail::kernels

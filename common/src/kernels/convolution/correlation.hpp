@@ -39,14 +39,23 @@ struct Correlation {
   std::int64_t tap_count;
   std::vector<Phase> phases;
   double flops;
+  /// A filter sums over the channels of its own group only.
+  std::int64_t groups;
+
+  std::int64_t group_channels() const { return channels / groups; }
+  std::int64_t group_filters() const { return filters / groups; }
+  bool is_depthwise() const { return groups == channels && groups == filters; }
+  std::int64_t weight_count() const { return tap_count * group_channels() * filters; }
+  std::int64_t positions() const { return batch * area(extent()); }
 
   /// Of the first phase, which is the largest.
   Size2 extent() const { return phases.front().extent; }
   /// The indices of the taps of all phases.
   std::vector<std::int64_t> tap_order() const;
-  /// The [channels, filters] matrix of a tap.
-  Strided matrix(const float* weights, std::int64_t tap) const {
-    return {weights + tap * channels * filters, transposed ? channels : filters, transposed};
+  /// The [channels, filters] matrix of a tap and a group.
+  Strided matrix(const float* weights, std::int64_t tap, std::int64_t group = 0) const {
+    const std::int64_t stride = transposed ? channels : filters;
+    return {weights + tap * group_channels() * filters + group * (stride / groups), stride, transposed};
   }
 };
 

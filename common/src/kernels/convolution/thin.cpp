@@ -2,7 +2,7 @@
 
 #include "kernels/convolution/algorithms.hpp"
 #include "kernels/convolution/bands.hpp"
-#include "kernels/matmul/tasks.hpp"
+#include "kernels/matmul/blocking.hpp"
 
 namespace lockstep::detail::kernels {
 namespace {
@@ -24,7 +24,8 @@ class ThinCorrelation {
         channels_(multiples(1, correlation.channels)),
         staged_pixels_(multiples(width_, bands_.held_width())) {
     for (const Phase& phase : correlation.phases) {
-      Tables& tables = tables_.emplace_back(Tables{bands_.source_offsets(phase), bands_.result_offsets(phase)});
+      PhaseTables& tables =
+          tables_.emplace_back(PhaseTables{bands_.source_offsets(phase), bands_.result_offsets(phase)});
       for (const Tap& tap : phase.taps) {
         tables.terms.push_back(bands_.tap_offset(tap) + tap.index * correlation.filters);
       }
@@ -32,6 +33,8 @@ class ThinCorrelation {
   }
 
   std::size_t scratch_bytes() const { return float_bytes(workers_ * stage_size_); }
+
+  std::size_t table_bytes() const { return bytes_of(tables_) + 2 * bytes_of(pixels_) + bytes_of(channels_); }
 
   Packing packing() const {
     const auto pack = [of = correlation_, width = width_](const Operands& operands) {
@@ -59,10 +62,6 @@ class ThinCorrelation {
   }
 
  private:
-  struct Tables {
-    std::vector<std::int64_t> source, result, terms;
-  };
-
   void run_band(const Operands& operands, const Band& band, float* stage) const {
     bands_.fill_stage(band, operands.input(0), stage, [&](const float* pixels, std::int64_t count, float* terms) {
       Lookahead ahead = lookahead(pixels + count * correlation_.channels, count * correlation_.channels,
@@ -75,10 +74,11 @@ class ThinCorrelation {
                       .right_stride = width_,
                       .result = terms,
                       .result_rows = staged_pixels_.data(),
-                      .lookahead = &ahead});
+                      .lookahead = &ahead,
+                      .intermediate = true});
     });
     for (std::size_t phase = 0; phase < tables_.size(); ++phase) {
-      const Tables& tables = tables_[phase];
+      const PhaseTables& tables = tables_[phase];
       code_.sum_terms({.rows = Bands::positions(band, correlation_.phases[phase]),
                        .count = std::ssize(tables.terms),
                        .width = correlation_.filters,
@@ -97,15 +97,16 @@ class ThinCorrelation {
   Bands bands_;
   std::int64_t stage_size_;
   std::vector<std::int64_t> pixels_, channels_, staged_pixels_;
-  std::vector<Tables> tables_;
+  std::vector<PhaseTables> tables_;
 };
 
 }  // namespace
 
 Kernel thin_correlation(const Correlation& correlation, const Epilogue& epilogue) {
   const auto plan = std::make_shared<ThinCorrelation>(correlation, epilogue);
-  return {
-      .run = runner(plan), .scratch_bytes = plan->scratch_bytes(), .packings = {plan->packing()}, .algorithm = "thin"};
+  Kernel kernel = kernel_of(plan, "thin");
+  kernel.packings = {plan->packing()};
+  return kernel;
 }
 
 }  // namespace lockstep::detail::kernels

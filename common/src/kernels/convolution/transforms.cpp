@@ -5,7 +5,7 @@
 
 #include "kernels/convolution/shape.hpp"
 #include "kernels/convolution/toom_cook.hpp"
-#include "kernels/highway.hpp"
+#include "kernels/dispatch.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/convolution/transforms.cpp"
@@ -60,7 +60,7 @@ struct Transform {
     } else if constexpr (factor == 1) {
       return hn::Add(dot<Row, Transposed, Term - 1>(values), values[index]);
     } else {
-      return hn::MulAdd(splat(factor), values[index], dot<Row, Transposed, Term - 1>(values));
+      return mul_add(splat(factor), values[index], dot<Row, Transposed, Term - 1>(values));
     }
   }
 
@@ -154,7 +154,7 @@ HWY_NOINLINE void contract_tile(const float* planes, std::int64_t point_stride, 
       }
       if (finish.relu)
         unrolled<Line::size>([&](int j) LOCKSTEP_LAMBDA { done[j] = relu(float_tag, done[j], *finish.relu); });
-      unrolled<Line::size>([&](int j) LOCKSTEP_LAMBDA { Whole{}.store(done[j], to[j] + channel); });
+      unrolled<Line::size>([&](int j) LOCKSTEP_LAMBDA { Whole{}.store(canonical(done[j]), to[j] + channel); });
     });
   }
 }
@@ -256,7 +256,7 @@ namespace lockstep::detail::kernels {
 
 HWY_EXPORT(target_schemes);
 
-std::span<const Scheme> schemes() { return HWY_DYNAMIC_DISPATCH(target_schemes)(); }
+std::span<const Scheme> schemes() { return LOCKSTEP_BEST(target_schemes)(); }
 
 }  // namespace lockstep::detail::kernels
 #endif

@@ -3,7 +3,7 @@
 
 #include "kernels/convolution/algorithms.hpp"
 #include "kernels/convolution/tiles.hpp"
-#include "kernels/matmul/tasks.hpp"
+#include "kernels/matmul/blocking.hpp"
 
 namespace lockstep::detail::kernels {
 namespace {
@@ -43,8 +43,8 @@ class WinogradCorrelation {
         workers_(workers_for_flops(correlation.flops / 2)),
         resident_(weights_are_resident(correlation, scheme)),
         source_is_larger_(correlation.channels * area(correlation.step) >= filters_) {
-    slice_ = even_block(correlation.channels, resident_ ? most_tile_channels : streamed_block, code_.lanes);
-    panel_ = even_block(filters_, resident_ ? most_tile_channels : streamed_block, code_.lanes);
+    slice_ = even_block(correlation.channels, resident_ ? most_tile_channels : streamed_block, line);
+    panel_ = even_block(filters_, resident_ ? most_tile_channels : streamed_block, line);
     phases_ = tile_phases(correlation, scheme, slice_);
     const std::int64_t slices = std::ssize(phases_.front().slices);
     const std::int64_t panels = divide_up(filters_, panel_);
@@ -130,7 +130,8 @@ class WinogradCorrelation {
                           .result = sums.plane(point),
                           .result_rows = sum_rows_.data(),
                           .carried = index > 0 ? sums.plane(point) : nullptr,
-                          .lookahead = &ahead});
+                          .lookahead = &ahead,
+                          .intermediate = true});
         }
         if (resident_) weights.data = weights.plane(scheme_.points());
       }
@@ -162,7 +163,7 @@ class WinogradCorrelation {
 
 Kernel winograd_correlation(const Correlation& correlation, const Scheme& scheme, const Epilogue& epilogue) {
   const auto plan = std::make_shared<WinogradCorrelation>(correlation, scheme, epilogue);
-  Kernel kernel{.run = runner(plan), .scratch_bytes = plan->scratch_bytes(), .algorithm = name_of(scheme)};
+  Kernel kernel = kernel_of(plan, name_of(scheme));
   if (correlation.transposed) kernel.packings = {transposed_taps(correlation, microkernels())};
   return kernel;
 }

@@ -14,8 +14,8 @@ constexpr std::int64_t resident_slice = 32;
 
 /// At each point, the transformed source tiles, transposed, times the transformed tiles of the result's gradient.
 ///
-/// Small sums are resident: workers share the tiles, keep all sums in their caches and transform them back once. Of
-/// large ones workers share the channels, and transform a cache-sized piece back after each large block of tiles.
+/// A task takes a chunk of the tiles and a share of the channels. Small sums are resident: it keeps them in its cache
+/// and transforms them back once. Of large ones it transforms a cache-sized piece back after each large block of tiles.
 class WinogradWeightGradient {
  public:
   WinogradWeightGradient(const Correlation& correlation, const Scheme& scheme)
@@ -26,19 +26,22 @@ class WinogradWeightGradient {
         workers_(workers_for_flops(correlation.flops / 2)),
         resident_(weights_are_resident(correlation, scheme)),
         source_is_larger_(correlation.channels * area(correlation.step) >= filters_) {
-    slice_ = even_block(correlation.channels, resident_ ? resident_slice : streamed_block, code_.lanes);
-    panel_ = even_block(filters_, streamed_block, code_.lanes);
+    slice_ = even_block(correlation.channels, resident_ ? resident_slice : streamed_block, line);
+    panel_ = even_block(filters_, streamed_block, line);
     phase_ = tile_phases(correlation, scheme, slice_).front();
     const std::int64_t slices = std::ssize(phase_.slices);
     const std::int64_t panels = divide_up(filters_, panel_);
 
-    slice_shares_ = resident_ ? 1 : largest_divisor(workers_, slices);
+    // Each chunk transforms its own sums back, and each share of the channels transforms all of the gradient's tiles.
+    const bool halves = tiles_ >= 64 && (resident_ || slices % 2 == 1);
+    const std::int64_t chunks = chunks_for(std::max<std::int64_t>(tiles_ / 512, halves ? 2 : 1), size_);
     const Size2 grid = phase_.result.tiling.grid;
     const std::int64_t most =
         resident_ ? std::max<std::int64_t>(gradient_block_floats / (scheme.points() * (slice_ + panels * panel_)), 16)
                   : streamed_block;
-    block_ = tile_block(divide_up(tiles_, workers_ / slice_shares_), most, grid);
-    tile_shares_ = std::min<std::int64_t>(workers_ / slice_shares_, divide_up(tiles_, block_));
+    block_ = tile_block(divide_up(tiles_, chunks), most, grid);
+    chunks_ = std::min(chunks, divide_up(tiles_, block_));
+    slice_shares_ = std::min(shares_beside(chunks_, workers_), slices);
 
     source_stride_ = spread_stride(block_ * source_row());
     gradient_stride_ = spread_stride(block_ * panel_);
@@ -52,20 +55,20 @@ class WinogradWeightGradient {
   }
 
   std::size_t scratch_bytes() const {
-    return float_bytes(workers_ * layout_.size + PartialSums::rest_size(size_, tile_shares_));
+    return float_bytes(workers_ * layout_.size + PartialSums::rest_size(size_, chunks_));
   }
 
   void run(const Operands& operands) const {
-    const PartialSums sums{operands.output(0), scratch_floats(operands) + workers_ * layout_.size, size_, tile_shares_};
-    parallel(static_cast<int>(slice_shares_ * tile_shares_), [&](int worker) {
-      const Range blocks = share_of(divide_up(tiles_, block_), tile_shares_, worker / slice_shares_);
+    const PartialSums sums{operands.output(0), scratch_floats(operands) + workers_ * layout_.size, size_, chunks_};
+    run_tasks(workers_, chunks_ * slice_shares_, [&](std::int64_t task, std::int64_t, int worker) {
+      const Range blocks = share_of(divide_up(tiles_, block_), chunks_, task / slice_shares_);
       for (std::int64_t block = blocks.first; block < blocks.end; ++block) {
         add_block(operands,
                   {.tiles = block_of(tiles_, block_, block),
-                   .slices = share_of(std::ssize(phase_.slices), slice_shares_, worker % slice_shares_),
+                   .slices = share_of(std::ssize(phase_.slices), slice_shares_, task % slice_shares_),
                    .first = block == blocks.first,
                    .last = block + 1 == blocks.end},
-                  scratch_floats(operands) + worker * layout_.size, sums[worker / slice_shares_]);
+                  scratch_floats(operands) + worker * layout_.size, sums[task / slice_shares_]);
       }
     });
     sums.add_up(code_, workers_);
@@ -75,7 +78,7 @@ class WinogradWeightGradient {
   struct Block {
     Range tiles;
     Range slices;
-    /// Among the worker's blocks.
+    /// Among the chunk's blocks.
     bool first, last;
   };
 
@@ -122,7 +125,8 @@ class WinogradWeightGradient {
                           .result = sums.plane(point),
                           .result_rows = sum_rows_.data(),
                           .carried = resident_ && !block.first ? sums.plane(point) : nullptr,
-                          .lookahead = &ahead});
+                          .lookahead = &ahead,
+                          .intermediate = true});
         }
         if (!resident_ || block.last) {
           scheme_.to_weights(sums, slice.weights.tiling, {0, slice.channels}, columns, !resident_ && !block.first, {},
@@ -143,7 +147,7 @@ class WinogradWeightGradient {
   bool source_is_larger_;
   /// How many channels, filters and tiles go into one product.
   std::int64_t slice_, panel_, block_;
-  std::int64_t slice_shares_, tile_shares_;
+  std::int64_t slice_shares_, chunks_;
   TiledPhase phase_;
   std::int64_t source_stride_, gradient_stride_, sum_stride_;
   ScratchLayout layout_;
@@ -154,8 +158,7 @@ class WinogradWeightGradient {
 }  // namespace
 
 Kernel winograd_weight_gradient(const Correlation& correlation, const Scheme& scheme) {
-  const auto plan = std::make_shared<WinogradWeightGradient>(correlation, scheme);
-  return {.run = runner(plan), .scratch_bytes = plan->scratch_bytes(), .algorithm = name_of(scheme)};
+  return kernel_of(std::make_shared<WinogradWeightGradient>(correlation, scheme), name_of(scheme));
 }
 
 }  // namespace lockstep::detail::kernels

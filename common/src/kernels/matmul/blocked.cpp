@@ -3,10 +3,10 @@
 #include <numeric>
 #include <vector>
 
+#include "kernels/backend.hpp"
 #include "kernels/matmul/blocking.hpp"
 #include "kernels/matmul/microkernels.hpp"
 #include "kernels/matmul/shape.hpp"
-#include "kernels/matmul/tasks.hpp"
 
 namespace lockstep::detail::kernels {
 namespace {
@@ -186,11 +186,9 @@ class BlockedMatmul {
 
 Kernel kernel_with(Panels panels, const MatmulShape& shape, Addend addend, FusedRelu relu) {
   const auto plan = std::make_shared<BlockedMatmul>(shape, addend, relu, panels);
-  Kernel kernel{.run = runner(plan),
-                .scratch_bytes = plan->scratch_bytes(),
-                .packings = plan->packings(),
-                .flops = flops(shape),
-                .algorithm = "matmul"};
+  Kernel kernel = kernel_of(plan, "matmul");
+  kernel.packings = plan->packings();
+  kernel.flops = flops(shape);
   if (addend == Addend::matrix) kernel.overwrites = {{.output = 0, .input = 2}};
   return kernel;
 }
@@ -202,6 +200,7 @@ Kernel blocked_matmul(const MatmulShape& shape, Addend addend, FusedRelu relu) {
 }
 
 Kernel matmul(const MatmulShape& shape, Addend addend) {
+  if (std::optional<Kernel> other = other_matmul(shape, addend)) return std::move(*other);
   Kernel kernel = blocked_matmul(shape, addend, {});
   if (kernel.packings.empty() && gains_from_reuse(shape)) {
     kernel.for_reuse = std::make_shared<Kernel>(kernel_with(Panels::packed_ahead, shape, addend, {}));

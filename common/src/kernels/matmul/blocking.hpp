@@ -75,10 +75,16 @@ inline std::string packing_key(std::string name, const std::vector<std::int64_t>
   return name;
 }
 
-/// Copies of the function share the plan and its tables.
+inline std::size_t bytes_of(const std::vector<std::int64_t>& table) { return table.size() * sizeof(std::int64_t); }
+
+/// Copies of the kernel share the plan and its tables.
 template <class Plan>
-KernelFunction runner(std::shared_ptr<Plan> plan) {
-  return [plan = std::move(plan)](const Operands& operands) { std::as_const(*plan).run(operands); };
+Kernel kernel_of(const std::shared_ptr<Plan>& plan, std::string algorithm) {
+  Kernel kernel{.run = [plan](const Operands& operands) { std::as_const(*plan).run(operands); },
+                .scratch_bytes = plan->scratch_bytes(),
+                .algorithm = std::move(algorithm)};
+  if constexpr (requires { plan->table_bytes(); }) kernel.table_bytes = plan->table_bytes();
+  return kernel;
 }
 
 }  // namespace lockstep::detail::kernels

@@ -16,7 +16,7 @@ namespace lockstep::detail::kernels::HWY_NAMESPACE {
 template <class Access>
 HWY_INLINE Floats finished(Floats sum, const Finish& finish, std::int64_t column, Access access) {
   if (finish.bias != nullptr) sum = hn::Add(sum, access.load(finish.bias + column));
-  return finish.relu ? relu(float_tag, sum, *finish.relu) : sum;
+  return canonical(finish.relu ? relu(float_tag, sum, *finish.relu) : sum);
 }
 
 }  // namespace lockstep::detail::kernels::HWY_NAMESPACE

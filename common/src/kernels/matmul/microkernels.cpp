@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "kernels/highway.hpp"
+#include "kernels/dispatch.hpp"
 #include "kernels/matmul/blocking.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -84,6 +84,9 @@ HWY_INLINE void store_tile(const MatmulBlock& block, std::int64_t column, Floats
                                       LOCKSTEP_LAMBDA { sums[i][j] = relu(float_tag, sums[i][j], slope); });
     }
   }
+  if (!block.intermediate) {
+    for_each_sum<Rows, Vectors>([&](int i, int j) LOCKSTEP_LAMBDA { sums[i][j] = canonical(sums[i][j]); });
+  }
   float* rows[Rows];
   for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA { rows[i] = block.result + column + offsets[i]; });
   if (block.stream) {
@@ -113,9 +116,8 @@ void multiply_tiles(const MatmulBlock& block, std::int64_t column, std::int64_t 
     const auto update = [&](std::int64_t offset) LOCKSTEP_LAMBDA {
       Floats factors[Vectors];
       for_each_sum<1, Vectors>([&](int, int j) LOCKSTEP_LAMBDA { factors[j] = Whole{}.load(right + j * lanes); });
-      for_each_sum<Rows, Vectors>([&](int i, int j) LOCKSTEP_LAMBDA {
-        sums[i][j] = hn::MulAdd(splat(left[i][offset]), factors[j], sums[i][j]);
-      });
+      for_each_sum<Rows, Vectors>(
+          [&](int i, int j) LOCKSTEP_LAMBDA { sums[i][j] = mul_add(splat(left[i][offset]), factors[j], sums[i][j]); });
       right += block.right_stride;
     };
     const std::int64_t* offset = block.left.columns;
@@ -179,7 +181,7 @@ HWY_INLINE void multiply_column_rows(const MatmulBlock& block, std::int64_t firs
     for (std::int64_t k = 0; k < block.depth; ++k) {
       const Floats factor = access.load(block.right + k * block.right_stride + column);
       for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA {
-        sums[i] = hn::MulAdd(access.load(left[i] + block.left.columns[k]), factor, sums[i]);
+        sums[i] = mul_add(access.load(left[i] + block.left.columns[k]), factor, sums[i]);
       });
     }
     for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA {
@@ -273,7 +275,7 @@ HWY_INLINE void sum_term_rows(const TermSum& sum, std::int64_t first, std::int64
   const std::int64_t width = sum.width - column;
   for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA {
     float staged[quad];
-    hn::StoreU(sums[i], quad_tag, staged);
+    hn::StoreU(canonical(sums[i]), quad_tag, staged);
     float* result = sum.result + sum.result_rows[first + i] + column;
     for_each_sum<1, quad>([&](int, int j) LOCKSTEP_LAMBDA {
       if (j < width) result[j] = staged[j];
@@ -309,7 +311,7 @@ namespace lockstep::detail::kernels {
 
 HWY_EXPORT(target_microkernels);
 
-const Microkernels& microkernels() { return *HWY_DYNAMIC_DISPATCH(target_microkernels)(); }
+const Microkernels& microkernels() { return *LOCKSTEP_BEST(target_microkernels)(); }
 
 }  // namespace lockstep::detail::kernels
 #endif

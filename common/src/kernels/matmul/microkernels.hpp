@@ -53,6 +53,8 @@ struct MatmulBlock {
   Lookahead* lookahead = nullptr;
   /// Whether the result bypasses the caches. Its rows must then be aligned to a vector.
   bool stream = false;
+  /// Whether the kernel goes on to compute with the result, so that the bits of a NaN do not matter yet.
+  bool intermediate = false;
 };
 
 /// A row-major matrix whose stored rows are `stride` apart, or the transpose of one.

@@ -1,5 +1,5 @@
 // The only file that sees oneDNN. It builds against 2.x and 3.x.
-#include "kernels/onednn/adapter.hpp"
+#include <omp.h>
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,8 @@
 #include <utility>
 
 #include "core/parallel.hpp"
-#include "lockstep/error.hpp"
+#include "kernels/backend.hpp"
+#include "kernels/matmul/shape.hpp"
 
 namespace lockstep::detail::kernels::onednn {
 namespace {
@@ -28,7 +29,30 @@ dnnl::memory view(const Layout& of, const void* data) { return {of, engine(), co
 
 std::size_t aligned(std::size_t bytes) { return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment; }
 
-/// A primitive computes wrong values with a team other than the one it was made for.
+/// About what a primitive's generated code takes.
+constexpr std::size_t primitive_bytes = 256 << 10;
+
+/// While it lives, an OpenMP region started by this thread gets exactly `threads` threads, whatever OMP_DYNAMIC and
+/// OMP_NUM_THREADS say. A primitive computes wrong values with a team other than the one it was made for.
+class ExactTeam {
+ public:
+  explicit ExactTeam(int threads) {
+    if (threads > 1) note_threads_started();
+    omp_set_dynamic(0);
+    omp_set_num_threads(threads);
+  }
+  ExactTeam(const ExactTeam&) = delete;
+  ExactTeam& operator=(const ExactTeam&) = delete;
+  ~ExactTeam() {
+    omp_set_num_threads(previous_threads_);
+    omp_set_dynamic(previous_dynamic_);
+  }
+
+ private:
+  int previous_threads_ = omp_get_max_threads();
+  int previous_dynamic_ = omp_get_dynamic();
+};
+
 void execute(const dnnl::primitive& primitive, int threads, const std::unordered_map<int, dnnl::memory>& arguments) {
   const ExactTeam team(threads);
   dnnl::stream stream(engine());
@@ -115,22 +139,24 @@ Kernel bind(const typename Primitive::primitive_desc& planned, const Argument& f
              {result.role, view(result.layout, operands.outputs[0])},
              {DNNL_ARG_SCRATCHPAD, view(scratch, operands.scratch)}});
   };
-  return {
-      .run = run, .scratch_bytes = scratch.get_size(), .algorithm = std::string("oneDNN ") + planned.impl_info_str()};
+  return {.run = run,
+          .scratch_bytes = scratch.get_size(),
+          .algorithm = std::string("oneDNN ") + planned.impl_info_str(),
+          .table_bytes = primitive_bytes};
 }
 
-/// oneDNN has no portable name for a layout, so the key names all that its choice depends on.
-Kernel with_packed_weights(Kernel kernel, const ConvolutionShape& shape, const Layout& plain, const Layout& packed,
-                           const char* direction, int threads) {
+/// The weights are packed anew on each run: oneDNN has no name for a layout, under which kernels could share a copy.
+Kernel with_packed_weights(Kernel kernel, const Layout& plain, const Layout& packed, int threads) {
   if (packed == plain) return kernel;
-  std::string key = kernel.algorithm + direction;
-  for (const Size2 size :
-       {shape.input, shape.output, shape.window, shape.stride, shape.dilation, shape.before,
-        Size2(shape.input_channels, shape.output_channels), Size2(shape.batch, shape.groups), Size2(threads)}) {
-    key += ' ' + std::to_string(size.height) + ',' + std::to_string(size.width);
-  }
-  kernel.packings.push_back(
-      {.input = 1, .key = key, .bytes = packed.get_size(), .run = reorder(plain, packed, threads)});
+  const std::size_t offset = aligned(kernel.scratch_bytes);
+  kernel.scratch_bytes = offset + packed.get_size();
+  kernel.run = [offset, compute = std::move(kernel.run),
+                pack = reorder(plain, packed, threads)](const Operands& operands) {
+    void* const weights = operands.scratch + offset;
+    pack({operands.inputs + 1, &weights, nullptr});
+    const std::array<const void*, 2> inputs{operands.inputs[0], weights};
+    compute({inputs.data(), operands.outputs, operands.scratch});
+  };
   return kernel;
 }
 
@@ -190,7 +216,7 @@ Kernel prepare(const ConvolutionShape& shape, Direction direction, int threads) 
     return with_packed_weights(
         bind<dnnl::convolution_forward>(forward, {DNNL_ARG_SRC, problem.x}, {DNNL_ARG_WEIGHTS, packed},
                                         {DNNL_ARG_DST, problem.y}, threads),
-        shape, problem.weights, packed, " forward", threads);
+        problem.weights, packed, threads);
   }
   if (direction == Direction::input_gradient) {
     const auto planned = plan<dnnl::convolution_backward_data>(problem, std::tuple(), forward);
@@ -198,7 +224,7 @@ Kernel prepare(const ConvolutionShape& shape, Direction direction, int threads) 
     return with_packed_weights(
         bind<dnnl::convolution_backward_data>(planned, {DNNL_ARG_DIFF_DST, problem.y}, {DNNL_ARG_WEIGHTS, packed},
                                               {DNNL_ARG_DIFF_SRC, problem.x}, threads),
-        shape, problem.weights, packed, " backward", threads);
+        problem.weights, packed, threads);
   }
   const auto planned = plan<dnnl::convolution_backward_weights>(problem, std::tuple(), forward);
   const Layout packed = planned.diff_weights_desc();
@@ -208,17 +234,43 @@ Kernel prepare(const ConvolutionShape& shape, Direction direction, int threads) 
       packed, problem.weights, threads);
 }
 
-}  // namespace
-
-Kernel convolution(const ConvolutionShape& shape, Direction direction) {
-  const int threads = thread_count();
-  const ExactTeam team(threads);
-  try {
-    const ConvolutionShape full = with_all_windows(shape);
-    return with_fewer_windows(prepare(full, direction, threads), full, shape.output, direction);
-  } catch (const dnnl::error& error) {
-    throw Error(std::string("[convolution] oneDNN refuses this shape: ") + error.what());
-  }
+/// oneDNN 2.6 computes some of these wrongly on AVX-512.
+bool is_known_to_fail(const ConvolutionShape& shape, Direction direction) {
+  return direction == Direction::weight_gradient && shape.dilation != 1 && shape.stride != 1;
 }
 
+std::optional<Kernel> convolution(const ConvolutionShape& shape, Direction direction) try {
+  if (is_known_to_fail(shape, direction)) return std::nullopt;
+  const int threads = thread_count();
+  const ExactTeam team(threads);
+  const ConvolutionShape full = with_all_windows(shape);
+  return with_fewer_windows(prepare(full, direction, threads), full, shape.output, direction);
+} catch (const dnnl::error&) {
+  return std::nullopt;
+}
+
+std::optional<Kernel> matmul(const MatmulShape& shape) try {
+  const int threads = thread_count();
+  const ExactTeam team(threads);
+  const Layout left = layout({shape.batch, shape.rows, shape.depth}, shape.transpose_left ? Tag::acb : Tag::abc);
+  const Layout right = layout({shape.batch, shape.depth, shape.columns}, shape.transpose_right ? Tag::acb : Tag::abc);
+  const Layout result = layout({shape.batch, shape.rows, shape.columns}, Tag::abc);
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+#if DNNL_VERSION_MAJOR >= 3
+  const dnnl::matmul::primitive_desc planned(engine(), left, right, result, attributes);
+#else
+  const dnnl::matmul::primitive_desc planned({left, right, result}, attributes, engine());
+#endif
+  Kernel kernel =
+      bind<dnnl::matmul>(planned, {DNNL_ARG_SRC, left}, {DNNL_ARG_WEIGHTS, right}, {DNNL_ARG_DST, result}, threads);
+  kernel.flops = flops(shape);
+  return kernel;
+} catch (const dnnl::error&) {
+  return std::nullopt;
+}
+
+}  // namespace
 }  // namespace lockstep::detail::kernels::onednn
+
+const lockstep::detail::kernels::Backend lockstep::detail::kernels::onednn_backend{onednn::convolution, onednn::matmul};

@@ -10,6 +10,7 @@ usage: ./dev.sh COMMAND [ARGUMENTS]
   demo           train GANomaly in both modes, then explain why the two reported scripts differ
   build          leave an optimised build/parity-test, with every optional part
   test           build and run the tests; arguments go to ctest
+  properties     hold every op against f64 on random shapes, 100 times as many as `test` does; or SCALE [SEED]
   test-python    test the recorder with PyTorch and Keras; arguments go to pytest
   test-install   build a user's project against the installed package; or name ways: package, deb, fetch
   sanitize       run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
@@ -122,6 +123,10 @@ case $command in
   demo) demo ;;
   build) build release parity-test ;;
   test) run_tests release "$@" ;;
+  properties)
+    build release properties-tests
+    LOCKSTEP_TEST_SCALE=${1:-100} LOCKSTEP_TEST_SEED=${2:-1} build/tests/properties-tests --gtest_filter='Properties.*'
+    ;;
   test-python)
     install "${python_packages[@]}"
     build release

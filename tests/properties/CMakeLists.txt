@@ -1,0 +1,1 @@
+lockstep_add_tests(properties lockstep::lockstep hwy::hwy)

@@ -5,4 +5,6 @@ target_link_libraries(lockstep_common PRIVATE Eigen3::Eigen hwy::hwy lockstep_dn
 if(NOT LOCKSTEP_SANITIZE)
   # Its loops ask whether there is a ReLU, and only -O3 moves such a test out of a loop.
   set_source_files_properties(src/kernels/batch_norm.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+  # Only -O3 vectorises its loops over integers and doubles.
+  set_source_files_properties(src/reference/elementwise.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 endif()

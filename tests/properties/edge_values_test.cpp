@@ -5,6 +5,7 @@
 #include <limits>
 #include <numbers>
 
+#include "lockstep/detail/recurrence.hpp"
 #include "lockstep/lockstep.hpp"
 #include "support/both_modes.hpp"
 #include "support/machines.hpp"
@@ -35,6 +36,7 @@ Tensor rows_of(const Tensor& x, std::int64_t columns) { return reshape(x, {-1, c
 Tensor label(std::int64_t index) { return scalar(index, DType::i64); }
 Tensor plain_layer_norm(const Tensor& x) { return layer_norm(x, ones_like(x), zeros_like(x), 1e-5); }
 Tensor plain_batch_norm(const Tensor& x) { return batch_norm(rows_of(x, 1), ones({1}), zeros({1}), 1e-5).output; }
+Tensor tokens_of(const Tensor& x) { return reshape(x, {1, -1, 1, 1}); }
 Tensor image_of(const Tensor& x) { return reshape(x, {1, 1, -1, 1}); }
 
 // clang-format off
@@ -104,6 +106,13 @@ std::vector<Edge> reduction_edges() {
       {"max_pool", OF(max_pool(image_of(x), {.window = {1, 2}, .padding = Padding::same})), {1, inf, -inf}, {inf, -inf}, {0, 1, 1}},
       {"average_pool", OF(average_pool(image_of(x), {.window = {1, 2}})), {3e38, 3e38, 1, inf}, {3e38, inf}},
       {"resize to the same size", OF(resize(image_of(x), {1, 3})), {1, inf, 2}, {1, inf, 2}},
+      {"attention with huge scores", OF(dot_product_attention(ones({1, 1, 1, 1}), tokens_of(list({1e30, 1e30, -inf})), tokens_of(x))),
+       {2, 4, 1e30}, {3}, {0.5, 0.5, 0}},
+      {"attention that may look nowhere", OF(dot_product_attention(tokens_of(x), tokens_of(x), tokens_of(x), {.mask = reshape(list({0, 1}) > 0, {1, 1, 2, 1})})),
+       {0, 0}, {0, 0}, {0.5, 0.5}},
+      {"lstm with saturated gates", OF(detail::lstm(reshape(x, {1, 2, 4}), zeros({1, 4}))), {inf, 0, inf, inf, -inf, 1e30, 0, inf},
+       {0.7615941559557649, 0.7615941559557649}, Values(8, 0)},
+      {"gru with saturated gates", OF(detail::gru(reshape(x, {1, 2, 3}), zeros({1, 3}), zeros({3}))), {-inf, 0, -inf, inf, 0, 0}, {-1, -1}, Values(6, 0)},
       {"gather", OF(gather(x, arange(1))), {1, nan, inf}, {1}, {1, 0, 0}},
   };
 }

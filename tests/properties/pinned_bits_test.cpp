@@ -91,8 +91,8 @@ Named train_sequences(Mode mode) {
   return model.state();
 }
 
-TEST(PinnedBits, OfAConvolutionalNetwork) { expect_hash(train_convolutions, 0xc7c265126ab9baf4); }
-TEST(PinnedBits, OfAttentionAndRecurrences) { expect_hash(train_sequences, 0xdf603ad5d6fb45ec); }
+TEST(PinnedBits, OfAConvolutionalNetwork) { expect_hash(train_convolutions, 0x5b924d9b0a11b769); }
+TEST(PinnedBits, OfAttentionAndRecurrences) { expect_hash(train_sequences, 0xd4d090c563369257); }
 
 [[noreturn]] void tell_instruction_set(const char* limit) {
   setenv("LOCKSTEP_MAX_ISA", limit, 1);

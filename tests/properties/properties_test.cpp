@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lockstep/detail/recurrence.hpp"
 #include "lockstep/detail/updates.hpp"
 #include "properties/property.hpp"
 
@@ -153,6 +154,47 @@ TEST(Properties, SoftmaxAndLosses) {
             },
             2,
             2e-4};
+  });
+}
+
+TEST(Properties, Attention) {
+  expect_right(40, [](Choices& choose) -> Case {
+    const std::int64_t batch = choose.size(3);
+    const std::int64_t key_heads = choose.size(3);
+    const std::int64_t heads = key_heads * choose.size(3);
+    const std::int64_t queries = choose.between(1, 200 / batch / key_heads);
+    const std::int64_t keys = choose.one_in(3) ? queries : choose.between(1, 200 / batch);
+    const std::int64_t size = choose.size(70);
+    Shape mask{batch, heads, queries, keys};
+    for (int axis = 0; axis < 4; ++axis) mask[axis] = choose.one_in(3) ? 1 : mask[axis];
+    // Scattered, or hiding whole tiles.
+    const Tensor shown = choose.one_in(2) ? choose.uniform(mask, 0, 1) < 0.7
+                                          : broadcast_to(arange(mask[3]) >= choose.between(0, keys), mask);
+    const bool masked = choose.one_in(2);
+    const bool causal = choose.one_in(2);
+    const double scale = choose.real(0.3, 2) * deviation_for(size);
+    return {{choose.normal({batch, queries, heads, size}), choose.normal({batch, keys, key_heads, size}),
+             choose.normal({batch, keys, key_heads, choose.size(70)}), shown},
+            [=](const Tensors& x) -> Tensors {
+              return {dot_product_attention(x[0], x[1], x[2],
+                                            {.mask = masked ? x[3] : Tensor(), .causal = causal, .scale = scale})};
+            },
+            choose.one_in(4) ? 2 : 1};
+  });
+}
+
+TEST(Properties, Recurrences) {
+  expect_right(20, [](Choices& choose) -> Case {
+    const std::int64_t units = choose.size(150);
+    const Shape rows = choose.shape(2, std::min<std::int64_t>(1'500'000 / (units * units), 60));
+    const bool is_gru = choose.one_in(2);
+    const std::int64_t gates = (is_gru ? 3 : 4) * units;
+    return {{choose.normal({rows[0], rows[1], gates}), choose.normal({units, gates}, deviation_for(units)),
+             choose.normal({gates})},
+            [=](const Tensors& x) -> Tensors {
+              return {is_gru ? detail::gru(x[0], x[1], x[2]) : detail::lstm(x[0], x[1])};
+            },
+            choose.one_in(4) ? 2 : 1};
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "lockstep/grad.hpp"
 #include "lockstep/ops/arithmetic.hpp"
+#include "lockstep/ops/attention.hpp"
 #include "lockstep/ops/convolution.hpp"
 #include "lockstep/ops/functions.hpp"
 #include "lockstep/ops/matmul.hpp"

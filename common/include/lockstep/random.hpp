@@ -4,6 +4,10 @@
 
 namespace lockstep {
 
+namespace detail {
+struct DrawSource;
+}  // namespace detail
+
 /// A stream of random numbers, keyed by the model's seed and this module's path. Every call draws new values, the same
 /// in both modes and, but for widening, in both dtypes. C++ leaves the order of operands open, so give each draw its
 /// own statement.
@@ -16,7 +20,7 @@ class Random : public Module {
   Tensor normal(const Shape& shape, Line line = {});
 
  private:
-  Tensor next_draw();
+  friend struct detail::DrawSource;
 
   std::uint64_t key_;
   Variable draws_;

@@ -90,6 +90,13 @@ HWY_INLINE Floats exp(Floats x) {
   return hn::IfThenZeroElse(vanishes, exponential(hn::IfThenZeroElse(vanishes, at_most(x, 89))).times(splat(1)));
 }
 
+/// e^x for x up to 0. It gives 0 for what would be denormal, which is slow to compute with.
+HWY_INLINE Floats decay(Floats x) {
+  const auto vanishes = x < splat(-87);
+  const Exponential parts = exponential(hn::IfThenZeroElse(vanishes, x));
+  return hn::IfThenZeroElse(vanishes, mul_add(parts.power_of_two(), parts.fraction, parts.power_of_two()));
+}
+
 /// For |x| up to 80.
 HWY_INLINE Floats moderate_expm1(Floats x) {
   const Exponential parts = exponential(x);
@@ -138,24 +145,24 @@ HWY_INLINE Floats log1p(Floats x) {
 }
 
 HWY_INLINE Floats sigmoid(Floats x) {
-  const Floats decay = exp(hn::Neg(hn::Abs(x)));
-  return hn::IfThenElse(x < splat(0), decay, splat(1)) / (decay + splat(1));
+  const Floats small = exp(hn::Neg(hn::Abs(x)));
+  return hn::IfThenElse(x < splat(0), small, splat(1)) / (small + splat(1));
 }
 
 HWY_INLINE Floats softplus(Floats x) { return at_least(x, 0) + log1p(exp(hn::Neg(hn::Abs(x)))); }
 
 HWY_INLINE Floats silu(Floats x) {
   const Floats negative = at_least(hn::Neg(hn::Abs(x)), -120);
-  const Exponential decay = exponential(negative);
-  const Floats numerator = hn::IfThenElse(x < splat(0), decay.times(negative), x);
-  return numerator / (decay.times(splat(1)) + splat(1));
+  const Exponential small = exponential(negative);
+  const Floats numerator = hn::IfThenElse(x < splat(0), small.times(negative), x);
+  return numerator / (small.times(splat(1)) + splat(1));
 }
 
 HWY_INLINE Floats silu_slope(Floats x) {
   const Floats size = at_most(hn::Abs(x), 120);
-  const Exponential decay = exponential(hn::Neg(size));
-  const Floats inverse = splat(1) / (decay.times(splat(1)) + splat(1));
-  const Floats below = decay.times(inverse * neg_mul_add(size, inverse, splat(1)));
+  const Exponential small = exponential(hn::Neg(size));
+  const Floats inverse = splat(1) / (small.times(splat(1)) + splat(1));
+  const Floats below = small.times(inverse * neg_mul_add(size, inverse, splat(1)));
   return hn::IfThenElse(x < splat(0), below, splat(1) - below);
 }
 

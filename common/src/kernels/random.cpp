@@ -99,22 +99,21 @@ void draw_group(Distribution distribution, std::uint64_t key, std::uint64_t draw
 
 }  // namespace
 
-/// Output i is the draw's value `skipped + i`.
-void draw_range(Distribution distribution, std::uint64_t key, DType dtype, const Operands& operands,
-                std::int64_t skipped, std::int64_t begin, std::int64_t end) {
-  const auto draw = static_cast<std::uint64_t>(*operands.input<std::int64_t>(0));
-  while (begin < end) {
-    const std::int64_t within = (skipped + begin) % group_values;
-    const std::int64_t count = std::min(group_values - within, end - begin);
+/// `to` gets the values [first, end) of the draw.
+void draw_range(Distribution distribution, std::uint64_t key, std::uint64_t draw, std::int64_t first, std::int64_t end,
+                DType dtype, void* to) {
+  for (std::int64_t done = 0; first + done < end;) {
+    const std::int64_t within = (first + done) % group_values;
+    const std::int64_t count = std::min(group_values - within, end - first - done);
     const bool direct = dtype == DType::f32 && count == group_values;
     std::array<float, group_values> staged;
-    draw_group(distribution, key, draw, skipped + begin - within, direct ? operands.output(0) + begin : staged.data());
+    draw_group(distribution, key, draw, first + done - within, direct ? static_cast<float*>(to) + done : staged.data());
     if (dtype == DType::f64) {
-      std::copy_n(staged.begin() + within, count, operands.output<double>(0) + begin);
+      std::copy_n(staged.begin() + within, count, static_cast<double*>(to) + done);
     } else if (!direct) {
-      std::copy_n(staged.begin() + within, count, operands.output(0) + begin);
+      std::copy_n(staged.begin() + within, count, static_cast<float*>(to) + done);
     }
-    begin += count;
+    done += count;
   }
 }
 
@@ -126,14 +125,22 @@ namespace lockstep::detail::kernels {
 
 HWY_EXPORT(draw_range);
 
+std::int64_t values_before(const std::int64_t* shard, std::int64_t count) {
+  return shard[0] * count / std::max<std::int64_t>(shard[1], 1);
+}
+
+void draw_uniform(std::uint64_t key, std::uint64_t draw, std::int64_t first, std::int64_t count, float* to) {
+  LOCKSTEP_BEST(draw_range)(Distribution::uniform, key, draw, first, first + count, DType::f32, to);
+}
+
 Kernel random(Distribution distribution, std::uint64_t key, DType dtype, std::int64_t count, bool sharded) {
   const auto work = LOCKSTEP_BEST(draw_range);
   const auto run = [=, workers = workers_for(count, streaming_grain / 8)](const Operands& operands) {
     constexpr std::int64_t unit = 4 * line_floats;
-    const std::int64_t* shard = sharded ? operands.input<std::int64_t>(1) : nullptr;
-    const std::int64_t skipped = sharded ? shard[0] * count / std::max<std::int64_t>(shard[1], 1) : 0;
+    const std::int64_t skipped = sharded ? values_before(operands.input<std::int64_t>(1), count) : 0;
     parallel_ranges(workers, blocks_of(count, unit), [&](std::int64_t begin, std::int64_t end, int /*worker*/) {
-      work(distribution, key, dtype, operands, skipped, begin * unit, std::min(end * unit, count));
+      work(distribution, key, *operands.input<std::uint64_t>(0), skipped + begin * unit,
+           skipped + std::min(end * unit, count), dtype, operands.output<std::byte>(0) + begin * unit * size_of(dtype));
     });
   };
   return {.run = run, .algorithm = "philox"};

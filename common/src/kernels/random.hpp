@@ -17,5 +17,11 @@ namespace kernels {
 /// (first example, examples) of a shard, and the values are those that a draw for the whole batch has for that shard.
 Kernel random(Distribution distribution, std::uint64_t key, DType dtype, std::int64_t count, bool sharded = false);
 
+/// How many values of the whole batch's draw come before those of a shard that has `count`.
+std::int64_t values_before(const std::int64_t* shard, std::int64_t count);
+
+/// The values [first, first + count) of a uniform draw, on the calling thread.
+void draw_uniform(std::uint64_t key, std::uint64_t draw, std::int64_t first, std::int64_t count, float* to);
+
 }  // namespace kernels
 }  // namespace lockstep::detail

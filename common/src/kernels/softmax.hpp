@@ -17,6 +17,11 @@ namespace kernels {
 Kernel softmax(const SoftmaxShape& shape, bool logarithm);
 /// (dy, y) -> y * (dy - sum(dy * y))
 Kernel softmax_gradient(const SoftmaxShape& shape);
+/// (x, i64 labels) -> (losses, [rows, 2]: what the softmax subtracts, and its factor). Refuses a label that is no
+/// column.
+Kernel cross_entropy(const SoftmaxShape& shape);
+/// (x, labels, the losses' gradient, the second output above) -> dx
+Kernel cross_entropy_gradient(const SoftmaxShape& shape);
 
 }  // namespace kernels
 
@@ -24,6 +29,8 @@ namespace reference {
 
 Kernel softmax(const SoftmaxShape& shape, bool logarithm);
 Kernel softmax_gradient(const SoftmaxShape& shape);
+Kernel cross_entropy(const SoftmaxShape& shape);
+Kernel cross_entropy_gradient(const SoftmaxShape& shape);
 
 }  // namespace reference
 }  // namespace lockstep::detail

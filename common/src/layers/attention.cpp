@@ -1,7 +1,5 @@
 #include "lockstep/layers/attention.hpp"
 
-#include <cmath>
-
 #include "layers/checks.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/ops.hpp"
@@ -12,14 +10,15 @@ namespace {
 using detail::text;
 
 constexpr std::string_view attention_name = "attention";
-/// Its exponential is zero beside any real score. Unlike minus infinity, a whole row of it gives no NaN.
-constexpr double hidden_score = -1e30;
 
 /// Checks the options and fills in those that were left out.
 MultiHeadAttentionOptions completed(MultiHeadAttentionOptions options, const Module& layer) {
   const detail::OptionCheck check(attention_name, layer);
   check.at_least_one("heads", options.heads);
   check.at_least_one("key_size", options.key_size);
+  options.key_heads = options.key_heads.value_or(options.heads);
+  check.at_least_one("key_heads", *options.key_heads);
+  check.divides("key_heads", *options.key_heads, "heads", options.heads);
   options.value_size = options.value_size.value_or(options.key_size);
   check.at_least_one("value_size", *options.value_size);
   options.units = options.units.value_or(Shape{options.heads, *options.value_size}.count());
@@ -33,14 +32,8 @@ Dense& add_projection(Module& layer, const char* name, const MultiHeadAttentionO
                           {units.count(), options.use_bias, options.kernel_initializer, options.bias_initializer});
 }
 
-/// [batch, length, heads * size] to [batch, heads, length, size].
 Tensor split_heads(const Tensor& x, std::int64_t heads) {
-  if (heads == 1) return expand_dims(x, 1);
-  return swap_axes(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), 1, 2);
-}
-
-Tensor join_heads(const Tensor& x) {
-  return reshape(x.dim(1) == 1 ? x : swap_axes(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)});
+  return reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads});
 }
 
 void check_inputs(const Tensor& queries, const Tensor& keys, const Tensor& values) {
@@ -64,21 +57,13 @@ Tensor checked_mask(const Tensor& given, const Shape& scores) {
   return mask;
 }
 
-/// Where queries may look; not defined if that is everywhere.
-Tensor visible_keys(const Tensor& mask, bool causal, const Shape& scores) {
-  if (!causal) return mask.defined() ? checked_mask(mask, scores) : Tensor();
-  const Tensor query_position = reshape(arange(scores[2]), {scores[2], 1});
-  const Tensor earlier = arange(scores[3]) <= query_position;
-  return mask.defined() ? logical_and(checked_mask(mask, scores), earlier) : earlier;
-}
-
 }  // namespace
 
 MultiHeadAttention::MultiHeadAttention(Options options)
     : options_(completed(std::move(options), *this)),
       query_(add_projection(*this, "query", options_, {options_.heads, options_.key_size})),
-      key_(add_projection(*this, "key", options_, {options_.heads, options_.key_size})),
-      value_(add_projection(*this, "value", options_, {options_.heads, *options_.value_size})),
+      key_(add_projection(*this, "key", options_, {*options_.key_heads, options_.key_size})),
+      value_(add_projection(*this, "value", options_, {*options_.key_heads, *options_.value_size})),
       output_(add_projection(*this, "output", options_, {*options_.units})),
       dropout_(add<Dropout>({"dropout", line()}, {options_.dropout})) {}
 
@@ -87,17 +72,17 @@ Tensor MultiHeadAttention::forward(const Tensor& queries, const Attend& to, Phas
   const Tensor& values = to.values.defined() ? to.values : keys;
   check_inputs(queries, keys, values);
   const std::int64_t heads = options_.heads;
-  const Tensor visible = visible_keys(to.mask, options_.causal, {queries.dim(0), heads, queries.dim(1), keys.dim(1)});
-
-  // Scaling the queries fuses with their bias, and spares a pass over the scores.
-  const Tensor query = split_heads(query_(queries) * (1 / std::sqrt(static_cast<double>(options_.key_size))), heads);
-  const Tensor key = split_heads(key_(keys), heads);
-  const Tensor value = split_heads(value_(values), heads);
-  Tensor scores = matmul(query, key, {.transpose_right = true});
-  if (visible.defined()) scores = where(visible, scores, hidden_score);
-  Tensor attended = matmul(dropout_(softmax(scores), phase), value);
-  if (to.mask.defined()) attended *= max(cast(visible, dtype()), {3}, KeepAxes::yes);
-  return output_(join_heads(attended));
+  const Tensor mask =
+      to.mask.defined() ? checked_mask(to.mask, {queries.dim(0), heads, queries.dim(1), keys.dim(1)}) : Tensor();
+  const Tensor query = split_heads(query_(queries), heads);
+  const Tensor key = split_heads(key_(keys), *options_.key_heads);
+  const Tensor value = split_heads(value_(values), *options_.key_heads);
+  const Tensor attended = dot_product_attention(query, key, value,
+                                                {.mask = mask,
+                                                 .causal = options_.causal,
+                                                 .dropout = phase == Phase::eval ? 0 : options_.dropout,
+                                                 .random = &dropout_.mask_});
+  return output_(reshape(attended, {queries.dim(0), queries.dim(1), heads * *options_.value_size}));
 }
 
 }  // namespace lockstep

@@ -1,8 +1,10 @@
 #include "lockstep/layers/cells.hpp"
 
 #include "layers/checks.hpp"
+#include "lockstep/detail/recurrence.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/ops.hpp"
+#include "ops/recurrence.hpp"
 
 namespace lockstep {
 namespace {
@@ -16,6 +18,12 @@ void check_call(std::string_view kind, const Module& cell, const Tensor& x, std:
     if (part.type() != expected)
       detail::fail(kind, detail::text("the state must be ", expected, ", but is ", part.type()));
   }
+}
+
+void check_sequence(std::string_view kind, const Module& cell, const Tensor& x) {
+  detail::require_rank(kind, x, 3, "[batch, time, channels]");
+  detail::require_dtype(kind, x, cell);
+  if (x.dim(1) == 0) detail::fail("recurrent", detail::text("input ", x.type(), " has no time steps"));
 }
 
 template <class Options>
@@ -47,23 +55,30 @@ LSTMCell::State LSTMCell::initial_state(std::int64_t batch, Line line) const {
   return {zeros({batch, options_.units}, dtype(), line), zeros({batch, options_.units}, dtype(), line)};
 }
 
-LSTMCell::State LSTMCell::forward(const Tensor& x, const State& state) {
-  check_call("lstm_cell", *this, x, state, options_.units);
-  make_kernels(*this, options_, x.dim(1), 4, variables_);
+void LSTMCell::make_variables(std::int64_t channels) {
+  make_kernels(*this, options_, channels, 4, variables_);
   if (options_.use_bias && !variables_.bias.defined()) {
     variables_.bias = parameter("bias", {4 * options_.units}, lstm_bias_initializer(options_));
   }
+}
 
+LSTMCell::State LSTMCell::forward(const Tensor& x, const State& state) {
+  check_call("lstm_cell", *this, x, state, options_.units);
+  make_variables(x.dim(1));
   const auto& [output, memory] = state;
   Tensor total = matmul(x, variables_.kernel.value());
   total += matmul(output, variables_.recurrent_kernel.value());
   if (options_.use_bias) total += variables_.bias;
-  const Tensors gates = split(total, 4, 1);
-  const Tensor candidate = tanh(gates[2]);
-  const Tensor written = sigmoid(gates[0]) * candidate;
-  const Tensor next_memory = sigmoid(gates[1]) * memory + written;
-  const Tensor shown = sigmoid(gates[3]);
-  return {shown * tanh(next_memory), next_memory};
+  return detail::lstm_gates(total, memory);
+}
+
+Tensor LSTMCell::sequence(const Located& x) {
+  const detail::LayerScope scope(*this, std::nullopt, x, true);
+  check_sequence("lstm_cell", *this, x.tensor);
+  make_variables(x.tensor.dim(2));
+  Tensor from_input = matmul(x.tensor, variables_.kernel.value());
+  if (options_.use_bias) from_input += variables_.bias;
+  return detail::lstm(from_input, variables_.recurrent_kernel.value());
 }
 
 GRUCell::GRUCell(Options options) : options_(std::move(options)) {
@@ -74,13 +89,16 @@ Tensor GRUCell::initial_state(std::int64_t batch, Line line) const {
   return zeros({batch, options_.units}, dtype(), line);
 }
 
-Tensor GRUCell::forward(const Tensor& x, const Tensor& state) {
-  check_call("gru_cell", *this, x, {&state, 1}, options_.units);
-  make_kernels(*this, options_, x.dim(1), 3, variables_);
+void GRUCell::make_variables(std::int64_t channels) {
+  make_kernels(*this, options_, channels, 3, variables_);
   if (options_.use_bias && !variables_.bias.defined()) {
     variables_.bias = parameter("bias", {2, 3 * options_.units}, options_.bias_initializer);
   }
+}
 
+Tensor GRUCell::forward(const Tensor& x, const Tensor& state) {
+  check_call("gru_cell", *this, x, {&state, 1}, options_.units);
+  make_variables(x.dim(1));
   Tensor from_input = matmul(x, variables_.kernel.value());
   Tensor from_state = matmul(state, variables_.recurrent_kernel.value());
   if (options_.use_bias) {
@@ -88,11 +106,16 @@ Tensor GRUCell::forward(const Tensor& x, const Tensor& state) {
     from_input += biases[0];
     from_state += biases[1];
   }
-  const Tensors inputs = split(from_input, 3, 1);
-  const Tensors states = split(from_state, 3, 1);
-  const Tensor update = sigmoid(inputs[0] + states[0]);
-  const Tensor reset = sigmoid(inputs[1] + states[1]);
-  return lerp(tanh(inputs[2] + reset * states[2]), state, update);
+  return detail::gru_gates(from_input, from_state, state);
+}
+
+Tensor GRUCell::sequence(const Located& x) {
+  const detail::LayerScope scope(*this, std::nullopt, x, true);
+  check_sequence("gru_cell", *this, x.tensor);
+  make_variables(x.tensor.dim(2));
+  const Tensors biases = unstack(options_.use_bias ? variables_.bias.value() : zeros({2, 3 * options_.units}), 0);
+  const Tensor from_input = matmul(x.tensor, variables_.kernel.value()) + biases[0];
+  return detail::gru(from_input, variables_.recurrent_kernel.value(), biases[1]);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "lockstep/random.hpp"
 
 #include "kernels/random.hpp"
+#include "lockstep/detail/draw.hpp"
 #include "lockstep/detail/ranks.hpp"
 #include "lockstep/model.hpp"
 #include "model/module_state.hpp"
@@ -33,16 +34,8 @@ struct Draw {
   }
 };
 
-Tensor draw(Distribution distribution, std::uint64_t key, const Tensor& number, const Shape& shape, DType dtype) {
-  return bind(Draw{distribution, static_cast<std::int64_t>(key), shape, dtype}, {number});
-}
-
-/// Each rank takes its own stretch of the draw.
-Tensor draw_for_shard(Distribution distribution, std::uint64_t key, const Tensor& number, const Shape& shape,
-                      DType dtype) {
-  const Replica* replica = current_replica();
-  if (replica == nullptr) return draw(distribution, key, number, shape, dtype);
-  return bind(Draw{distribution, static_cast<std::int64_t>(key), shape, dtype}, {number, replica->place.value()});
+Tensor draw(Distribution distribution, const DrawSource& source, const Shape& shape, DType dtype) {
+  return bind_all(Draw{distribution, static_cast<std::int64_t>(source.key), shape, dtype}, source.operands).front();
 }
 
 /// The finaliser of SplitMix64.
@@ -53,6 +46,19 @@ std::uint64_t scramble(std::uint64_t bits) {
 }
 
 }  // namespace
+
+DrawSource DrawSource::next_of(Random& stream) {
+  const Override<std::string_view> here(context().site.path, stream.path());
+  DrawSource source{stream.key_, {stream.draws_.value()}};
+  stream.draws_.assign(source.operands[0] + 1);
+  // Each rank takes its own stretch of the draw.
+  if (const Replica* replica = current_replica()) source.operands.push_back(replica->place.value());
+  return source;
+}
+
+Tensor DrawSource::uniform(const Shape& shape, DType dtype) const {
+  return draw(Distribution::uniform, *this, shape, dtype);
+}
 
 std::uint64_t stream_key(std::uint64_t seed, std::string_view path) {
   std::uint64_t key = scramble(seed + 0x9e3779b97f4a7c15);
@@ -67,13 +73,14 @@ using detail::Distribution;
 
 Tensor Sampler::uniform(const Shape& shape, Line line) {
   const CalledFrom caller(line);
-  return detail::draw(Distribution::uniform, key_, scalar(static_cast<double>(draws_++), DType::i64), shape,
+  return detail::draw(Distribution::uniform, {key_, {scalar(static_cast<double>(draws_++), DType::i64)}}, shape,
                       DType::f32);
 }
 
 Tensor Sampler::normal(const Shape& shape, Line line) {
   const CalledFrom caller(line);
-  return detail::draw(Distribution::normal, key_, scalar(static_cast<double>(draws_++), DType::i64), shape, DType::f32);
+  return detail::draw(Distribution::normal, {key_, {scalar(static_cast<double>(draws_++), DType::i64)}}, shape,
+                      DType::f32);
 }
 
 Random::Random()
@@ -81,22 +88,16 @@ Random::Random()
       draws_(variable(Role::random, "draws", {DType::i64, {}},
                       [](const Shape& shape, Sampler& /*sampler*/) { return zeros(shape, DType::i64); })) {}
 
-Tensor Random::next_draw() {
-  Tensor number = draws_.value();
-  draws_.assign(number + 1);
-  return number;
-}
-
 Tensor Random::uniform(const Shape& shape, Line line) {
   const CalledFrom caller(line);
   const detail::Override<std::string_view> here(detail::context().site.path, path());
-  return detail::draw_for_shard(Distribution::uniform, key_, next_draw(), shape, dtype());
+  return detail::draw(Distribution::uniform, detail::DrawSource::next_of(*this), shape, dtype());
 }
 
 Tensor Random::normal(const Shape& shape, Line line) {
   const CalledFrom caller(line);
   const detail::Override<std::string_view> here(detail::context().site.path, path());
-  return detail::draw_for_shard(Distribution::normal, key_, next_draw(), shape, dtype());
+  return detail::draw(Distribution::normal, detail::DrawSource::next_of(*this), shape, dtype());
 }
 
 }  // namespace lockstep

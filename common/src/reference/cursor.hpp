@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/movement.hpp"
@@ -28,6 +29,21 @@ class Cursor {
       index_[axis] = 0;
     }
     return offset;
+  }
+
+  /// Calls `body(offset, stride, length)` for the runs along the last axis that the next `count` elements make up.
+  template <class Body>
+  void for_each_run(std::int64_t count, const Body& body) {
+    const int last = view_.shape.rank() - 1;
+    if (last < 0) return body(view_.offset, 0, count);
+    while (count > 0) {
+      const std::int64_t length = std::min(count, view_.shape[last] - index_[last]);
+      body(view_.offset, view_.strides[last], length);
+      view_.offset += (length - 1) * view_.strides[last];
+      index_[last] += length - 1;
+      next();
+      count -= length;
+    }
   }
 
  private:

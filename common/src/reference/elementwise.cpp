@@ -7,6 +7,7 @@
 #include <numbers>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "core/parallel.hpp"
 #include "lockstep/error.hpp"
@@ -33,7 +34,7 @@ double normal_density(double x) { return std::exp(-x * x / 2) / std::sqrt(2 * st
 /// For a weight that vanishes faster than x grows, or is zero by choice: an infinite x then gives 0, not NaN.
 double weighted(double x, double weight) { return weight == 0 ? 0 : x * weight; }
 
-double evaluate(Function function, const Arguments<double>& arguments) {
+[[gnu::always_inline]] inline double evaluate(Function function, const Arguments<double>& arguments) {
   const auto [a, b, c, p] = arguments;
   switch (function) {
     case Function::copy: return a;
@@ -91,13 +92,15 @@ double evaluate(Function function, const Arguments<double>& arguments) {
 std::uint64_t wrapping(Integer value) { return static_cast<std::uint64_t>(value); }
 Integer negated(Integer value) { return static_cast<Integer>(0 - wrapping(value)); }
 
+[[noreturn]] void refuse_integers() { throw Error("the function needs floating-point values, not integers"); }
+
 Integer floor_divide(Integer a, Integer b) {
   if (b == 0) throw Error("integer division of " + std::to_string(a) + " by 0");
   if (b == -1) return negated(a);
   return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
 
-Integer evaluate(Function function, const Arguments<Integer>& arguments) {
+[[gnu::always_inline]] inline Integer evaluate(Function function, const Arguments<Integer>& arguments) {
   const auto [a, b, c, p] = arguments;
   switch (function) {
     case Function::copy:
@@ -123,7 +126,7 @@ Integer evaluate(Function function, const Arguments<Integer>& arguments) {
     case Function::logical_and: return a != 0 && b != 0;
     case Function::logical_or: return a != 0 || b != 0;
     case Function::where: return a != 0 ? b : c;
-    default: throw Error("the function needs floating-point values, not integers");
+    default: refuse_integers();
   }
 }
 
@@ -160,23 +163,40 @@ void read(const Type& type, const void* data, const Shape& shape, std::int64_t b
       std::transform(elements + begin, elements + begin + count, batch.begin(), convert<Number, Element>);
     } else {
       Cursor cursor(broadcast_view(type.shape, shape), begin);
-      std::generate_n(batch.begin(), count, [&] { return convert<Number>(elements[cursor.next()]); });
+      Number* to = batch.data();
+      cursor.for_each_run(count, [&](std::int64_t offset, std::int64_t stride, std::int64_t length) {
+        to = stride == 0 ? std::fill_n(to, length, convert<Number>(elements[offset]))
+                         : std::transform(elements + offset, elements + offset + length, to, convert<Number, Element>);
+      });
     }
   });
 }
 
+/// Leaves the results in the first operand's place. Each function has a loop of its own, which the compiler vectorises.
+template <class Number, Function function>
+void evaluate_batch(std::array<Batch<Number>, 3>& batches, std::int64_t count, double parameter) {
+  auto& [a, b, c] = batches;
+  for (std::int64_t index = 0; index < count; ++index) {
+    a[index] = evaluate(function, Arguments<Number>{a[index], b[index], c[index], parameter});
+  }
+}
+
+template <class Number, std::size_t... functions>
+constexpr auto batch_routines(std::index_sequence<functions...> /*all*/) {
+  return std::array{&evaluate_batch<Number, static_cast<Function>(functions)>...};
+}
+
 template <class Number>
 void run_range(const Call& call, const Operands& operands, std::int64_t begin, std::int64_t end) {
+  static constexpr auto routines =
+      batch_routines<Number>(std::make_index_sequence<static_cast<std::size_t>(Function::where) + 1>());
   std::array<Batch<Number>, 3> batches{};
   for (; begin < end; begin += batch_size) {
     const std::int64_t count = std::min(batch_size, end - begin);
     for (std::size_t input = 0; input < call.inputs.size(); ++input) {
       read(call.inputs[input], operands.inputs[input], call.output.shape, begin, count, batches.at(input));
     }
-    auto& [a, b, c] = batches;
-    for (std::int64_t index = 0; index < count; ++index) {
-      a[index] = evaluate(call.function, Arguments<Number>{a[index], b[index], c[index], call.parameter});
-    }
+    routines[static_cast<std::size_t>(call.function)](batches, count, call.parameter);
     with_element(call.output.dtype, [&]<class Element>(Element) {
       std::transform(batches[0].begin(), batches[0].begin() + count, operands.output<Element>(0) + begin,
                      convert<Element, Number>);
@@ -191,17 +211,16 @@ Kernel elementwise(Function function, double parameter, const std::vector<Type>&
   const std::int64_t count = output.shape.count();
   const auto floating = [](const Type& type) { return is_floating(type.dtype); };
   Kernel kernel{.flops = static_cast<double>(count)};
-  if (floating(output) || std::ranges::any_of(inputs, floating)) {
-    kernel.run = [call, count, workers = workers_for(count, 1 << 13)](const Operands& operands) {
-      parallel_ranges(workers, count, [&](std::int64_t begin, std::int64_t end, int /*worker*/) {
-        run_range<double>(call, operands, begin, end);
-      });
-    };
-  } else {
-    // A function without an integer form is refused now, rather than when it runs.
-    evaluate(function, Arguments<Integer>{1, 1, 1, parameter});
-    kernel.run = [call, count](const Operands& operands) { run_range<Integer>(call, operands, 0, count); };
-  }
+  const bool integers = !floating(output) && std::ranges::none_of(inputs, floating);
+  // A function without an integer form is refused now, rather than when it runs.
+  if (integers) evaluate(function, Arguments<Integer>{1, 1, 1, parameter});
+  // A division of integers can throw, which a task must not.
+  const int workers = integers && function == Function::divide ? 1 : workers_for(count, 1 << 13);
+  kernel.run = [call, count, workers,
+                run = integers ? run_range<Integer> : run_range<double>](const Operands& operands) {
+    parallel_ranges(workers, count,
+                    [&](std::int64_t begin, std::int64_t end, int /*worker*/) { run(call, operands, begin, end); });
+  };
   for (std::size_t input = 0; input < inputs.size(); ++input) {
     if (inputs[input] == output) kernel.overwrites.push_back({0, input});
   }

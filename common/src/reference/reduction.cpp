@@ -40,21 +40,24 @@ void sum_integers(const StridedView& targets, std::int64_t results, const Operan
   }
 }
 
-/// Neumaier's compensated sum: finite differences of a long sum would magnify a plain one's rounding.
+/// A compensated sum: finite differences of a long sum would magnify a plain one's rounding.
 void sum_doubles(const StridedView& targets, std::int64_t results, const Operands& operands) {
   auto* sums = operands.output<double>(0);
   auto* lost = reinterpret_cast<double*>(operands.scratch);
   std::fill_n(sums, results, 0.0);
   std::fill_n(lost, results, 0.0);
-  Cursor target(targets);
-  for (std::int64_t index = 0, count = targets.shape.count(); index < count; ++index) {
-    const std::int64_t result = target.next();
-    const double value = operands.input<double>(0)[index];
-    const double before = sums[result];
-    const double after = before + value;
-    lost[result] += std::abs(before) >= std::abs(value) ? (before - after) + value : (value - after) + before;
-    sums[result] = after;
-  }
+  const auto* values = operands.input<double>(0);
+  Cursor(targets).for_each_run(targets.shape.count(),
+                               [&](std::int64_t result, std::int64_t stride, std::int64_t length) {
+                                 for (; length > 0; --length, result += stride) {
+                                   const double value = *values++;
+                                   const double before = sums[result];
+                                   const double after = before + value;
+                                   const double added = after - before;
+                                   lost[result] += (before - (after - added)) + (value - added);
+                                   sums[result] = after;
+                                 }
+                               });
   for (std::int64_t result = 0; result < results; ++result) {
     if (std::isfinite(sums[result])) sums[result] += lost[result];
   }

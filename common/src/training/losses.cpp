@@ -5,6 +5,7 @@
 #include "layers/checks.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/ops.hpp"
+#include "ops/cross_entropy.hpp"
 
 namespace lockstep {
 namespace {
@@ -56,9 +57,7 @@ Tensor sparse_cross_entropy(const Tensor& logits, const Tensor& labels, Reductio
     detail::fail("sparse_cross_entropy",
                  text("logits ", logits.type(), " need labels ", expected, ", but they are ", labels.type()));
   }
-  // Choosing, unlike multiplying by zero, allows logits of minus infinity for the other classes.
-  const Tensor is_label = one_hot(labels, logits.dim(-1), logits.dtype()) > 0;
-  return reduce(-sum(where(is_label, log_softmax(logits), 0), {-1}), reduction);
+  return reduce(detail::cross_entropy_of_labels(logits, labels), reduction);
 }
 
 Tensor squared_error(const Tensor& prediction, const Operand& target, Reduction reduction, Line line) {

@@ -1,6 +1,8 @@
 #include "lockstep/detail/ranks.hpp"
+#include "lockstep/detail/recurrence.hpp"
 #include "lockstep/detail/updates.hpp"
 #include "lockstep/initializer.hpp"
+#include "lockstep/losses.hpp"
 #include "lockstep/ops.hpp"
 #include "ops/op_table.hpp"
 
@@ -163,6 +165,25 @@ std::vector<OpRow> matmul_rows() {
   };
 }
 
+std::vector<OpRow> sequence_rows() {
+  const std::vector heads{any({2, 3, 4, 3}), any({2, 5, 2, 3}), any({2, 5, 2, 2}), indices({2, 1, 3, 5}, 3)};
+  const OpFunction masked = OF_X(dot_product_attention(x[0], x[1], x[2], {.mask = x[3] > 0, .causal = true}));
+  const std::vector lstm{any({2, 3, 8}), any({2, 8})};
+  const std::vector gru{any({2, 3, 6}), any({2, 6}), any({6})};
+  const std::vector classes{any({2, 3, 19}), indices({2, 3}, 19)};
+  return {
+      {"attention", {heads[0], heads[1], heads[2]}, OF_X(dot_product_attention(x[0], x[1], x[2], {.scale = 0.7}))},
+      {"attention/masked", heads, masked},
+      {"attention/gradient", heads, gradient_of(masked)},
+      {"lstm", lstm, OF_X(detail::lstm(x[0], x[1]))},
+      {"lstm/gradient", lstm, gradient_of(OF_X(detail::lstm(x[0], x[1])))},
+      {"gru", gru, OF_X(detail::gru(x[0], x[1], x[2]))},
+      {"gru/gradient", gru, gradient_of(OF_X(detail::gru(x[0], x[1], x[2])))},
+      {"cross_entropy", classes, OF_X(sparse_cross_entropy(x[0], x[1], Reduction::none))},
+      {"cross_entropy/gradient", classes, gradient_of(OF_X(sparse_cross_entropy(x[0], x[1])))},
+  };
+}
+
 std::vector<OpRow> image_rows() {
   const std::vector images{any({2, 7, 5, 3})};
   std::vector<OpRow> rows{
@@ -214,8 +235,8 @@ std::vector<OpRow> normalization_rows() {
 
 std::vector<OpRow> op_rows() {
   std::vector<OpRow> rows;
-  for (const auto section :
-       {function_rows, arithmetic_rows, reduction_rows, shaping_rows, matmul_rows, image_rows, normalization_rows}) {
+  for (const auto section : {function_rows, arithmetic_rows, reduction_rows, shaping_rows, matmul_rows, sequence_rows,
+                             image_rows, normalization_rows}) {
     for (OpRow& row : section()) rows.push_back(std::move(row));
   }
   return rows;

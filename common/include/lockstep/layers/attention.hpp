@@ -23,6 +23,8 @@ struct MultiHeadAttentionOptions {
   bool use_bias = true;
   Initializer kernel_initializer = initializers::glorot_uniform();
   Initializer bias_initializer = initializers::zeros();
+  /// How many heads the keys and values have, each shared by neighbouring heads of the queries; `heads` unless given.
+  std::optional<std::int64_t> key_heads = std::nullopt;
 };
 
 /// What the queries attend to. Any of these may be left out.

@@ -40,7 +40,13 @@ class LSTMCell : public Layer<LSTMCell>, detail::BuiltIn {
   State initial_state(std::int64_t batch, Line line = {}) const;
   State forward(const Tensor& x, const State& state);
 
+  /// The outputs for [batch, time, channels] from the initial state, as one op. `Recurrent` uses it. It is faster than
+  /// `unroll`, and rounds differently.
+  Tensor sequence(const Located& x);
+
  private:
+  void make_variables(std::int64_t channels);
+
   Options options_;
   detail::CellVariables variables_;
 };
@@ -65,7 +71,13 @@ class GRUCell : public Layer<GRUCell>, detail::BuiltIn {
   State initial_state(std::int64_t batch, Line line = {}) const;
   State forward(const Tensor& x, const State& state);
 
+  /// The outputs for [batch, time, channels] from the initial state, as one op. `Recurrent` uses it. It is faster than
+  /// `unroll`, and rounds differently.
+  Tensor sequence(const Located& x);
+
  private:
+  void make_variables(std::int64_t channels);
+
   Options options_;
   detail::CellVariables variables_;
 };

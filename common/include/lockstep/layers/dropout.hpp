@@ -19,6 +19,8 @@ class Dropout : public Layer<Dropout>, detail::BuiltIn {
   Tensor forward(const Tensor& x, Phase phase);
 
  private:
+  /// It drops its weights inside one op, from this stream.
+  friend class MultiHeadAttention;
   Options options_;
   Random& mask_;
 };

@@ -9,6 +9,7 @@
 
 #include "lockstep/detail/wrapping.hpp"
 #include "lockstep/layer.hpp"
+#include "lockstep/layers/cells.hpp"
 #include "lockstep/ops/shaping.hpp"
 
 // A cell is a layer or function that takes one time step's input, the state and any further arguments, and returns the
@@ -72,6 +73,7 @@ struct RecurrentOptions {
 };
 
 /// `unroll` over a child of its own, named "cell", from the state that the cell's `initial_state(batch)` gives.
+/// `LSTMCell` and `GRUCell` take the whole sequence in one op.
 template <class Cell>
 class Recurrent : public Layer<Recurrent<Cell>>, detail::BuiltIn {
  public:
@@ -85,16 +87,22 @@ class Recurrent : public Layer<Recurrent<Cell>>, detail::BuiltIn {
   template <class... Arguments>
     requires detail::Forwards<Cell, const State, Arguments...>
   Tensor forward(const Tensor& x, Arguments&&... arguments) {
-    const Tensor ordered = reverse_ ? slice(x, {{}, {.step = -1}}) : x;
-    auto result = unroll(cell, ordered, cell.initial_state(x.dim(0)), arguments...);
-    if (returns_ == Returns::last) return result.last();
-    if (reverse_) std::reverse(result.outputs.begin(), result.outputs.end());
-    return result.sequence();
+    if constexpr (std::is_same_v<Cell, LSTMCell> || std::is_same_v<Cell, GRUCell>) {
+      const Tensor outputs = cell.sequence(in_order(x));
+      return returns_ == Returns::last ? select(outputs, 1, -1) : in_order(outputs);
+    } else {
+      auto result = unroll(cell, in_order(x), cell.initial_state(x.dim(0)), arguments...);
+      if (returns_ == Returns::last) return result.last();
+      if (reverse_) std::reverse(result.outputs.begin(), result.outputs.end());
+      return result.sequence();
+    }
   }
 
   Cell& cell;
 
  private:
+  Tensor in_order(const Tensor& x) const { return reverse_ ? slice(x, {{}, {.step = -1}}) : x; }
+
   Returns returns_;
   bool reverse_;
 };

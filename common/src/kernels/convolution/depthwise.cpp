@@ -3,7 +3,7 @@
 
 #include "kernels/convolution/algorithms.hpp"
 #include "kernels/convolution/bands.hpp"
-#include "kernels/convolution/partial_sums.hpp"
+#include "kernels/matmul/partial_sums.hpp"
 
 namespace lockstep::detail::kernels {
 namespace {

@@ -1,8 +1,8 @@
 #include <vector>
 
 #include "kernels/convolution/algorithms.hpp"
-#include "kernels/convolution/partial_sums.hpp"
 #include "kernels/convolution/tiles.hpp"
+#include "kernels/matmul/partial_sums.hpp"
 
 namespace lockstep::detail::kernels {
 namespace {

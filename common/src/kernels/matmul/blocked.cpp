@@ -199,6 +199,11 @@ Kernel blocked_matmul(const MatmulShape& shape, Addend addend, FusedRelu relu) {
   return kernel_with(choose_panels(shape, microkernels().lanes), shape, addend, relu);
 }
 
+Kernel repeated_matmul(const MatmulShape& shape) {
+  if (std::optional<Kernel> other = other_matmul(shape, Addend::none)) return std::move(*other);
+  return kernel_with(Panels::packed_ahead, shape, Addend::none, {});
+}
+
 Kernel matmul(const MatmulShape& shape, Addend addend) {
   if (std::optional<Kernel> other = other_matmul(shape, addend)) return std::move(*other);
   Kernel kernel = blocked_matmul(shape, addend, {});

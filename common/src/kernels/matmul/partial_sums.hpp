@@ -24,7 +24,7 @@ constexpr std::int64_t shares_beside(std::int64_t chunks, int workers) {
   return chunks >= 2 * workers ? 1 : workers / std::gcd<std::int64_t>(chunks, workers);
 }
 
-/// The weight gradients of chunks of the pixels. The first lies in `total`, the others in `rest`.
+/// The sums of the chunks. The first lies in `total`, the others in `rest`.
 struct PartialSums {
   float* total;
   float* rest;

@@ -1,0 +1,167 @@
+#include "kernels/attention/tiles.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "kernels/random.hpp"
+
+namespace lockstep::detail {
+
+void AttentionShape::draw_row(const Operands& operands, std::int64_t item, std::int64_t head, std::int64_t query,
+                              std::int64_t first, std::int64_t count, float* to) const {
+  const std::int64_t skipped =
+      sharded ? kernels::values_before(operands.input<std::int64_t>(draw_input() + 1), batch * heads * queries * keys)
+              : 0;
+  kernels::draw_uniform(random_key, *operands.input<std::uint64_t>(draw_input()),
+                        skipped + ((item * heads + head) * queries + query) * keys + first, count, to);
+}
+
+namespace kernels {
+namespace {
+
+constexpr float hidden = -std::numeric_limits<float>::infinity();
+constexpr std::int64_t tile_size = attention_tile * attention_tile;
+
+HeadRows head_rows(std::int64_t keys, std::int64_t size, ScratchLayout& layout) {
+  return {size, layout.add(keys * size), multiples(size, attention_tile)};
+}
+
+}  // namespace
+
+ScoreTiles::ScoreTiles(const AttentionShape& given, ScratchLayout& layout)
+    : shape(given),
+      keys_of_head(head_rows(shape.keys, shape.key_size, layout)),
+      values_of_head(head_rows(shape.keys, shape.value_size, layout)),
+      neighbours(multiples(1, std::max({shape.key_size, shape.value_size, attention_tile}))),
+      tile_rows(multiples(attention_tile, std::ssize(neighbours))),
+      scales_(attention_tile, static_cast<float>(shape.scale)),
+      queries_at_(layout.add(shape.key_size * attention_tile)),
+      scores_at_(layout.add(tile_size)),
+      draws_at_(layout.add(shape.dropout > 0 ? 2 * tile_size : 0)) {}
+
+QueryBlock ScoreTiles::block(std::int64_t pair, std::int64_t index) const {
+  return {pair / shape.key_heads, pair % shape.key_heads * shape.heads_per_key() + index / query_blocks(),
+          block_of(shape.queries, attention_tile, index % query_blocks())};
+}
+
+std::int64_t ScoreTiles::tile_count(const QueryBlock& block) const {
+  return divide_up(shape.causal ? std::min(shape.keys, block.queries.end) : shape.keys, attention_tile);
+}
+
+void ScoreTiles::load_keys(const Operands& operands, std::int64_t pair, float* scratch) const {
+  for (const HeadRows* rows : {&keys_of_head, &values_of_head}) {
+    const float* tensor = operands.input(rows == &keys_of_head ? 1 : 2);
+    for (std::int64_t key = 0; key < shape.keys; ++key) {
+      std::copy_n(tensor + shape.key_row(pair / shape.key_heads, key, pair % shape.key_heads) * rows->size, rows->size,
+                  scratch + rows->at + key * rows->size);
+    }
+  }
+}
+
+void ScoreTiles::to_columns(const float* tensor, std::int64_t size, const QueryBlock& block, float* columns) const {
+  if (block.queries.count() < block.padded()) std::fill_n(columns, size * attention_tile, 0.0F);
+  code.transpose(tensor + shape.query_row(block.item, block.queries.first, block.head) * size, shape.heads * size, size,
+                 block.queries.count(), columns, attention_tile);
+}
+
+void ScoreTiles::from_columns(const float* columns, std::int64_t size, const QueryBlock& block, float* tensor) const {
+  code.transpose(columns, attention_tile, block.queries.count(), size,
+                 tensor + shape.query_row(block.item, block.queries.first, block.head) * size, shape.heads * size);
+}
+
+void ScoreTiles::apply_scale(float* columns, const QueryBlock& block) const {
+  weights.scale(columns, shape.key_size, block.padded(), scales_.data());
+}
+
+void ScoreTiles::load_queries(const Operands& operands, const QueryBlock& block, float* scratch) const {
+  to_columns(operands.input(0), shape.key_size, block, scratch + queries_at_);
+  apply_scale(scratch + queries_at_, block);
+}
+
+void ScoreTiles::project(const HeadRows& rows, Range keys, const float* columns, const QueryBlock& block,
+                         const float* scratch, float* tile) const {
+  code.multiply({.rows = keys.count(),
+                 .depth = rows.size,
+                 .columns = block.padded(),
+                 .left = {scratch + rows.at + keys.first * rows.size, rows.starts.data(), neighbours.data()},
+                 .right = columns,
+                 .right_stride = attention_tile,
+                 .result = tile,
+                 .result_rows = tile_rows.data(),
+                 .intermediate = true});
+}
+
+void ScoreTiles::accumulate(const HeadRows& rows, Range keys, const float* tile, const QueryBlock& block,
+                            const float* scratch, float* columns) const {
+  code.multiply({.rows = rows.size,
+                 .depth = keys.count(),
+                 .columns = block.padded(),
+                 .left = {scratch + rows.at + keys.first * rows.size, neighbours.data(), rows.starts.data()},
+                 .right = tile,
+                 .right_stride = attention_tile,
+                 .result = columns,
+                 .result_rows = tile_rows.data(),
+                 .carried = columns,
+                 .intermediate = true});
+}
+
+ScoreTiles::Visible ScoreTiles::visible_in_mask(const Operands& operands, const QueryBlock& block, Range keys) const {
+  if (!shape.mask_strides) return Visible::all;
+  const auto& strides = *shape.mask_strides;
+  const std::int64_t end = strides[2] == 0 ? block.queries.first + 1 : block.queries.end;
+  const std::int64_t length = strides[3] == 0 ? 1 : keys.count();
+  bool shown = false;
+  bool masked = false;
+  for (std::int64_t query = block.queries.first; query < end; ++query) {
+    const std::uint8_t* row = shape.mask_row(operands, block.item, block.head, query) + keys.first * strides[3];
+    shown = shown || std::memchr(row, 1, length) != nullptr;
+    masked = masked || std::memchr(row, 0, length) != nullptr;
+    if (shown && masked) return Visible::some;
+  }
+  return shown ? Visible::all : Visible::none;
+}
+
+void ScoreTiles::apply_mask(const Operands& operands, const QueryBlock& block, Range keys, float* scores) const {
+  const std::int64_t stride = (*shape.mask_strides)[3];
+  for (std::int64_t query = 0; query < block.queries.count(); ++query) {
+    const std::uint8_t* row = shape.mask_row(operands, block.item, block.head, block.queries.first + query);
+    for (std::int64_t key = 0; key < keys.count(); ++key) {
+      if (row[(keys.first + key) * stride] == 0) scores[key * attention_tile + query] = hidden;
+    }
+  }
+}
+
+const float* ScoreTiles::draw(const Operands& operands, const QueryBlock& block, Range keys, float* scratch) const {
+  if (shape.dropout == 0) return nullptr;
+  float* const by_key = scratch + draws_at_;
+  float* const by_query = by_key + tile_size;
+  for (std::int64_t query = 0; query < block.queries.count(); ++query) {
+    shape.draw_row(operands, block.item, block.head, block.queries.first + query, keys.first, keys.count(),
+                   by_query + query * attention_tile);
+  }
+  std::fill(by_query + block.queries.count() * attention_tile, by_query + block.padded() * attention_tile, 0.0F);
+  code.transpose(by_query, attention_tile, keys.count(), block.padded(), by_key, attention_tile);
+  return by_key;
+}
+
+std::optional<ScoreTile> ScoreTiles::scores(const Operands& operands, const QueryBlock& block, Range keys,
+                                            float* scratch) const {
+  const Visible visible = visible_in_mask(operands, block, keys);
+  if (visible == Visible::none) return std::nullopt;
+  float* const tile = scratch + scores_at_;
+  project(keys_of_head, keys, scratch + queries_at_, block, scratch, tile);
+  if (visible == Visible::some) apply_mask(operands, block, keys, tile);
+  if (shape.causal && keys.first == block.queries.first) {
+    for (std::int64_t key = 1; key < keys.count(); ++key) std::fill_n(tile + key * attention_tile, key, hidden);
+  }
+  return ScoreTile{tile,
+                   keys.count(),
+                   block.padded(),
+                   draw(operands, block, keys, scratch),
+                   static_cast<float>(shape.dropout),
+                   static_cast<float>(1 / (1 - shape.dropout))};
+}
+
+}  // namespace kernels
+}  // namespace lockstep::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "kernels/attention.hpp"
+#include "kernels/attention/weights.hpp"
+#include "kernels/matmul/blocking.hpp"
+#include "kernels/matmul/microkernels.hpp"
+
+namespace lockstep::detail::kernels {
+
+/// Up to a tile's queries of one head.
+struct QueryBlock {
+  std::int64_t item;
+  std::int64_t head;
+  Range queries;
+
+  std::int64_t padded() const { return round_up(queries.count(), line); }
+};
+
+/// A head's keys or values, side by side in a worker's scratch, where the head's rows would crowd into a few sets of
+/// the cache.
+struct HeadRows {
+  std::int64_t size;
+  std::int64_t at;
+  std::vector<std::int64_t> starts;
+};
+
+/// What attention and its gradient both do, in a worker's `scratch`: make the scores of a block of queries, tile by
+/// tile. A "column" matrix has a column for each query of the block, and rows `attention_tile` apart.
+class ScoreTiles {
+ public:
+  ScoreTiles(const AttentionShape& given, ScratchLayout& layout);
+
+  std::int64_t query_blocks() const { return divide_up(shape.queries, attention_tile); }
+  /// The blocks of all heads that share a key head are numbered together.
+  std::int64_t blocks_per_key_head() const { return shape.heads_per_key() * query_blocks(); }
+  /// `pair` numbers the key heads through the batch.
+  QueryBlock block(std::int64_t pair, std::int64_t index) const;
+  /// The tiles past these are all hidden.
+  std::int64_t tile_count(const QueryBlock& block) const;
+  Range tile_keys(std::int64_t tile) const { return block_of(shape.keys, attention_tile, tile); }
+
+  void load_keys(const Operands& operands, std::int64_t pair, float* scratch) const;
+  /// The columns that `load_queries` leaves.
+  const float* scaled_queries(const float* scratch) const { return scratch + queries_at_; }
+  void load_queries(const Operands& operands, const QueryBlock& block, float* scratch) const;
+  /// With hidden scores at minus infinity; nothing if all are hidden.
+  std::optional<ScoreTile> scores(const Operands& operands, const QueryBlock& block, Range keys, float* scratch) const;
+
+  /// Between a tensor with `size` values per query and head, and columns.
+  void to_columns(const float* tensor, std::int64_t size, const QueryBlock& block, float* columns) const;
+  void from_columns(const float* columns, std::int64_t size, const QueryBlock& block, float* tensor) const;
+  void apply_scale(float* columns, const QueryBlock& block) const;
+  /// tile[key] = rows[key] * columns
+  void project(const HeadRows& rows, Range keys, const float* columns, const QueryBlock& block, const float* scratch,
+               float* tile) const;
+  /// columns += rows^T * tile
+  void accumulate(const HeadRows& rows, Range keys, const float* tile, const QueryBlock& block, const float* scratch,
+                  float* columns) const;
+
+  const Microkernels& code = microkernels();
+  const WeightRoutines& weights = weight_routines();
+  const AttentionShape shape;
+  const HeadRows keys_of_head, values_of_head;
+  /// Multiples of 1 and of `attention_tile`.
+  const std::vector<std::int64_t> neighbours, tile_rows;
+
+ private:
+  enum class Visible { none, some, all };
+
+  Visible visible_in_mask(const Operands& operands, const QueryBlock& block, Range keys) const;
+  void apply_mask(const Operands& operands, const QueryBlock& block, Range keys, float* scores) const;
+  const float* draw(const Operands& operands, const QueryBlock& block, Range keys, float* scratch) const;
+
+  std::vector<float> scales_;
+  std::int64_t queries_at_, scores_at_, draws_at_;
+};
+
+}  // namespace lockstep::detail::kernels

@@ -146,6 +146,7 @@ case $command in
   bench)
     install "${python_packages[@]}"
     build release parity-test
+    build release flops
     python3 -B tests/bench/race.py "$@"
     ;;
   help | --help | -h) usage ;;

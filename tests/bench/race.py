@@ -8,12 +8,16 @@ import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
-from contestants import PACKAGES, Contestant, install, peers_for
+from contestants import FLOPS, HERE, PACKAGES, Contestant, gigaflops, install, peers_for
 
 TUNED = ("ganomaly", "wgan-gp-critic", "time-distributed", "rnn-batchnorm")
 UNTUNED = ("resnet", "transformer")
+WIDER = ("gpt-long", "gpt-wide", "mobilenet", "unet", "lstm", "mlp", "embedding", "dilated")
+WORKLOADS = TUNED + UNTUNED + WIDER
+ABLE = {"torch": WORKLOADS, "tf": TUNED, "jax": (*TUNED, "transformer", "gpt-long", "gpt-wide")}
+MATMUL_SIZE = "2048"
 # A peer that is this much slower than the best of its kind in the first round is not run again.
 CONTENDING = 1.2
 
@@ -77,9 +81,22 @@ def print_table(heading: list[str], rows: list[list[str]]) -> None:
     print("\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows]), end="\n\n")
 
 
+def lead(ours: Contestant, peers: list[Contestant]) -> float:
+    return step_ms(best(peers, "step_ms")) / step_ms(ours)
+
+
 def speed_row(race: Race, ours: Contestant, peers: list[Contestant]) -> list[str]:
     peer = best(peers, "step_ms")
-    return [race.workload, spread(ours), peer.name, spread(peer), f"{step_ms(peer) / step_ms(ours):.2f}"]
+    return [race.workload, spread(ours), peer.name, spread(peer), f"{lead(ours, peers):.2f}"]
+
+
+def print_matmuls(python: Path, rounds: int) -> None:
+    rates = [
+        (gigaflops(FLOPS, MATMUL_SIZE), gigaflops(python, HERE / "peers" / "matmul.py", MATMUL_SIZE))
+        for _ in range(rounds)
+    ]
+    ours, theirs = (median(column) for column in zip(*rates, strict=True))
+    print(f"A matmul of size {MATMUL_SIZE}: {ours:.0f} GFLOP/s, against {theirs:.0f} in PyTorch.\n")
 
 
 def share_cells(ours: Contestant, peers: list[Contestant], key: str) -> list[str]:
@@ -92,10 +109,20 @@ def share_cells(ours: Contestant, peers: list[Contestant], key: str) -> list[str
 
 
 def print_races(races: list[Race]) -> None:
+    peak = gigaflops(FLOPS, "peak")
+    print(f"Fused multiply-adds alone reach {peak:.0f} GFLOP/s.\n")
     print_table(
-        ["workload", "graph mode, ms", "fastest peer", "its ms", "times as fast"],
-        [speed_row(race, race.graph, race.finishers()) for race in races],
+        ["workload", "graph mode, ms", "fastest peer", "its ms", "times as fast", "share of the peak"],
+        [
+            [
+                *speed_row(race, race.graph, race.finishers()),
+                f"{race.graph.operations() / step_ms(race.graph) / peak / 1e6:.0%}",
+            ]
+            for race in races
+        ],
     )
+    if leads := [lead(race.graph, race.finishers()) for race in races if race.workload in WIDER]:
+        print(f"Geometric mean of the {len(leads)} wider workloads: {geometric_mean(leads):.2f}.\n")
     print_table(
         ["workload", "eager mode, ms", "fastest eager peer", "its ms", "times as fast"],
         [speed_row(race, race.eager, race.finishers(eager=True)) for race in races],
@@ -125,8 +152,8 @@ def scaling_row(workload: str, rounds: int, seconds: float) -> list[str]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev.sh bench", description=__doc__)
-    parser.add_argument("--workload", action="append", choices=TUNED + UNTUNED, help="may repeat; by default all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="may repeat; by default all")
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=3, help="of timed steps per run")
     parser.add_argument("--only", choices=("peers", "scaling"))
     for peer, package in PACKAGES.items():
@@ -137,19 +164,21 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    workloads = arguments.workload or TUNED + UNTUNED
+    workloads = arguments.workload or WORKLOADS
     processor = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name"))
     print(f"{processor.partition(':')[2].strip()}, {len(os.sched_getaffinity(0))} cores\n")
 
     races = []
     if arguments.only != "scaling":
-        pythons = [(peer, python) for peer in PACKAGES for python in getattr(arguments, peer) or [install(peer)]]
+        needed = [peer for peer in PACKAGES if set(workloads) & set(ABLE[peer])]
+        pythons = [(peer, python) for peer in needed for python in getattr(arguments, peer) or [install(peer)]]
         for workload in workloads:
-            able = [(peer, python) for peer, python in pythons if workload in TUNED or peer == "torch"]
+            able = [(peer, python) for peer, python in pythons if workload in ABLE[peer]]
             ours = [Contestant(workload, "lockstep", mode) for mode in ("graph", "eager")]
             races.append(Race(workload, ours[0], ours[1], peers_for(workload, able)))
             races[-1].run(arguments.rounds, arguments.seconds)
         print_races(races)
+        print_matmuls(dict(pythons)["torch"], arguments.rounds)
     if arguments.only != "peers":
         print_table(
             [

@@ -1,6 +1,7 @@
 #include "scenarios.hpp"
 
 #include <algorithm>
+#include <set>
 #include <sstream>
 
 #include "lockstep/parity/check.hpp"
@@ -32,6 +33,12 @@ const std::vector<std::string> small_runs{
     "rnn-batchnorm batch=4 length=5 inputs=3 hidden=6 frozen=true training=false",
     "resnet batch=2 image=9 width=2 blocks=1",
     "transformer batch=2 length=5 vocabulary=11 width=6 heads=2 blocks=2",
+    "mlp batch=3 width=5 layers=2",
+    "embedding batch=3 length=2 vocabulary=11 width=3",
+    "lstm batch=2 length=3 inputs=2 width=3",
+    "dilated length=9 width=3 layers=3",
+    "mobilenet batch=3 image=9 width=1",
+    "unet batch=1 image=6 width=8",
 };
 
 Report run(const std::string& words, parity::CheckOptions options = {.steps = 3}) {
@@ -91,12 +98,13 @@ TEST(Scenarios, AGeneratorThatIsNeverThawedDiverges) {
 
 TEST(Scenarios, AFewOfTheUsersImagesServeEveryScenarioThatTakesImages) {
   const Scratch scratch;
+  const std::set<std::string> without_images{"transformer", "mlp", "embedding", "lstm", "dilated"};
   const fs::path& folder = scratch.folder;
   write_png(folder / "one.png", Sampler(1).uniform({6, 9, 3}));
   write_png(folder / "other.png", Sampler(2).uniform({11, 4, 1}));
   for (const std::string& words : small_runs) {
     const parity::CheckOptions options{.steps = 1, .data = folder};
-    if (words.starts_with("transformer")) {
+    if (without_images.contains(words.substr(0, words.find(' ')))) {
       EXPECT_THAT(error_of([&] { run(words, options); }), HasSubstr("has no use for the images"));
     } else {
       const Report report = run(words, options);

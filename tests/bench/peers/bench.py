@@ -22,10 +22,12 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--seconds", type=float, default=4.0)
     parser.add_argument("--batch", type=int)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=JSON")
     args = parser.parse_args()
 
     backend = importlib.import_module(f"{args.peer}_backend")
-    workload = WORKLOADS[args.workload](**({"batch": args.batch} if args.batch else {}))
+    options = {key: json.loads(value) for key, value in (item.split("=", 1) for item in args.set)}
+    workload = WORKLOADS[args.workload](**options, **({"batch": args.batch} if args.batch else {}))
     trainer = backend.Trainer(workload, args.mode)
     batch = trainer.put(workload.batch())
     result = {"peer": f"{args.peer} {backend.VERSION}", "mode": args.mode, "workload": args.workload}

@@ -50,6 +50,22 @@ class Ops:
             self.stats[variance_key] = 0.99 * self.stats[variance_key] + 0.01 * variance * count / (count - 1)
         return (x - mean) * (lax.rsqrt(variance + eps) * self.params[f"{name}/gamma"]) + self.params[f"{name}/beta"]
 
+    def layer_norm(self, name, x, eps):
+        scale = lax.rsqrt(x.var(-1, keepdims=True) + eps) * self.params[f"{name}/gamma"]
+        return (x - x.mean(-1, keepdims=True)) * scale + self.params[f"{name}/beta"]
+
+    def embed(self, name, tokens):
+        return self.params[f"{name}/embeddings"][tokens]
+
+    def causal_attention(self, *parts):
+        return jax.nn.dot_product_attention(*parts, is_causal=True)
+
+    def gelu(self, x):
+        return jax.nn.gelu(x, approximate=False)
+
+    def cross_entropy(self, logits, labels):
+        return (jax.nn.logsumexp(logits, -1) - jnp.take_along_axis(logits, labels[:, None], -1)[:, 0]).mean()
+
     def resize_bilinear(self, x, size):
         return jax.image.resize(x, (x.shape[0], size, size, x.shape[3]), "bilinear", antialias=False)
 
@@ -76,7 +92,7 @@ class Trainer:
         self._run = jax.jit(self._step, donate_argnums=0) if mode == "jit" else self._step
 
     def put(self, arrays: Arrays):
-        return {k: jnp.array(v, jnp.float32) for k, v in arrays.items()}
+        return {k: jnp.array(v, jnp.float32 if v.dtype.kind == "f" else jnp.int32) for k, v in arrays.items()}
 
     def _step(self, state, batch):
         params, stats, m, v, t = state

@@ -1,4 +1,4 @@
-"""Two ordinary models that Lockstep's kernels were not tuned for. Only the PyTorch backend has their ops."""
+"""Two ordinary models that Lockstep's kernels were not tuned for. PyTorch runs both, and JAX the transformer."""
 
 from __future__ import annotations
 

@@ -1,0 +1,5 @@
+add_executable(flops EXCLUDE_FROM_ALL flops.cpp)
+lockstep_configure(flops)
+target_include_directories(flops PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(flops PRIVATE lockstep::lockstep hwy::hwy)
+set_target_properties(flops PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -22,6 +22,7 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(common)
+add_subdirectory(data)
 add_subdirectory(eager)
 add_subdirectory(graph)
 if(LOCKSTEP_WITH_MPI AND MPI_CXX_FOUND)

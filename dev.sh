@@ -14,6 +14,8 @@ usage: ./dev.sh COMMAND [ARGUMENTS]
   test-python    test the recorder with PyTorch and Keras; arguments go to pytest
   test-install   build a user's project against the installed package; or name ways: package, deb, fetch
   sanitize       run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
+  sanitize-threads
+                 run the tests that start threads under ThreadSanitizer
   fuzz           fuzz each parser, for 10 seconds or as many as given
   lint           clang-format, clang-tidy, ruff and mypy
   bench          install PyTorch, TensorFlow and JAX, and time them and Lockstep in turn; see --help
@@ -21,9 +23,9 @@ TEXT
 }
 
 build_packages=(
-  g++ cmake ninja-build ccache
-  libcli11-dev libdnnl-dev libeigen3-dev libgmock-dev libgtest-dev libhwy-dev libjpeg-dev libpng-dev libspdlog-dev
-  nlohmann-json3-dev zlib1g-dev
+  g++ cmake ninja-build ccache pkgconf
+  libcli11-dev libdnnl-dev libeigen3-dev libgmock-dev libgtest-dev libhwy-dev libspdlog-dev nlohmann-json3-dev
+  libexif-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libzip-dev zlib1g-dev
   libopenmpi-dev openmpi-bin dataset-fashion-mnist
 )
 python_packages=(python3 python3-dev python3-venv git)
@@ -138,6 +140,10 @@ case $command in
     tests/install/run "$@"
     ;;
   sanitize) run_tests sanitize "$@" ;;
+  sanitize-threads)
+    build sanitize-threads concurrency-tests
+    ctest --preset sanitize-threads --no-tests=error "$@"
+    ;;
   fuzz)
     install "${build_packages[@]}" "${clang_packages[@]}" "${python_packages[@]}"
     tests/fuzz/run "${1:-10}"

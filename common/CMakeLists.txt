@@ -1,6 +1,6 @@
 lockstep_add_module(common)
 target_link_libraries(lockstep_common PRIVATE Eigen3::Eigen hwy::hwy lockstep_dnnl nlohmann_json::nlohmann_json
-                      OpenMP::OpenMP_CXX spdlog::spdlog Threads::Threads JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+                      OpenMP::OpenMP_CXX spdlog::spdlog Threads::Threads)
 
 if(NOT LOCKSTEP_SANITIZE)
   # Its loops ask whether there is a ReLU, and only -O3 moves such a test out of a loop.

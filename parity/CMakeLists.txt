@@ -2,6 +2,7 @@ find_package(CLI11 REQUIRED)
 
 lockstep_add_module(parity)
 target_link_libraries(lockstep_parity PUBLIC lockstep_graph PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(lockstep_parity PROPERTIES LOCKSTEP_WITHOUT_DATA ON)
 add_library(lockstep::parity ALIAS lockstep_parity)
 
 if(TARGET lockstep_distributed)

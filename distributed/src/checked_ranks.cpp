@@ -15,7 +15,7 @@ std::optional<std::vector<std::size_t>> CheckedRanks::announce(std::uint64_t dig
   };
   const Header own{digest, bytes};
   std::vector<Header> all(size());
-  communicator_.meet(&own, sizeof own, all.data());
+  communicator_.wait_and_gather(&own, sizeof own, all.data());
   std::vector<std::size_t> lengths;
   for (const Header& header : all) {
     if (header.digest != digest) return std::nullopt;
@@ -27,17 +27,17 @@ std::optional<std::vector<std::size_t>> CheckedRanks::announce(std::uint64_t dig
 std::vector<std::size_t> CheckedRanks::agree(std::string_view subject, std::size_t bytes) {
   const detail::Site& site = detail::context().site;
   ++communicator_.traffic.collectives;
-  if (auto lengths = announce(Position{subject, site.path}.digest(), bytes)) return std::move(*lengths);
+  if (auto lengths = announce(Position{subject, site.path, {}, progress}.digest(), bytes)) return std::move(*lengths);
   // Outside ops and the functions that take a line, the site's is not the user's.
   const std::string line = detail::context().pinned ? to_string(site.line) : "";
-  throw Error(explain({subject, site.path, line}));
+  throw Error(explain({subject, site.path, line, progress}));
 }
 
 std::vector<std::string> CheckedRanks::exchange(std::string_view own, std::span<const std::size_t> lengths) {
   const Parts parts(lengths);
   std::string all(parts.total, '\0');
   std::ranges::copy(own, all.begin() + parts.starts[rank()]);
-  if (!all.empty()) communicator_.complete(all.data(), parts);
+  if (!all.empty()) communicator_.all_gather_parts(all.data(), parts);
   std::vector<std::string> each(size());
   for (int other = 0; other < size(); ++other) each[other] = all.substr(parts.starts[other], lengths[other]);
   return each;
@@ -64,6 +64,7 @@ std::vector<std::string> CheckedRanks::leave(std::string_view reason) {
   const Position end{.subject = "the end of the job", .remark = reason};
   // A rank without a reason has no error of its own to show that something went wrong.
   bool warn = reason.empty();
+  progress = {};
   while (true) {
     if (const auto lengths = announce(end.digest(), reason.size())) return exchange(reason, *lengths);
     const std::string disagreement = explain(end);

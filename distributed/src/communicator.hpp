@@ -2,8 +2,12 @@
 
 #include <mpi.h>
 
+#include <chrono>
 #include <cstddef>
+#include <functional>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "lockstep/detail/ranks.hpp"
@@ -27,7 +31,10 @@ struct Parts {
 /// job.
 class Communicator {
  public:
-  Communicator();
+  using Seconds = std::chrono::duration<double>;
+
+  /// `before_finalize` is called if the program ends MPI while this lives. It must not throw.
+  Communicator(std::optional<Seconds> timeout, std::function<void()> before_finalize);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
@@ -38,18 +45,35 @@ class Communicator {
   int ranks_sharing_cores() const;
 
   void all_gather(const void* own, std::size_t bytes, void* all);
-  /// As `all_gather`, for when others may be long in coming: after a while it sleeps between looks.
-  void meet(const void* own, std::size_t bytes, void* all);
+  /// As `all_gather`, for when others may be long in coming: after a while it sleeps between looks. Past the
+  /// time limit it throws an `Error` that names the absent ranks, and so does every later call.
+  void wait_and_gather(const void* own, std::size_t bytes, void* all);
   /// Each rank has filled its own part of `all`, and gets the others.
-  void complete(void* all, const Parts& parts);
+  void all_gather_parts(void* all, const Parts& parts);
   /// Sends each other rank its part of `whole`. What rank r sends here arrives at `received + r * pitch`.
   void scatter(const void* whole, const Parts& parts, void* received, std::size_t pitch);
+
+  /// False once the time limit has passed or MPI has ended.
+  bool usable() const { return failure_.empty(); }
 
   detail::Traffic traffic;
 
  private:
   void count_call(std::size_t bytes_sent);
+  static int on_finalize(MPI_Comm self, int key, void* communicator, void* unused);
+  /// Tells all other ranks that this one is waiting.
+  void report_waiting(int tag);
+  /// Marks the ranks that have reported to wait with this tag. Reports of earlier waits are dropped.
+  void collect_reports(int tag, std::vector<bool>& present);
+  [[noreturn]] void give_up(const std::vector<bool>& present);
+  void close();
 
+  std::optional<Seconds> timeout_;
+  std::function<void()> before_finalize_;
+  int finalize_key_ = MPI_KEYVAL_INVALID;
+  /// Why no more calls can be made, or empty.
+  std::string failure_;
+  std::int64_t waits_ = 0;
   MPI_Comm world_ = MPI_COMM_NULL;
   bool started_mpi_ = false;
   int rank_ = 0;

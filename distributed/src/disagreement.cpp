@@ -30,19 +30,27 @@ std::string describe(const Position& position, const Position& other) {
   return place.empty() ? words : text(words, " (", place, ')');
 }
 
+std::string describe(const detail::RankProgress& progress) {
+  return text("sharded ", progress.shards, " batches and failed at ", progress.failures, " steps or batches");
+}
+
 }  // namespace
 
 std::uint64_t Position::digest() const {
   const std::hash<std::string_view> hash;
-  return hash(subject) * 31 + hash(layer);
+  return (hash(subject) * 31 + hash(layer)) * 31 + hash(text(progress.shards, ' ', progress.failures));
 }
 
-std::string Position::encode() const { return text(subject, '\0', layer, '\0', remark); }
+std::string Position::encode() const {
+  return text(progress.shards, '\0', progress.failures, '\0', subject, '\0', layer, '\0', remark);
+}
 
 Position Position::decode(std::string_view bytes) {
+  const auto number = [&] { return std::stoll(std::string(take_until(bytes, '\0'))); };
+  const detail::RankProgress progress{number(), number()};
   const std::string_view subject = take_until(bytes, '\0');
   const std::string_view layer = take_until(bytes, '\0');
-  return {subject, layer, bytes};
+  return {subject, layer, bytes, progress};
 }
 
 std::string describe_disagreement(std::span<const Position> positions) {
@@ -53,6 +61,11 @@ std::string describe_disagreement(std::span<const Position> positions) {
   const auto odd =
       std::ranges::find_if(digests, [&](auto digest) { return digest != digests[usual]; }) - digests.begin();
   const auto further = company(digests[usual]) - 1;
+  if (positions[odd].subject == positions[usual].subject && positions[odd].layer == positions[usual].layer) {
+    return text("the ranks are at different steps: rank ", odd, " has ", describe(positions[odd].progress),
+                ", but rank ", usual, " has ", describe(positions[usual].progress),
+                ". Skip a step on all ranks or on none; broadcast_state and resume bring them together again");
+  }
   return text("the ranks disagree: rank ", odd, " is at ", describe(positions[odd], positions[usual]), ", but rank ",
               usual, further == 0 ? " is" : text(" and ", further, " more are"), " at ",
               describe(positions[usual], positions[odd]));

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "lockstep/detail/ranks.hpp"
+
 namespace lockstep::distributed {
 
 /// Which collective a rank has come to.
@@ -14,6 +16,7 @@ struct Position {
   std::string_view layer;
   /// For messages alone, such as the source line: ranks may come to one collective by different ways.
   std::string_view remark;
+  detail::RankProgress progress;
 
   /// Equal for positions that agree.
   std::uint64_t digest() const;

@@ -7,6 +7,7 @@
 #include "checked_ranks.hpp"
 #include "lockstep/detail/context.hpp"
 #include "lockstep/detail/log.hpp"
+#include "lockstep/detail/text.hpp"
 #include "lockstep/distributed.hpp"
 #include "lockstep/threads.hpp"
 
@@ -18,18 +19,47 @@ using detail::current_replica;
 
 std::atomic<bool> job_exists{false};
 
+std::optional<Communicator::Seconds> time_limit(const JobOptions& options) {
+  constexpr const char* variable = "LOCKSTEP_RANK_TIMEOUT";
+  const char* const given = std::getenv(variable);
+  if (options.timeout) {
+    if (options.timeout->count() > 0) return options.timeout;
+    throw Error(detail::text("a job's timeout must be above 0 seconds, not ", options.timeout->count()));
+  }
+  if (given == nullptr) return std::nullopt;
+  char* end = nullptr;
+  const double seconds = std::strtod(given, &end);
+  if (*end == '\0' && seconds > 0) return Communicator::Seconds(seconds);
+  throw Error(detail::text(variable, " must be a number of seconds above 0, not \"", given, '"'));
+}
+
 }  // namespace
 
 struct Job::State {
+  explicit State(std::optional<Communicator::Seconds> timeout) : communicator(timeout, [this] { leave(); }) {}
+
+  void leave() {
+    if (current_replica() == &replica) current_replica() = nullptr;
+    if (!communicator.usable()) return;
+    try {
+      ranks.leave(std::uncaught_exceptions() > exceptions ? "it has thrown an exception" : "");
+    } catch (const std::exception& error) {
+      detail::log_warning(error.what());
+    }
+  }
+
   Communicator communicator;
   CheckedRanks ranks{communicator};
   detail::Replica replica{ranks};
   int exceptions = std::uncaught_exceptions();
 };
 
-Job::Job() {
+Job::Job() : Job(JobOptions()) {}
+
+Job::Job(const JobOptions& options) {
+  const std::optional<Communicator::Seconds> timeout = time_limit(options);
   if (job_exists || !is_part_of_job()) return;
-  state_ = std::make_unique<State>();
+  state_ = std::make_unique<State>(timeout);
   job_exists = true;
   if (state_->ranks.size() == 1) return;
   const int sharing = state_->communicator.ranks_sharing_cores();
@@ -43,13 +73,8 @@ Job::Job() {
 
 Job::~Job() {
   if (state_ == nullptr) return;
-  current_replica() = nullptr;
   job_exists = false;
-  try {
-    state_->ranks.leave(std::uncaught_exceptions() > state_->exceptions ? "it has thrown an exception" : "");
-  } catch (const std::exception& error) {
-    detail::log_warning(error.what());
-  }
+  state_->leave();
 }
 
 Alone::Alone() : previous_(std::exchange(current_replica(), nullptr)) {}

@@ -66,6 +66,14 @@ void require_same_variables(Ranks& ranks, std::string subject, const Named& stat
   ranks.gather(subject, {});
 }
 
+/// From the dtype's number and the extents, separated by spaces.
+Type parse_type(std::string_view numbers) {
+  const auto next = [&] { return std::stoll(std::string(detail::take_until(numbers, ' '))); };
+  Type type{static_cast<DType>(next()), {}};
+  while (!numbers.empty()) type.shape.push_back(next());
+  return type;
+}
+
 bool may_differ(std::string_view name) {
   return !name.starts_with(text(Role::parameter, '/')) && !name.starts_with(text(Role::optimizer, '/'));
 }
@@ -115,13 +123,28 @@ void broadcast_state(Model& model, Line line) {
   const detail::CalledFrom caller(line);
   if (detail::current_replica() == nullptr) return;
   Ranks& ranks = detail::current_replica()->ranks;
-  const Named own = whole_state(model);
+  ranks.progress = {};
+  const Named own = model.state();
   require_same_variables(ranks, "broadcast_state", own);
-  Named first;
-  for (const auto& [name, value] : own) {
-    const std::string_view offered = ranks.rank() == 0 ? characters_of(value) : "";
-    first.set(name, tensor_from(ranks.gather("broadcast_state", offered).front(), value.type()));
+  const Named waiting = model.waiting_state();
+  std::string listing;
+  for (const auto& [name, value] : waiting) {
+    listing += text(name, '\n', static_cast<int>(value.dtype()), ' ', detail::join(value.shape(), " "), '\n');
   }
+  std::vector<std::pair<std::string, Type>> wanted;
+  for (const auto& [name, value] : own) wanted.emplace_back(name, value.type());
+  listing = ranks.gather("broadcast_state", listing).front();
+  for (std::string_view rest = listing; !rest.empty();) {
+    const std::string_view name = detail::take_until(rest, '\n');
+    wanted.emplace_back(name, parse_type(detail::take_until(rest, '\n')));
+  }
+  Named first;
+  for (const auto& [name, type] : wanted) {
+    const std::string_view offered =
+        ranks.rank() != 0 ? "" : characters_of((own.contains(name) ? own : waiting).at(name));
+    first.set(name, tensor_from(ranks.gather("broadcast_state", offered).front(), type));
+  }
+  model.clear_waiting_state();
   model.set_state(first);
 }
 
@@ -160,7 +183,8 @@ std::int64_t resume(const std::filesystem::path& path, Model& model, Line line) 
   };
   if (detail::current_replica() == nullptr) return is_missing() ? 0 : load_checkpoint(path, model);
   Ranks& ranks = detail::current_replica()->ranks;
-  require_same_variables(ranks, "resume", whole_state(model));
+  ranks.progress = {};
+  require_same_variables(ranks, "resume", model.state());
   const std::string loaded = on_first_rank(ranks, "resume", [&] {
     if (is_missing()) return std::string();
     const Checkpoint checkpoint = read_checkpoint(path);

@@ -77,7 +77,7 @@ void Summation::sum_in_slices(DType dtype, const std::byte* own, std::byte* tota
 
   communicator_.scatter(own, slices, at_least(received_, ranks * pitch), pitch);
   add_up(dtype, own + start, pitch, total + start, lengths[communicator_.rank()]);
-  communicator_.complete(total, slices);
+  communicator_.all_gather_parts(total, slices);
 }
 
 void Summation::add_up(DType dtype, const std::byte* own, std::size_t pitch, std::byte* total, std::size_t bytes) {

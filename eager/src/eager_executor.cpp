@@ -3,12 +3,28 @@
 namespace lockstep::detail {
 
 EagerExecutor::~EagerExecutor() {
-  for (auto& [state, buffer] : first_values_) state->buffer = std::move(buffer);
+  if (committed_) return;
+  for (auto& [state, access] : accesses_) {
+    if (access.first_value) state->buffer = std::move(access.first_value);
+  }
   for (const auto& [setting, value] : first_settings_) *setting = value;
 }
 
+Tensor EagerExecutor::read(const Variable& variable) {
+  Access& access = accesses_[TensorAccess::of(variable)];
+  if (!access.read && !access.first_value) {
+    locks_.read(state_of(variable));
+    access.read = true;
+  }
+  return StackedExecutor::read(variable);
+}
+
 void EagerExecutor::write(const Variable& variable, const Tensor& value) {
-  first_values_.try_emplace(TensorAccess::of(variable), state_of(variable).buffer);
+  Access& access = accesses_[TensorAccess::of(variable)];
+  if (!access.first_value) {
+    locks_.write(state_of(variable), access.read);
+    access.first_value = state_of(variable).buffer;
+  }
   StackedExecutor::write(variable, value);
 }
 
@@ -17,9 +33,11 @@ void EagerExecutor::write_setting(const Setting& setting, std::int64_t value) {
   StackedExecutor::write_setting(setting, value);
 }
 
-void EagerExecutor::commit() {
-  first_values_.clear();
-  first_settings_.clear();
+void EagerExecutor::enter_layer(const Module& layer, std::optional<Phase> phase, const Tensor& input) {
+  if (building_.mutex() != nullptr && !building_) building_.lock();
+  StackedExecutor::enter_layer(layer, phase, input);
 }
+
+void EagerExecutor::commit() { committed_ = true; }
 
 }  // namespace lockstep::detail

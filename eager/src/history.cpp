@@ -2,21 +2,23 @@
 
 namespace lockstep::detail {
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only growing the list of orphans can throw
+// NOLINTNEXTLINE(bugprone-exception-escape): only growing the list can throw
 History::~History() {
-  std::vector<std::shared_ptr<History>> orphans;
-  const auto adopt_inputs = [&](History& history) {
-    for (TensorData& input : history.inputs) {
-      // One reference at a time, so that the last of several to one op is seen to be the last.
-      std::shared_ptr<History> producer = std::move(input.history);
-      if (producer.use_count() == 1) orphans.push_back(std::move(producer));
-    }
-  };
-  adopt_inputs(*this);
-  while (!orphans.empty()) {
-    const std::shared_ptr<History> next = std::move(orphans.back());
-    orphans.pop_back();
-    adopt_inputs(*next);
+  // Older ops are owned through the inputs, and through the op too where a gradient rule has captured tensors.
+  using Owners = std::pair<Op, std::vector<TensorData>>;
+  thread_local constinit std::vector<Owners>* deferred = nullptr;
+  if (deferred != nullptr) {
+    deferred->emplace_back(std::move(op), std::move(inputs));
+    return;
+  }
+  std::vector<Owners> pending;
+  const Override<std::vector<Owners>*> collecting(deferred, &pending);
+  {
+    const Owners own(std::move(op), std::move(inputs));
+  }
+  while (!pending.empty()) {
+    const Owners next = std::move(pending.back());
+    pending.pop_back();
   }
 }
 

@@ -91,5 +91,24 @@ TEST(Random, DrawsHaveTheirMomentsAndNeverRepeat) {
   EXPECT_FALSE(same_bits(source.normal({100000}), normal));
 }
 
+TEST(Names, ThatCannotBeSavedOrToldApartAreRefusedWhenGiven) {
+  Model model;
+  const auto make = [](Module& owner, const std::string& name) {
+    return error_of([&] { owner.parameter(name, {}, [](const Shape& shape, Sampler&) { return zeros(shape); }); });
+  };
+  auto& head = model.add<Module>("head");
+  EXPECT_EQ(make(model, "head/bias"), "no error");
+  EXPECT_THAT(make(head, "bias"), HasSubstr("param/head/bias is taken by a variable of the model"));
+  EXPECT_EQ(make(head, "kernel"), "no error");
+  EXPECT_THAT(make(model, "head/kernel"), HasSubstr("is taken by a variable of head"));
+  EXPECT_EQ(make(head, "größe"), "no error");
+  for (const std::string& name : {std::string("caf\xE9"), std::string("a\0b", 3), std::string("a\nb")}) {
+    EXPECT_THAT(make(head, name), HasSubstr("must be UTF-8"));
+    EXPECT_THAT(error_of([&] { model.add<Module>(name); }), HasSubstr("must be UTF-8"));
+    EXPECT_THAT(error_of([&] { model.set_state({{name, scalar(0)}}); }), HasSubstr("no variable can be named"));
+  }
+  EXPECT_EQ(model.state().size(), 3);
+}
+
 }  // namespace
 }  // namespace lockstep

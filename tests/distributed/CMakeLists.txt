@@ -8,7 +8,7 @@ add_executable(on-ranks ${sources})
 lockstep_configure(on-ranks)
 target_compile_options(on-ranks PRIVATE -O0)
 target_include_directories(on-ranks PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(on-ranks PRIVATE lockstep::distributed lockstep::parity GTest::gmock)
+target_link_libraries(on-ranks PRIVATE lockstep::distributed lockstep::parity GTest::gmock MPI::MPI_CXX)
 set_target_properties(on-ranks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 if(NOT TARGET parity-test)

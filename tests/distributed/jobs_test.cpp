@@ -68,6 +68,18 @@ TEST_F(Jobs, NameARankThatThrowsOrFinishesEarly) {
   }
 }
 
+TEST_F(Jobs, NameARankThatHangsOnceTheTimeLimitHasPassed) {
+  const Finished job = launch(3, on_ranks + "hangs checkpoint");
+  EXPECT_EQ(job.status, 2);
+  EXPECT_THAT(job.errors, HasSubstr("has waited 2 s for rank 2, which"));
+}
+
+TEST_F(Jobs, EndCleanlyWhenTheProgramEndsMpiFirst) {
+  const Finished job = launch(2, on_ranks + "finalizes checkpoint");
+  EXPECT_EQ(job.status, 0);
+  EXPECT_EQ(job.errors, "");
+}
+
 struct Workload {
   const char* name;
   const char* arguments;

@@ -1,4 +1,4 @@
-#include "io/formats/arrays.hpp"
+#include "formats/arrays.hpp"
 
 #include "fuzz/target.hpp"
 

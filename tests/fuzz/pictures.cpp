@@ -1,7 +1,7 @@
 #include <vector>
 
+#include "formats/picture.hpp"
 #include "fuzz/target.hpp"
-#include "io/formats/picture.hpp"
 
 namespace lockstep::io {
 

@@ -1,8 +1,7 @@
-#include <thread>
-
 #include "lockstep/detail/buffer.hpp"
 #include "lockstep/lockstep.hpp"
 #include "support/both_modes.hpp"
+#include "support/trainer.hpp"
 
 namespace lockstep {
 namespace {
@@ -157,29 +156,6 @@ TEST(GraphMode, TheCacheOfPlansIsBoundedAndSaysWhenItThrashes) {
   EXPECT_EQ(step.compile_count(), 6);
 }
 
-/// A small training step, of layers that need oneDNN as well as our own kernels.
-struct Trainer {
-  explicit Trainer(Mode mode, std::uint64_t seed = 0) : model({.seed = seed}) { step.set_mode(mode); }
-
-  Tensor train(int steps) {
-    Tensor loss;
-    for (int done = 0; done < steps; ++done) loss = step(images);
-    return loss;
-  }
-
-  Model model;
-  Conv2D& conv = model.add<Conv2D>("conv", {.filters = 20, .kernel = 5});
-  BatchNorm& norm = model.add<BatchNorm>("norm");
-  Dense& head = model.add<Dense>("head", {.units = 1});
-  Adam adam{model};
-  Tensor images = Sampler(1).normal({4, 12, 12, 6});
-  Step<Tensor(const Tensor&)> step{[this](const Tensor& x) {
-    Tensor loss = mean(square(head(flatten(relu(norm(conv(x), Phase::train)))) - 1));
-    adam.minimize(loss);
-    return loss;
-  }};
-};
-
 TEST(GraphMode, ACallAllocatesNothingButItsResults) {
   Trainer trainer(Mode::graph);
   trainer.train(2);
@@ -194,18 +170,6 @@ TEST_P(Steps, LeaveMemoryFlat) {
   const std::size_t before = detail::memory_use().live_bytes;
   trainer.train(50);
   EXPECT_EQ(detail::memory_use().live_bytes, before);
-}
-
-TEST_P(Steps, OfFourModelsOnFourThreadsGiveTheBitsThatEachGivesAlone) {
-  const auto final_loss = [mode = GetParam()](std::uint64_t seed) { return Trainer(mode, seed).train(10); };
-  Tensors together(4);
-  {
-    std::vector<std::jthread> threads;
-    threads.reserve(together.size());
-    for (std::size_t seed = 0; seed < together.size(); ++seed)
-      threads.emplace_back([&, seed] { together[seed] = final_loss(seed); });
-  }
-  for (std::size_t seed = 0; seed < together.size(); ++seed) EXPECT_TRUE(same_bits(together[seed], final_loss(seed)));
 }
 
 TEST_P(Steps, AreProfiledByLayerAndOp) {

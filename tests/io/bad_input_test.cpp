@@ -77,6 +77,9 @@ TEST(BadInput, ImagesAreRefusedWithTheFileAndTheCause) {
                    {npy_of_floats({-2.5, 2.5}), "leaves open what black and white are"},
                    {npy_of_floats({0, 1.25}), "leaves open what black and white are"},
                    {bmp(60'000, 60'000, 8, 1, "\0\1"s), "60000 by 60000 pixels"},
+                   {contents(fixture("other/pages.tiff")), "several pages"},
+                   {contents(fixture("other/floats.tiff")), "leaves open what black and white are"},
+                   {contents(fixture("other/animation.webp")), "is an animation"},
                    {bmp(1, 1, 24, 4, "1234"), "compression 4"},
                    {with_bytes_at(png, png.find("IDAT") + 9, "????"), "is damaged: PNG"}},
                   [](const fs::path& path) { open_images(path).images(); });
@@ -117,9 +120,10 @@ TEST(BadInput, JsonIsBoundedInSizeAndDepth) {
 
 TEST(BadInput, AFileCutOffAnywhereIsRefusedWhenItIsOpened) {
   const Scratch scratch;
-  for (const std::string name : {"grey/plain.idx", "grey/two-members.gz", "grey/u1.npy", "grey/zip64.npz",
-                                 "colour/deflated.npz", "grey/plain.png", "colour/plain.bmp", "grey/runs.bmp",
-                                 "other/grey.jpg", "other/progressive.jpg", "other/numpy.safetensors"}) {
+  for (const std::string name :
+       {"grey/plain.idx", "grey/two-members.gz", "grey/u1.npy", "grey/zip64.npz", "colour/deflated.npz",
+        "grey/plain.png", "colour/plain.bmp", "grey/runs.bmp", "colour/lossless.webp", "grey/16-bit-big.tiff",
+        "colour/palette.tiff", "other/grey.jpg", "other/progressive.jpg", "other/numpy.safetensors"}) {
     const fs::path path = scratch.write("cut", contents(fixture(name)));
     const auto open = [&] { name.ends_with("tensors") ? void(read_safetensors(path)) : void(open_images(path)); };
     for (std::uintmax_t size = fs::file_size(path); size-- > 0;) {

@@ -1,11 +1,10 @@
 #include "lockstep/io/images.hpp"
 
 #include <algorithm>
-#include <future>
 #include <numeric>
+#include <set>
 
 #include "io/forged.hpp"
-#include "lockstep/io/loader.hpp"
 #include "lockstep/io/safetensors.hpp"
 #include "support/scratch.hpp"
 
@@ -39,13 +38,13 @@ TEST(Images, TheSamePixelsGiveTheSameBitsInEveryFormUnderAnyName) {
   int forms = 0;
   for (const int channels : {1, 3}) {
     for (const fs::path& path : fs::directory_iterator(fixture(channels == 1 ? "grey" : "colour"))) {
-      const bool is_picture = path.extension() == ".png" || path.extension() == ".bmp";
+      const bool is_picture = std::set<fs::path>{".png", ".bmp", ".tiff", ".webp"}.contains(path.extension());
       const Tensor images = open_images(scratch.write("misnamed.jpg", contents(path))).images();
       EXPECT_TRUE(same_bits(images, pattern(is_picture ? 1 : 2, channels))) << path << ": " << to_string(images);
       ++forms;
     }
   }
-  EXPECT_EQ(forms, 36);
+  EXPECT_EQ(forms, 44);
 }
 
 TEST(Images, JpegsComeOutAsPillowReadsThem) {
@@ -90,7 +89,7 @@ TEST(Images, BmpsOfFewBitsFollowTheirSpecification) {
   EXPECT_THAT(read(bmp(6, 2, 4, 2, "\3\x12\0\2\0\1\0\3\x45\x60\0\1"s)), near({0, 0, 0, 4, 5, 6, 1, 2, 1, 0, 0, 0}));
 }
 
-TEST(Images, SubfoldersAreClassesAndStraysAreCounted) {
+TEST(Images, SubfoldersAreClassesAndOtherFilesAreCounted) {
   const Scratch scratch;
   scratch.write("dogs/deeper/b.JPEG", contents(fixture("other/progressive.jpg")) + "appended by a camera");
   scratch.write("cats/z.PNG", contents(fixture("grey/plain.png")));
@@ -121,6 +120,75 @@ TEST(Images, FoldersNamedForSplitsAreNoClasses) {
   for (const char* name : {"Train/a/1", "Train/b/1", "test/c/1"}) scratch.write(name, bmp(1, 1, 8, 0, "1234"));
   EXPECT_THAT(open_images(scratch.folder).class_names(), ElementsAre("a", "b"));
   EXPECT_THAT(open_images(scratch.folder, {.split = Split::test}).class_names(), ElementsAre("c"));
+}
+
+/// For each split, the first image's name or the refusal, after `names` have been written with that content.
+std::array<std::string, 2> splits_of(const std::vector<std::string>& names, const std::string& content) {
+  const Scratch scratch;
+  for (const std::string& name : names) scratch.write(name, content);
+  std::array<std::string, 2> found;
+  for (const Split split : {Split::train, Split::test}) {
+    std::string& outcome = found[static_cast<std::size_t>(split)];
+    const std::string error = error_of([&] {
+      const ImageSet set = open_images(scratch.folder, {.split = split});
+      outcome = std::to_string(set.size()) + " from " + set.name(0);
+    });
+    if (outcome.empty()) outcome = error;
+  }
+  return found;
+}
+
+TEST(Images, FoldersGiveTheSplitThatIsAskedForOrNameTheDoubt) {
+  const auto splits = [](const std::vector<std::string>& names) { return splits_of(names, bmp(1, 1, 8, 0, "1234")); };
+  EXPECT_THAT(splits({"train/a", "val/b"}), ElementsAre("1 from a", "1 from b"));
+  EXPECT_THAT(splits({"train/a", "val/b", "test/c"}), ElementsAre("1 from a", "1 from c"));
+  EXPECT_THAT(splits({"training_set/a", "test_set/b"}), ElementsAre("1 from a", "1 from b"));
+  EXPECT_THAT(splits({"seg_train/a", "seg_test/b", "seg_pred/c"}), ElementsAre("1 from a", "1 from b"));
+  EXPECT_THAT(splits({"TrainImages/a", "val2017/b"}), ElementsAre("1 from a", "1 from b"));
+  EXPECT_THAT(splits({"train/a", "test/b", "ground_truth/c"}), ElementsAre("1 from a", "1 from b"));
+  EXPECT_THAT(splits({"train/a"}), ElementsAre("1 from a", HasSubstr("no test or validation images, only train")));
+  EXPECT_THAT(splits({"val/a", "test/b"}), ElementsAre(HasSubstr("no training images"), "1 from b"));
+  EXPECT_THAT(splits({"train/a", "val/b", "valid/c"}), ElementsAre("1 from a", HasSubstr("several folders")));
+  EXPECT_THAT(splits({"all/train/a", "all/test/b"}), testing::Each(HasSubstr("all: is divided into the splits")));
+  EXPECT_THAT(splits({"car/a", "train/b"}), ElementsAre("2 from car/a", HasSubstr("train is a class or a split")));
+  EXPECT_THAT(splits({"bullet_train/a", "test_tube/b"}), testing::Each("2 from bullet_train/a"));
+}
+
+TEST(Images, ArraysGiveTheSplitThatIsAskedForOrNameTheDoubt) {
+  const auto splits = [](const std::vector<std::string>& names) { return splits_of(names, idx({1, 1, 1}, "a")); };
+  EXPECT_THAT(splits({"x_train", "x_val"}), ElementsAre("1 from x_train[0]", "1 from x_val[0]"));
+  EXPECT_THAT(splits({"Xtrain", "Xtest", "Ytrain"}), ElementsAre("1 from Xtrain[0]", "1 from Xtest[0]"));
+  EXPECT_THAT(splits({"trainX", "XValid"}), ElementsAre("1 from trainX[0]", "1 from XValid[0]"));
+  EXPECT_THAT(splits({"x_train"}), ElementsAre("1 from x_train[0]", HasSubstr("no test or validation images")));
+  EXPECT_THAT(splits({"t10k-images"}), testing::Each("1 from t10k-images[0]"));
+  EXPECT_THAT(splits({"x", "x_test"}), ElementsAre(HasSubstr("leave open"), "1 from x_test[0]"));
+  EXPECT_THAT(splits({"imgstrain", "imgstest"}), testing::Each(HasSubstr("leave open")));
+  EXPECT_THAT(splits({"latest", "values"}), testing::Each("2 from latest[0]"));
+}
+
+TEST(Images, IdentifiersAreNoLabelsAndRecordsAreLeftOut) {
+  EXPECT_THAT(open_images(fixture("other/one-hot.npz")).labels().to_vector(), ElementsAre(2, 0));
+  EXPECT_THAT(error_of([] { open_images(fixture("other/text-labels.npz")).labels(); }),
+              HasSubstr("text-labels.npz:labels holds neither whole numbers nor one-hot rows"));
+  const Scratch scratch;
+  scratch.write("images", idx({2, 1, 1}, "ab"));
+  scratch.write("image_ids", idx({2}, "\7\10"));
+  scratch.write("captions", npy("<U1", "2, 1, 1", "a___b___"));
+  EXPECT_FALSE(open_images(scratch.folder).has_labels());
+  scratch.write("class_ids", idx({2}, "\1\2"));
+  EXPECT_THAT(open_images(scratch.folder).labels().to_vector(), ElementsAre(1, 2));
+}
+
+TEST(Images, NoClassIsLostToItsFormat) {
+  const Scratch scratch;
+  scratch.write("a/1.webp", contents(fixture("colour/lossless.webp")));
+  scratch.write("b/1.tif", contents(fixture("colour/palette.tiff")));
+  scratch.write("d/1.png", contents(fixture("colour/plain.png")));
+  scratch.write("notes/readme.txt", "no class");
+  EXPECT_THAT(open_images(scratch.folder).class_names(), ElementsAre("a", "b", "d"));
+  scratch.write("c/1.gif", "GIF89a and so on");
+  EXPECT_THAT(error_of([&] { open_images(scratch.folder); }),
+              HasSubstr("would lose a class, and renumber the later ones: c/1.gif"));
 }
 
 TEST(Images, ArraysArePairedWithTheirLabels) {
@@ -168,66 +236,6 @@ TEST(Images, AWrittenGridHoldsItsImagesClippedAndApart) {
   write_png(path, pattern(1, 3));
   EXPECT_TRUE(same_bits(open_images(path).images(), pattern(1, 3)));
   EXPECT_THAT(error_of([&] { write_png(path, zeros({4, 4})); }), HasSubstr("not from [4, 4]"));
-}
-
-Named fetch_indices(std::span<const std::int64_t> indices) {
-  return {{"indices", from_values(indices, {std::ssize(indices)})}};
-}
-
-std::vector<double> epoch_of(Loader& loader, std::int64_t epoch) {
-  std::vector<double> seen;
-  for (std::int64_t batch = 0; batch < loader.batches_per_epoch(); ++batch) {
-    const Named fetched = loader.batch(epoch * loader.batches_per_epoch() + batch);
-    std::ranges::copy(fetched.at("indices").to_vector(), std::back_inserter(seen));
-  }
-  return seen;
-}
-
-TEST(Loader, EachEpochHoldsEveryExampleOnceInAnOrderOfItsOwn) {
-  Loader in_order(23, fetch_indices, {.batch_size = 5, .shuffle = false, .keep_short_batch = true});
-  std::vector<double> all(23);
-  std::iota(all.begin(), all.end(), 0);
-  EXPECT_EQ(epoch_of(in_order, 1), all);
-
-  Loader shuffled(23, fetch_indices, {.batch_size = 5, .seed = 1, .keep_short_batch = true});
-  Loader other_seed(23, fetch_indices, {.batch_size = 5, .seed = 2, .keep_short_batch = true});
-  EXPECT_THAT(epoch_of(shuffled, 0), testing::UnorderedElementsAreArray(all));
-  EXPECT_NE(epoch_of(shuffled, 0), epoch_of(shuffled, 1));
-  EXPECT_NE(epoch_of(shuffled, 0), epoch_of(other_seed, 0));
-  EXPECT_EQ(Loader(23, fetch_indices, {.batch_size = 5}).batches_per_epoch(), 4);
-}
-
-TEST(Loader, ABatchDependsOnItsNumberAlone) {
-  const ImageSet images = generated_images(10, 0);
-  Loader ahead(images, {.batch_size = 3, .seed = 4});
-  for (const std::int64_t number : Indices{0, 1, 2, 3, 40'000, 40'001, 2, 2, 0}) {
-    const Named fresh = Loader(images, {.batch_size = 3, .seed = 4, .prefetch = 0}).batch(number);
-    EXPECT_TRUE(same_bits(ahead.batch(number).at("images"), fresh.at("images"))) << number;
-    EXPECT_TRUE(same_bits(images.labels(ahead.indices(number)), fresh.at("labels"))) << number;
-  }
-}
-
-TEST(Loader, ReadsTheNextBatchBeforeItIsAskedFor) {
-  std::promise<void> reached;
-  const auto fetch = [&](std::span<const std::int64_t> indices) {
-    if (indices[0] == 1) reached.set_value();
-    return Named{};
-  };
-  Loader loader(9, fetch, {.batch_size = 1, .shuffle = false});
-  loader.batch(0);
-  EXPECT_EQ(reached.get_future().wait_for(std::chrono::minutes(1)), std::future_status::ready);
-}
-
-TEST(Loader, AFileThatGoesBadFailsItsOwnBatchOnly) {
-  const Scratch scratch;
-  for (const char* name : {"0.png", "1.png", "2.png"}) scratch.write(name, contents(fixture("grey/plain.png")));
-  Loader loader(open_images(scratch.folder), {.batch_size = 1, .shuffle = false});
-  scratch.write("1.png", "");
-  EXPECT_TRUE(same_bits(loader.batch(0).at("images"), pattern(1, 1)));
-  EXPECT_THAT(error_of([&] { loader.batch(1); }), HasSubstr("1.png: is empty"));
-  EXPECT_THAT(error_of([&] { loader.batch(-1); }), HasSubstr("no batch -1"));
-  EXPECT_TRUE(same_bits(loader.batch(2).at("images"), pattern(1, 1)));
-  EXPECT_THAT(error_of([] { Loader(3, fetch_indices); }), HasSubstr("3 examples do not fill a batch of 32"));
 }
 
 }  // namespace

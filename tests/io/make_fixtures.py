@@ -1,4 +1,4 @@
-"""Writes tests/io/data with NumPy, Pillow and safetensors. The files are also the fuzzers' seeds.
+"""Writes tests/io/data with NumPy, Pillow, tifffile and safetensors. The files are also the fuzzers' seeds.
 
 Every file in grey/ and colour/ holds the same pixels, which images_test.cpp works out for itself.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import tifffile
 from numpy.typing import NDArray
 from PIL import Image
 from safetensors.numpy import save_file
@@ -38,6 +39,9 @@ def write_arrays(grey: Pixels, colour: Pixels) -> None:
         np.lib.format.write_array(file, colour.transpose(0, 3, 1, 2).copy(), version=(3, 0))
     np.savez(GREY / "stored.npz", grey)
     np.savez_compressed(COLOUR / "deflated.npz", images=colour, labels=[7, 3], names=["a", "b"])
+    fields = np.zeros(2, [("name]", "U2"), ("box", "f4", (4,)), ("more", [("a", "u1")])])
+    np.savez(OTHER / "one-hot.npz", images=grey, labels=np.eye(3, dtype="f4")[[2, 0]], ids=[70, 71], table=fields)
+    np.savez(OTHER / "text-labels.npz", images=grey, labels=["cat", "dog"], ids=[70, 71])
     with mock.patch.object(zipfile, "ZIP64_LIMIT", 16):
         np.savez(GREY / "zip64.npz", y_test=[1], x_test=255 - grey[:1], x_train=grey, y_train=[[4], [9]])
     idx = struct.pack(">HBB3I", 0, 0x08, 3, *grey.shape) + grey.tobytes()
@@ -83,12 +87,30 @@ def write_pictures(grey: Pixels, colour: Pixels) -> None:
     runs = b"".join(bytes([1, row[0], 0, WIDTH - 1, *row[1:], 0, 0, 0]) for row in rows)
     write_bmp(GREY / "runs.bmp", HEIGHT, 8, 1, greys, runs + b"\0\1")
 
+    Image.fromarray(colour).save(COLOUR / "lossless.webp", lossless=True)
+    Image.fromarray(colour).convert("RGBA").save(COLOUR / "opaque-lzw.tiff", compression="tiff_lzw")
+    Image.fromarray(colour).quantize(HEIGHT * WIDTH).save(COLOUR / "palette.tiff")
+    tifffile.imwrite(GREY / "16-bit-big.tiff", grey.astype(np.uint16) * 257, byteorder=">", rowsperstrip=2)
+    planes = colour.transpose(2, 0, 1)
+    tifffile.imwrite(COLOUR / "planar-tiles.tiff", planes, photometric="rgb", tile=(16, 16), compression="zlib")
+    tifffile.imwrite(OTHER / "pages.tiff", np.stack([grey, grey]), photometric="minisblack")
+    tifffile.imwrite(OTHER / "floats.tiff", grey.astype(np.float32))
+    frames = [Image.fromarray(colour), Image.fromarray(255 - colour)]
+    frames[0].save(OTHER / "animation.webp", save_all=True, append_images=frames[1:])
+
     turn = Image.Transpose
     stored = [turn.FLIP_LEFT_RIGHT, turn.ROTATE_180, turn.FLIP_TOP_BOTTOM, turn.TRANSPOSE]
     for orientation, how in enumerate([*stored, turn.ROTATE_90, turn.TRANSVERSE, turn.ROTATE_270], start=2):
         exif = Image.Exif()
         exif[ORIENTATION] = orientation
         Image.fromarray(grey).transpose(how).save(GREY / f"orientation-{orientation}.png", exif=exif)
+        turned = Image.fromarray(colour).transpose(how)
+        if orientation == 6:
+            turned.save(COLOUR / "orientation-6.webp", lossless=True, exif=exif)
+        if orientation in (3, 8):
+            inverted = 255 - np.array(Image.fromarray(grey).transpose(how))
+            tags = [(ORIENTATION, "H", 1, orientation, False)]
+            tifffile.imwrite(GREY / f"inverted-{orientation}.tiff", inverted, photometric="miniswhite", extratags=tags)
 
 
 def write_jpegs(colour: Pixels) -> None:

@@ -161,6 +161,46 @@ TEST_P(Training, AccumulationWeighsBatchesAndForgetsFrozenParameters) {
   EXPECT_EQ(b.weight.item(), 1);
 }
 
+TEST_P(Training, AccumulationLeavesOutWhatGotNoGradientOrNoWeight) {
+  AdamW adam(model, {.learning_rate = 0.1, .epsilon = 0, .weight_decay = 0.5, .unreached = Unreached::skip});
+  GradientAccumulator accumulator(model);
+  auto& metric = model.add<Mean>("metric");
+  Step train(
+      [&](const Tensor& x, bool first, double weight, bool update) {
+        const Tensors both{a(x), b(x)};
+        accumulator.add(adam.gradients(both[first ? 0 : 1]), weight);
+        metric.update(x, weight);
+        if (update) adam.apply(accumulator.take());
+      },
+      {.mode = GetParam()});
+  const Tensor one = scalar(1, DType::f64);
+  train(one * NAN, true, 0, false);
+  train(one, true, 1, true);
+  for (int update = 0; update < 3; ++update) {
+    train(one * INFINITY, true, 0, false);
+    train(one, false, 1, true);
+  }
+  EXPECT_NEAR(a.weight.item(), 1 * 0.95 - 0.1, 1e-12);
+  EXPECT_NEAR(b.weight.item(), ((1 * 0.95 - 0.1) * 0.95 - 0.1) * 0.95 - 0.1, 1e-12);
+  EXPECT_EQ(metric.result().item(), 1);
+}
+
+TEST_P(Training, AnOptimizerCannotTakeTheSlotOfAnAverage) {
+  struct Averaging : Optimizer {
+    explicit Averaging(Module& module) : Optimizer("averaging", module, 1, {}, Unreached::error, {}) {}
+    void update(const Variable& parameter, const Tensor& /*gradient*/, const Tensor& /*rate*/) override {
+      slot(parameter, "average", parameter.type());
+    }
+  };
+  Averaging optimizer(a);
+  WeightAverage average(a);
+  auto step = step_of([&](const Tensor& x) {
+    optimizer.minimize(a(x));
+    average.update();
+  });
+  EXPECT_THAT(error_of([&] { step(scalar(1, DType::f64)); }), HasSubstr("average is in use by a/optimizer"));
+}
+
 TEST_P(Training, AveragedWeightsAreUsedAndRestored) {
   WeightAverage average(a, {.momentum = 0.75});
   const auto averaged = [&] {

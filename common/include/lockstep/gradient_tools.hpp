@@ -16,9 +16,10 @@ class GradientAccumulator {
  public:
   explicit GradientAccumulator(const Modules& modules, Line line = {});
 
-  /// For batches of different sizes, let `weight` be the size. A missing gradient counts as zero.
+  /// For batches of different sizes, let `weight` be the size. Weight 0 leaves the batch out, whatever it holds.
   void add(const Gradients& gradients, double weight = 1, Line line = {});
-  /// The weighted mean of what was added since the last call, for every parameter that is not frozen.
+  /// The weighted mean of what was added since the last call, for every parameter that got a gradient and is not
+  /// frozen. A batch that gave it none counts as zero.
   Gradients take(Line line = {});
 
  private:

@@ -15,7 +15,7 @@ struct ModelOptions {
 };
 
 /// The root of a tree of modules. It owns the seed, the dtype and the names, and must outlive the steps and optimizers
-/// that use it. One thread uses a model at a time.
+/// that use it. Threads may share it while none of them writes a variable that another uses.
 class Model : public Module {
  public:
   explicit Model(const ModelOptions& options = {});
@@ -29,6 +29,8 @@ class Model : public Module {
   void set_state(const Named& values);
   /// The values of `set_state` that still wait for their variable.
   Named waiting_state() const;
+  /// Drops them, so that their variables will start from their initializers.
+  void clear_waiting_state() { waiting_.clear(); }
 
  private:
   friend class Module;

@@ -90,7 +90,7 @@ class Module {
   Variables trainable_parameters() const;
 
   /// This module's variable `name`, which the first call makes, with values that depend on the seed and its path
-  /// alone. A later call for another type is an error.
+  /// alone. A later call for another type is an error, as is a path that another module's variable has.
   Variable variable(Role role, std::string_view name, const Type& type, const Initializer& initializer, Line line = {});
   /// As `variable`, in the model's dtype.
   Variable parameter(std::string_view name, const Shape& shape, const Initializer& initializer, Line line = {});
@@ -100,6 +100,7 @@ class Module {
 
  private:
   friend class Model;
+  friend class detail::Placement;
   struct Root {};
   explicit Module(Root root);
 

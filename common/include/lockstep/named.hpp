@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,12 +33,8 @@ class Named {
   auto end() const { return entries_.end(); }
 
  private:
-  /// Where the name is, or belongs, in `by_name_`.
-  std::vector<std::size_t>::const_iterator place_of(std::string_view name) const;
-
   std::vector<Entry> entries_;
-  /// The entries' positions, sorted by name.
-  std::vector<std::size_t> by_name_;
+  std::map<std::string, std::size_t, std::less<>> positions_;
 };
 
 }  // namespace lockstep

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lockstep {
 
@@ -26,6 +28,10 @@ class Shape {
   Shape() = default;
   Shape(std::initializer_list<std::int64_t> extents) : Shape(std::span(extents.begin(), extents.size())) {}
   explicit Shape(std::span<const std::int64_t> extents);
+  template <std::integral Extent>
+  Shape(const std::vector<Extent>& extents) {
+    for (const Extent extent : extents) push_back(static_cast<std::int64_t>(extent));
+  }
 
   int rank() const { return rank_; }
   /// The product of the extents. Refuses a negative extent, and a tensor of more than 2^48 elements.

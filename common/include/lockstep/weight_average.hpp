@@ -21,7 +21,8 @@ class WeightAverage {
   void update(Line line = {});
   /// Exchanges the parameters and their averages, so a second call restores both. One without an average stays.
   void swap_weights(Line line = {});
-  /// Runs `function` with the averages in the parameters' places, and restores them even if it throws.
+  /// Runs `function` with the averages in the parameters' places, and restores them even if it throws. A checkpoint
+  /// that is saved meanwhile serves `load_weights`; `load_checkpoint` refuses it.
   void use(const std::function<void()>& function, Line line = {});
 
  private:

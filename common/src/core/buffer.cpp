@@ -6,8 +6,11 @@
 #include <atomic>
 #include <bit>
 #include <cstdlib>
+#include <cstring>
 #include <map>
+#include <set>
 
+#include "lockstep/detail/context.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/error.hpp"
 
@@ -30,26 +33,42 @@ constexpr std::size_t least_cached = 4096;
 #endif
 constexpr std::size_t huge_page = std::size_t{2} << 20;
 
-std::byte* allocate(std::size_t bytes) {
-  const bool huge = bytes >= huge_page;
+/// Null if there is no room.
+std::byte* try_allocate_aligned(std::size_t bytes) {
   void* block = nullptr;
-  if (posix_memalign(&block, huge ? huge_page : buffer_alignment, std::max<std::size_t>(bytes, 1)) != 0) {
-    throw Error(text("out of memory: cannot allocate ", bytes, " bytes for a tensor"));
-  }
+  return posix_memalign(&block, buffer_alignment, std::max<std::size_t>(bytes, 1)) == 0 ? static_cast<std::byte*>(block)
+                                                                                        : nullptr;
+}
+
+/// Huge blocks, whose sizes are whole pages, are mapped by themselves: malloc's heap could not give them back.
+std::byte* try_allocate(std::size_t bytes) {
+  if (bytes < huge_page) return try_allocate_aligned(bytes);
+  void* const mapped = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const std::size_t before = -reinterpret_cast<std::uintptr_t>(mapped) % huge_page;
+  std::byte* const block = static_cast<std::byte*>(mapped) + before;
+  if (before > 0) munmap(mapped, before);
+  munmap(block + bytes, huge_page - before);
 #ifdef MADV_HUGEPAGE
-  if (huge) madvise(block, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+  madvise(block, bytes / huge_page * huge_page, MADV_HUGEPAGE);
 #endif
-  return static_cast<std::byte*>(block);
+  return block;
+}
+
+void free_block(std::byte* block, std::size_t bytes) {
+  if (bytes < huge_page) return std::free(block);
+  munmap(block, bytes);
 }
 
 #ifdef LOCKSTEP_ADDRESS_SANITIZER
-std::byte* allocate_small(std::size_t bytes) { return allocate(bytes); }
+std::byte* try_allocate_small(std::size_t bytes) { return try_allocate_aligned(bytes); }
 void free_small(std::byte* data) { std::free(data); }
 #else
 /// Aligned by hand, with the distance to the block's start in the byte before the data. glibc's own aligned allocation
 /// fragments the heap with blocks this small.
-std::byte* allocate_small(std::size_t bytes) {
-  auto* block = static_cast<std::byte*>(::operator new(bytes + buffer_alignment));
+std::byte* try_allocate_small(std::size_t bytes) {
+  auto* block = static_cast<std::byte*>(::operator new(bytes + buffer_alignment, std::nothrow));
+  if (block == nullptr) return nullptr;
   const std::size_t distance = buffer_alignment - reinterpret_cast<std::uintptr_t>(block) % buffer_alignment;
   block[distance - 1] = static_cast<std::byte>(distance);
   return block + distance;
@@ -67,19 +86,15 @@ std::size_t size_class(std::size_t bytes) {
 /// Keeps freed blocks while all blocks together stay within one and a half times the most that were in use at once.
 class BlockCache {
  public:
+  /// Null if there is no room.
   std::byte* take(std::size_t capacity) {
     const std::scoped_lock lock(mutex_);
-    Shelf& shelf = shelves_[capacity];
-    shelf.last_use = ++clock_;
-    std::byte* block = nullptr;
-    if (shelf.blocks.empty()) {
-      shrink_to(std::max(most_used_, used_ + capacity) * 3 / 2 - used_ - capacity);
-      block = allocate(capacity);
-    } else {
-      block = shelf.blocks.back();
-      shelf.blocks.pop_back();
-      idle_ -= capacity;
-    }
+    FreeList& list = free_lists_[capacity];
+    list.last_use = ++clock_;
+    if (list.first == nullptr) shrink_to(std::max(most_used_, used_ + capacity) * 3 / 2 - used_ - capacity);
+    std::byte* block = list.first == nullptr ? try_allocate(capacity) : pop(list, capacity);
+    if (block == nullptr) return nullptr;
+    keeping_ = true;
     used_ += capacity;
     most_used_ = std::max(most_used_, used_);
     return block;
@@ -87,40 +102,80 @@ class BlockCache {
 
   void give_back(std::byte* block, std::size_t capacity) {
     const std::scoped_lock lock(mutex_);
-    shelves_[capacity].blocks.push_back(block);
     used_ -= capacity;
+    if (!keeping_) {
+      most_used_ = used_;
+      return free_block(block, capacity);
+    }
+    FreeList& list = free_lists_.find(capacity)->second;
+    std::memcpy(block, static_cast<const void*>(&list.first), sizeof list.first);
+    list.first = block;
     idle_ += capacity;
   }
 
+  /// Frees all idle blocks, and those that come back until the next is taken: a call that has failed returns many.
+  void release() {
+    const std::scoped_lock lock(mutex_);
+    shrink_to(0);
+    most_used_ = used_;
+    keeping_ = false;
+  }
+
  private:
-  struct Shelf {
-    std::vector<std::byte*> blocks;
+  /// Linked through the blocks' first bytes, so that giving one back cannot fail.
+  struct FreeList {
+    std::byte* first = nullptr;
     std::uint64_t last_use = 0;
   };
 
+  std::byte* pop(FreeList& list, std::size_t capacity) {
+    std::byte* block = list.first;
+    std::memcpy(static_cast<void*>(&list.first), block, sizeof list.first);
+    idle_ -= capacity;
+    return block;
+  }
+
   void shrink_to(std::size_t bytes) {
     while (idle_ > bytes) {
-      auto& [capacity, shelf] = *std::ranges::min_element(shelves_, {}, [](const auto& entry) {
-        return entry.second.blocks.empty() ? UINT64_MAX : entry.second.last_use;
+      auto& [capacity, list] = *std::ranges::min_element(free_lists_, {}, [](const auto& entry) {
+        return entry.second.first == nullptr ? UINT64_MAX : entry.second.last_use;
       });
-      std::free(shelf.blocks.back());
-      shelf.blocks.pop_back();
-      idle_ -= capacity;
+      free_block(pop(list, capacity), capacity);
     }
   }
 
   std::mutex mutex_;
-  std::map<std::size_t, Shelf> shelves_;
+  std::map<std::size_t, FreeList> free_lists_;
   std::size_t used_ = 0;
   std::size_t most_used_ = 0;
   std::size_t idle_ = 0;
   std::uint64_t clock_ = 0;
+  bool keeping_ = true;
 };
 
 BlockCache& block_cache() {
   // Never destroyed: tensors with static lifetime return their blocks at exit.
   static auto& cache = *new BlockCache;
   return cache;
+}
+
+struct AllPools {
+  std::mutex mutex;
+  std::set<BufferPool*> pools;
+};
+
+AllPools& all_pools() {
+  // Never destroyed, like the cache.
+  static auto& all = *new AllPools;
+  return all;
+}
+
+std::byte* allocate(std::size_t bytes, std::size_t capacity) {
+  const auto attempt = [&] { return bytes < least_cached ? try_allocate_small(bytes) : block_cache().take(capacity); };
+  if (std::byte* data = attempt()) return data;
+  release_cached_memory();
+  if (std::byte* data = attempt()) return data;
+  throw Error(text("out of memory: cannot allocate ", bytes, " bytes for a tensor"));
 }
 
 std::atomic<std::uint64_t> allocations{0};
@@ -130,9 +185,7 @@ std::atomic<std::size_t> peak_bytes{0};
 }  // namespace
 
 Buffer::Buffer(std::size_t bytes)
-    : size_(bytes),
-      capacity_(bytes < least_cached ? bytes : size_class(bytes)),
-      data_(bytes < least_cached ? allocate_small(bytes) : block_cache().take(capacity_)) {
+    : size_(bytes), capacity_(bytes < least_cached ? bytes : size_class(bytes)), data_(allocate(bytes, capacity_)) {
   ++allocations;
   const std::size_t live = live_bytes += size_;
   for (std::size_t peak = peak_bytes; peak < live && !peak_bytes.compare_exchange_weak(peak, live);) {
@@ -172,6 +225,51 @@ bool Buffer::worth_packing(const Packing& packing) {
 void Buffer::forget_packed() {
   const std::scoped_lock lock(mutex_);
   packed_.clear();
+}
+
+BufferPool::BufferPool() {
+  const std::scoped_lock lock(all_pools().mutex);
+  all_pools().pools.insert(this);
+}
+
+BufferPool::~BufferPool() {
+  const std::scoped_lock lock(all_pools().mutex);
+  all_pools().pools.erase(this);
+}
+
+std::unique_ptr<Buffer> BufferPool::take(std::size_t bytes) {
+  {
+    const std::scoped_lock lock(mutex_);
+    // So that `give_back`, which follows a call's writes, seldom has to allocate.
+    idle_.reserve(1);
+    if (!idle_.empty()) {
+      std::unique_ptr<Buffer> buffer = std::move(idle_.back());
+      idle_.pop_back();
+      if (buffer->size() >= bytes) return buffer;
+    }
+  }
+  return std::make_unique<Buffer>(bytes);
+}
+
+void BufferPool::give_back(std::unique_ptr<Buffer> buffer) {
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(buffer));
+}
+
+void BufferPool::clear() {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
+}
+
+void release_cached_memory() {
+  block_cache().release();
+  const std::scoped_lock lock(all_pools().mutex);
+  for (BufferPool* pool : all_pools().pools) pool->clear();
+}
+
+void fail_out_of_memory(std::string_view op) {
+  release_cached_memory();
+  fail(op, "out of memory");
 }
 
 std::shared_ptr<Buffer> pack(const Buffer& source, const Packing& packing) {

@@ -4,6 +4,7 @@
 #include "lockstep/detail/compute.hpp"
 #include "lockstep/detail/context.hpp"
 #include "lockstep/detail/tensor_data.hpp"
+#include "lockstep/detail/variable_locks.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -14,7 +15,9 @@ class Immediate final : public Executor {
   Tensors apply(const Op& op, TensorSpan inputs, TypeSpan outputs) override { return compute(op, inputs, outputs); }
 
   Tensor read(const Variable& variable) override {
-    const VariableState& state = state_of(variable);
+    VariableState& state = state_of(variable);
+    VariableLocks locks;
+    locks.read(state);
     Tensor value = make_tensor(state.type, state.buffer, context().step);
     data_of(value).variable = &state;
     return value;
@@ -22,6 +25,8 @@ class Immediate final : public Executor {
 
   void write(const Variable& variable, const Tensor& value) override {
     VariableState& state = state_of(variable);
+    VariableLocks locks;
+    locks.write(state);
     state.buffer->forget_packed();
     state.buffer = data_of(value).buffer;
   }

@@ -1,7 +1,5 @@
 #include "lockstep/named.hpp"
 
-#include <algorithm>
-
 #include "lockstep/detail/text.hpp"
 
 namespace lockstep {
@@ -13,24 +11,18 @@ Named::Named(std::initializer_list<Entry> entries) {
   }
 }
 
-std::vector<std::size_t>::const_iterator Named::place_of(std::string_view name) const {
-  return std::ranges::lower_bound(by_name_, name, {},
-                                  [&](std::size_t position) -> std::string_view { return entries_[position].first; });
-}
-
 void Named::set(std::string name, Tensor tensor) {
-  const auto place = place_of(name);
-  if (place != by_name_.end() && entries_[*place].first == name) {
-    entries_[*place].second = std::move(tensor);
+  if (const auto known = positions_.find(name); known != positions_.end()) {
+    entries_[known->second].second = std::move(tensor);
     return;
   }
-  entries_.emplace_back(std::move(name), std::move(tensor));
-  by_name_.insert(place, entries_.size() - 1);
+  entries_.emplace_back(name, std::move(tensor));
+  positions_.emplace(std::move(name), entries_.size() - 1);
 }
 
 const Tensor* Named::find(std::string_view name) const {
-  const auto place = place_of(name);
-  return place != by_name_.end() && entries_[*place].first == name ? &entries_[*place].second : nullptr;
+  const auto known = positions_.find(name);
+  return known == positions_.end() ? nullptr : &entries_[known->second].second;
 }
 
 const Tensor& Named::at(std::string_view name) const {

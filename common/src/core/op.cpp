@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "lockstep/detail/buffer.hpp"
 #include "lockstep/detail/context.hpp"
 #include "lockstep/detail/executor.hpp"
 #include "lockstep/detail/tensor_data.hpp"
@@ -43,7 +44,7 @@ Tensor Backward::gradient_or_zeros(std::size_t output) const {
 
 Tensors bind_all(const Op& op, TensorSpan inputs, Line line) {
   const CalledFrom caller({line, op.name()});
-  return current_executor().apply(op, inputs, checked_outputs(op, inputs));
+  return allocating(op.name(), [&] { return current_executor().apply(op, inputs, checked_outputs(op, inputs)); });
 }
 
 Tensor bind(const Op& op, std::initializer_list<Tensor> inputs, Line line) {

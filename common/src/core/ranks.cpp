@@ -38,6 +38,7 @@ std::map<std::string_view, std::string_view> read_digests(std::string_view list)
 Replica::Replica(Ranks& job)
     : ranks(job), share(scalar(0, DType::f64), "shard/share"), place(zeros({2}, DType::i64), "shard/place") {
   take_shard(job.size());
+  ranks.progress = {};
 }
 
 Shard Replica::take_shard(std::int64_t batch_size) {
@@ -51,6 +52,7 @@ Shard Replica::take_shard(std::int64_t batch_size) {
   share.assign(scalar(static_cast<double>(count) / static_cast<double>(batch_size), DType::f64));
   place.assign(from_values(std::array{first, count}, {2}));
   empty = count == 0;
+  ++ranks.progress.shards;
   return {first, count};
 }
 
@@ -74,6 +76,10 @@ Named Replica::shard(const Named& batch) {
 Replica*& current_replica() {
   thread_local constinit Replica* replica = nullptr;
   return replica;
+}
+
+void count_failure() {
+  if (current_replica() != nullptr) ++current_replica()->ranks.progress.failures;
 }
 
 std::string replica_key() {

@@ -21,7 +21,8 @@ void require_in_scope(const Tensor& tensor, std::string_view op) {
   const std::uint64_t step = data_of(tensor).step;
   if (step != 0 && step != context().step) {
     fail(op,
-         "the tensor was made inside a step and is used outside that call; return it from the step and use the result");
+         "the tensor was made inside a step and is used outside that call; keep state between calls in a Variable, "
+         "or return the tensor from the step and use the result");
   }
 }
 
@@ -87,7 +88,7 @@ double Tensor::item(Line line) const {
 std::vector<double> Tensor::to_vector(Line line) const {
   const detail::CalledFrom caller(line);
   const std::span<const std::byte> stored = detail::host_bytes(*this, "to_vector");
-  std::vector<double> result(count());
+  auto result = detail::allocating("to_vector", [&] { return std::vector<double>(count()); });
   detail::convert(stored.data(), dtype(), result.data(), DType::f64, count());
   return result;
 }

@@ -50,6 +50,9 @@ void Variable::assign(const Tensor& value, Line line) const {
     detail::fail("assign", detail::text(path(), " holds ", type(), ", but the value is ", value.type()));
   }
   detail::current_executor().write(*this, value);
+  if (const detail::Setting& copy = state_of(*this).host_copy; copy && detail::data_of(value).buffer) {
+    detail::current_executor().write_setting(copy, static_cast<std::int64_t>(value.item()));
+  }
 }
 
 }  // namespace lockstep

@@ -1,11 +1,14 @@
 #include "lockstep/io/checkpoint.hpp"
 
+#include <algorithm>
 #include <charconv>
 
-#include "io/fit.hpp"
 #include "io/formats/bytes.hpp"
+#include "io/slot_state.hpp"
+#include "io/state_matcher.hpp"
 #include "lockstep/detail/arithmetic.hpp"
 #include "lockstep/detail/checkpoint.hpp"
+#include "training/slots.hpp"
 
 namespace lockstep {
 namespace {
@@ -16,6 +19,7 @@ constexpr const char* format_key = "lockstep.checkpoint";
 constexpr const char* step_key = "lockstep.step";
 constexpr const char* seed_key = "lockstep.seed";
 constexpr const char* arithmetic_key = "lockstep.arithmetic";
+constexpr const char* averaged_key = "lockstep.averaged";
 
 template <class Number>
 Number take_number(Metadata& metadata, const char* key) {
@@ -34,6 +38,13 @@ bool is_weight_of(const Module& module, std::string_view name) {
   const std::string below = module.path().empty() ? "/" : detail::text('/', module.path(), '/');
   return name.starts_with(detail::text(Role::parameter, below)) ||
          name.starts_with(detail::text(Role::statistic, below));
+}
+
+detail::Exchange strongest_exchange(const Model& model) {
+  std::int64_t strongest = 0;
+  for (const detail::Slots* slots : detail::all_slots(model))
+    strongest = std::max<std::int64_t>(strongest, *slots->exchange);
+  return static_cast<detail::Exchange>(strongest);
 }
 
 }  // namespace
@@ -56,6 +67,7 @@ void save_checkpoint(const std::filesystem::path& path, const Model& model, std:
   metadata[step_key] = std::to_string(step);
   metadata[seed_key] = std::to_string(model.seed());
   metadata[arithmetic_key] = std::to_string(detail::arithmetic);
+  if (strongest_exchange(model) != detail::Exchange::none) metadata[averaged_key] = "1";
   // If the folder cannot be made, writing fails and says why.
   std::error_code ignored;
   std::filesystem::create_directories(path.parent_path(), ignored);
@@ -70,24 +82,46 @@ Checkpoint read_checkpoint(const std::filesystem::path& path) {
       io::refuse("is a checkpoint of format ", version, "; this version of Lockstep reads format ", format_version);
     }
     const int arithmetic = file.metadata.contains(arithmetic_key) ? take_number<int>(file.metadata, arithmetic_key) : 1;
+    const bool averaged = file.metadata.erase(averaged_key) != 0;
     return Checkpoint{.state = std::move(file.tensors),
                       .step = take_number<std::int64_t>(file.metadata, step_key),
                       .seed = take_number<std::uint64_t>(file.metadata, seed_key),
                       .notes = std::move(file.metadata),
-                      .arithmetic = arithmetic};
+                      .arithmetic = arithmetic,
+                      .averaged = averaged};
   });
 }
 
 void detail::restore(const Checkpoint& checkpoint, const std::filesystem::path& path, Model& model) {
   io::about(path.native(), [&] {
-    io::Fit fit(model.variables());
-    for (const auto& [name, value] : checkpoint.state) fit.offer(name, value, name);
-    const Named values = fit.values();
+    if (checkpoint.averaged) {
+      io::refuse(
+          "was saved while a WeightAverage had put its averages in the weights' places, so training cannot "
+          "resume from it; load_weights reads those averages");
+    }
+    if (strongest_exchange(model) == Exchange::in_use) {
+      io::refuse("cannot be loaded inside WeightAverage::use, which would then exchange its weights and averages");
+    }
+    const auto accumulates = [](const Slots* each) { return each->kind() == "accumulator"; };
+    const Named saved = std::ranges::any_of(all_slots(model), accumulates)
+                            ? io::with_accumulator_flags(checkpoint.state)
+                            : checkpoint.state;
+    const io::SlotState slots = io::reconcile_slots(saved, model);
+    io::StateMatcher matcher(model.variables());
+    for (const Named* part : {&saved, &slots.added}) {
+      for (const auto& [name, value] : *part) {
+        if (!slots.early.contains(name)) matcher.offer(name, value, name);
+      }
+    }
+    const Named values = matcher.values();
     if (checkpoint.seed != model.seed()) {
       io::refuse("was saved with seed ", checkpoint.seed, ", and the model has seed ", model.seed(),
                  ", so it would draw other random numbers; use that seed, or load_weights");
     }
+    model.clear_waiting_state();
     model.set_state(values);
+    model.set_state(slots.early);
+    for (const Slots* each : all_slots(model)) *each->exchange = static_cast<std::int64_t>(Exchange::none);
   });
 }
 
@@ -100,11 +134,11 @@ std::int64_t load_checkpoint(const std::filesystem::path& path, Model& model) {
 void load_weights(const std::filesystem::path& path, Module& module) {
   const TensorFile file = read_safetensors(path);
   io::about(path.native(), [&] {
-    io::Fit fit(io::weights_among(module.variables()));
+    io::StateMatcher matcher(io::weights_among(module.variables()));
     for (const auto& [name, value] : file.tensors) {
-      if (is_weight_of(module, name)) fit.offer(name, value, name);
+      if (is_weight_of(module, name)) matcher.offer(name, value, name);
     }
-    const Named values = fit.values();
+    const Named values = matcher.values();
     if (values.empty()) io::refuse("holds no weights for ", module.path().empty() ? "the model" : module.path());
     module.model().set_state(values);
   });

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "io/fit.hpp"
 #include "io/formats/bytes.hpp"
 #include "io/pytorch_packed.hpp"
+#include "io/state_matcher.hpp"
 #include "lockstep/io/safetensors.hpp"
 #include "lockstep/model.hpp"
 #include "lockstep/ops/shaping.hpp"
@@ -100,23 +100,23 @@ void load_pytorch(const std::filesystem::path& path, Module& module, const std::
       return find_variable(joined(module.path(), path_for(key, line_for(key, names))), variables);
     };
     const auto takes = [&](const std::string& key) { return variable_for(key).defined(); };
-    io::Fit fit(weights);
+    io::StateMatcher matcher(weights);
     for (const auto& [key, stored] : io::unpack_modules(file.tensors, takes)) {
       if (text('.', key).ends_with(".num_batches_tracked")) continue;
       const PyTorchName line = line_for(key, names);
       const Variable variable = variable_for(key);
       if (!variable.defined()) {
-        fit.add_extra(key);
+        matcher.add_extra(key);
         continue;
       }
       try {
         const Tensor value = key == line.from ? stored : converted(stored, variable, line);
-        fit.offer(variable.name(), value, text(key, " as ", variable.name()));
+        matcher.offer(variable.name(), value, text(key, " as ", variable.name()));
       } catch (const Error& error) {
-        fit.add_misshapen(variable.name(), text(io::printable(key), ' ', error.what()));
+        matcher.add_misshapen(variable.name(), text(io::printable(key), ' ', error.what()));
       }
     }
-    module.model().set_state(fit.values());
+    module.model().set_state(matcher.values());
   });
 }
 

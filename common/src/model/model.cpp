@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "lockstep/detail/files.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/ops/arithmetic.hpp"
@@ -35,6 +36,9 @@ void Model::set_state(const Named& values) {
   Tensors converted;
   for (const auto& [name, value] : values) {
     detail::require_usable(value, "set_state");
+    if (detail::printable(name, SIZE_MAX) != name) {
+      throw Error(detail::text("no variable can be named \"", detail::printable(name), '"'));
+    }
     const auto found = existing.find(name);
     converted.push_back(found == existing.end() ? value : detail::fitted(value, name, found->second.type()));
   }

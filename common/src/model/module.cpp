@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lockstep/detail/context.hpp"
+#include "lockstep/detail/files.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/model.hpp"
@@ -23,8 +24,10 @@ std::string path_below(const Module& parent, std::string_view name) {
   return text(parent.path(), parent.path().empty() ? "" : "/", name);
 }
 
-bool is_named(const std::string& path, const Module& parent, std::string_view name) {
-  return std::string_view(path).substr(parent.path().empty() ? 0 : parent.path().size() + 1) == name;
+/// Checkpoints hold names as JSON, and ranks exchange them as lines.
+void require_savable(std::string_view op, std::string_view name, const detail::Site& site) {
+  if (detail::printable(name, SIZE_MAX) == name) return;
+  fail(op, text("a name must be UTF-8 without control characters, but it is \"", detail::printable(name), '"'), site);
 }
 
 template <class Visit>
@@ -51,10 +54,11 @@ detail::Placement::Placement(Module& owner, LocatedName given) : parent(owner), 
   if (name.text.empty() || name.text.find('/') != std::string::npos) {
     fail("add", text("a name must not be empty or hold \"/\", but it is \"", name.text, '"'), site);
   }
-  for (const Module* sibling : parent.children()) {
-    if (is_named(sibling->path(), parent, name.text)) {
-      fail("add", text("the name \"", name.text, "\" was already given at ", sibling->line()), site);
-    }
+  require_savable("add", name.text, site);
+  NameIndex& index = *parent.state_->index;
+  const std::scoped_lock lock(index.mutex);
+  if (const auto sibling = index.modules.find(path_below(parent, name.text)); sibling != index.modules.end()) {
+    fail("add", text("the name \"", name.text, "\" was already given at ", sibling->second->line()), site);
   }
   pending_placement = this;
 }
@@ -65,16 +69,26 @@ Module::Module() {
   const detail::Placement* placement = std::exchange(pending_placement, nullptr);
   if (placement == nullptr) throw Error("a layer is made by its parent, as in model.add<Dense>(\"name\", {...})");
   Module& parent = placement->parent;
-  state_ = std::make_unique<detail::ModuleState>(detail::ModuleState{
-      detail::intern(path_below(parent, placement->name.text)), placement->name.line, &parent, parent.state_->model});
+  state_ = std::make_unique<detail::ModuleState>(
+      detail::ModuleState{detail::intern(path_below(parent, placement->name.text)), placement->name.line, &parent,
+                          parent.state_->model, parent.state_->index});
   *state_->frozen = parent.frozen() ? 1 : 0;
+  const std::scoped_lock lock(state_->index->mutex);
+  state_->index->modules.emplace(path(), this);
 }
 
 Module::Module(Root /*root*/)
     : state_(std::make_unique<detail::ModuleState>(detail::ModuleState{detail::intern("")})) {}
 
 Module::~Module() {
-  for (const Variable& variable : state_->variables) detail::TensorAccess::of(variable)->owner = nullptr;
+  detail::NameIndex& index = *state_->index;
+  const std::scoped_lock lock(index.mutex);
+  index.modules.erase(state_->path);
+  for (const Variable& variable : state_->variables) {
+    detail::VariableState& state = *detail::TensorAccess::of(variable);
+    state.owner = nullptr;
+    index.variables.erase(state.name);
+  }
 }
 
 Module& Module::adopt(std::unique_ptr<Module> child) { return *state_->children.emplace_back(std::move(child)); }
@@ -101,6 +115,7 @@ void Module::set_frozen(bool frozen) {
 }
 
 Variables Module::variables() const {
+  const std::scoped_lock lock(state_->index->mutex);
   current_executor().read_setting(state_->variable_count);
   Variables found;
   walk(*this, [&](const Module& module) { std::ranges::copy(module.state_->variables, std::back_inserter(found)); });
@@ -108,6 +123,7 @@ Variables Module::variables() const {
 }
 
 Variables Module::parameters() const {
+  const std::scoped_lock lock(state_->index->mutex);
   current_executor().read_setting(state_->parameter_count);
   Variables found;
   walk(*this, [&](const Module& module) {
@@ -126,8 +142,10 @@ Variables Module::trainable_parameters() const {
 Variable Module::variable(Role role, std::string_view name, const Type& type, const Initializer& initializer,
                           Line line) {
   const detail::CalledFrom caller(line);
-  for (const Variable& existing : state_->variables) {
-    if (!is_named(existing.path(), *this, name)) continue;
+  detail::NameIndex& index = *state_->index;
+  const std::scoped_lock lock(index.mutex);
+  if (const auto known = state_->positions.find(name); known != state_->positions.end()) {
+    const Variable& existing = state_->variables[known->second];
     if (existing.role() != role) fail("variable", text(existing.name(), " cannot also be in the group ", role));
     if (existing.type() != type) {
       fail("variable", text(existing.path(), " was made as ", existing.type(), ", but this call needs ", type));
@@ -137,8 +155,15 @@ Variable Module::variable(Role role, std::string_view name, const Type& type, co
 
   const detail::OutsideStep outside;
   const std::string path = path_below(*this, name);
+  const std::string full_name = text(role, '/', path);
+  require_savable("variable", name, detail::context().site);
+  if (const auto taken = index.variables.find(full_name); taken != index.variables.end()) {
+    const std::string& owner = detail::state_of(taken->second).owner->path();
+    fail("variable", text("the name ", full_name, " is taken by a variable of ", owner.empty() ? "the model" : owner,
+                          ", and a checkpoint could hold only one of them"));
+  }
   auto& waiting = model().waiting_;
-  const auto given = waiting.find(text(role, '/', path));
+  const auto given = waiting.find(full_name);
   const Tensor first = given == waiting.end() ? initial_value(path, type, initializer, model().seed())
                                               : detail::fitted(given->second, given->first, type);
   if (given != waiting.end()) waiting.erase(given);
@@ -146,6 +171,9 @@ Variable Module::variable(Role role, std::string_view name, const Type& type, co
   Variable made(first, path, role);
   detail::state_of(made).owner = this;
   state_->variables.push_back(made);
+  state_->positions.emplace(std::string_view(made.path()).substr(path.size() - name.size()),
+                            state_->variables.size() - 1);
+  index.variables.emplace(made.name(), made);
   for (const Module* module = this; module != nullptr; module = module->parent()) {
     ++*module->state_->variable_count;
     if (role == Role::parameter) ++*module->state_->parameter_count;
@@ -163,13 +191,12 @@ Variable Module::statistic(std::string_view name, const Shape& shape, const Init
 
 Variable Module::variable(std::string_view path) const {
   const std::string wanted = path_below(*this, path);
-  Variable found;
-  walk(*this, [&](const Module& module) {
-    const auto place = std::ranges::find(module.state_->variables, wanted, &Variable::path);
-    if (place != module.state_->variables.end()) found = *place;
-  });
-  if (!found.defined()) throw Error(text("there is no variable ", wanted, "; a layer makes its own at its first call"));
-  return found;
+  const std::scoped_lock lock(state_->index->mutex);
+  const auto& variables = state_->index->variables;
+  for (const Role role : {Role::parameter, Role::statistic, Role::optimizer, Role::random, Role::control}) {
+    if (const auto found = variables.find(text(role, '/', wanted)); found != variables.end()) return found->second;
+  }
+  throw Error(text("there is no variable ", wanted, "; a layer makes its own at its first call"));
 }
 
 }  // namespace lockstep

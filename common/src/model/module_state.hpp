@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "lockstep/detail/executor.hpp"
@@ -9,18 +11,31 @@
 
 namespace lockstep::detail {
 
+/// All that one model has named.
+struct NameIndex {
+  /// Threads that share a step look variables up at once. Recursive, since an initializer may make variables.
+  std::recursive_mutex mutex;
+  /// By path.
+  std::unordered_map<std::string_view, const Module*> modules;
+  /// By `Variable::name`.
+  std::unordered_map<std::string_view, Variable> variables;
+};
+
 struct ModuleState {
   /// Interned, since the sites of ops refer to it.
   const std::string& path;
   Line line;
   Module* parent = nullptr;
   Model* model = nullptr;
+  std::shared_ptr<NameIndex> index = std::make_shared<NameIndex>();
   std::vector<std::unique_ptr<Module>> children;
   Variables variables;
-  Setting frozen = std::make_shared<std::int64_t>(0);
+  /// Positions in `variables`, by the name that was given.
+  std::unordered_map<std::string_view, std::size_t> positions;
+  Setting frozen = make_setting();
   /// How many there are here and below. A trace that listed them is out of date once there are more.
-  Setting variable_count = std::make_shared<std::int64_t>(0);
-  Setting parameter_count = std::make_shared<std::int64_t>(0);
+  Setting variable_count = make_setting();
+  Setting parameter_count = make_setting();
 };
 
 /// The value for the variable `name` of `type`, with floats converted. Any other difference is an error.

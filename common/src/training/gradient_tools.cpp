@@ -1,11 +1,42 @@
 #include "lockstep/gradient_tools.hpp"
 
 #include "layers/checks.hpp"
+#include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/initializers.hpp"
 #include "lockstep/ops.hpp"
 #include "training/slots.hpp"
 
 namespace lockstep {
+namespace {
+
+/// What an accumulator holds of one parameter. Whether it got any gradient decides which ops an update runs, so host
+/// code must know that: the flag is a variable for checkpoints, and a setting for traces.
+class Accumulated {
+ public:
+  Accumulated(detail::Slots& slots, const Variable& parameter)
+      : total(slots.slot(parameter, "accumulated", parameter.type())),
+        flag_(slots.slot(parameter, "reached", {DType::boolean, {}})) {
+    if (setting()) return;
+    const detail::OutsideStep outside;
+    setting() = detail::make_setting();
+    *setting() = static_cast<std::int64_t>(flag_.item());
+  }
+
+  bool reached() const { return detail::current_executor().read_setting(setting()) != 0; }
+  void set_reached(bool reached) const {
+    flag_.assign(scalar(reached ? 1 : 0, DType::boolean));
+    detail::current_executor().write_setting(setting(), reached ? 1 : 0);
+  }
+
+  Variable total;
+
+ private:
+  detail::Setting& setting() const { return detail::state_of(flag_).host_copy; }
+
+  Variable flag_;
+};
+
+}  // namespace
 
 Tensor global_norm(const Gradients& gradients, Line line) {
   const detail::CalledFrom called(line);
@@ -36,9 +67,11 @@ void GradientAccumulator::add(const Gradients& gradients, double weight, Line li
   slots_->check(gradients, "accumulator");
   for (const auto& [parameter, value] : gradients) {
     if (!value.defined()) continue;
-    const Variable total = slots_->slot(parameter, "accumulated", parameter.type());
+    const Accumulated accumulated(*slots_, parameter);
+    if (weight == 0) continue;
     const Tensor added = weight == 1 ? value : weight * value;
-    total.assign(total + added);
+    accumulated.total.assign(accumulated.total + added);
+    accumulated.set_reached(true);
   }
   weight_.assign(weight_ + weight);
 }
@@ -50,9 +83,12 @@ Gradients GradientAccumulator::take(Line line) {
   Gradients means;
   // A parameter may have been frozen after it got gradients, which must not turn up when it is thawed.
   for (const Variable& parameter : slots_->covered_parameters()) {
-    const Variable total = slots_->slot(parameter, "accumulated", parameter.type());
+    const Accumulated accumulated(*slots_, parameter);
+    const Variable& total = accumulated.total;
+    if (!accumulated.reached()) continue;
     if (!detail::is_frozen(parameter)) means.push_back({parameter, total / divisor});
     total.assign(zeros(total.shape(), total.dtype()));
+    accumulated.set_reached(false);
   }
   weight_.assign(zeros_like(weight));
   return means;

@@ -13,6 +13,7 @@ Mean::Mean()
 void Mean::update(const Tensor& values, double weight, Line line) {
   const detail::CalledFrom called(line);
   detail::OptionCheck("mean", line).not_negative("weight", weight);
+  if (weight == 0) return;
   const Tensor added = weight * sum(cast(values, DType::f64));
   total_.assign(total_ + added);
   count_.assign(count_ + weight * static_cast<double>(values.count()));

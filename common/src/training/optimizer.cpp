@@ -55,7 +55,9 @@ void Optimizer::apply(const Gradients& gradients, Line line) {
     if (!rate.defined()) rate = learning_rate();
     update(parameter, detail::current_executor().receive_gradient(parameter, value), rate);
   }
-  if (schedule_ && rate.defined()) updates_.assign(updates_ + 1);
+  if (!rate.defined()) return slots_->note_idle();
+  slots_->note_update();
+  if (schedule_) updates_.assign(updates_ + 1);
 }
 
 Tensor Optimizer::learning_rate(Line line) const {

@@ -40,20 +40,27 @@ Slots& Slots::add_to(const Modules& modules, std::string_view kind, Line line) {
   return first.add<Slots>({numbered(kind, taken), line}, modules, kind);
 }
 
-Slots::Slots(Modules modules, std::string_view kind) : modules_(std::move(modules)), kind_(kind) {
-  std::vector<Module*> pending{&model()};
+std::vector<const Slots*> all_slots(const Module& model) {
+  std::vector<const Slots*> found;
+  std::vector<const Module*> pending{&model};
   while (!pending.empty()) {
     const Module* module = pending.back();
     pending.pop_back();
-    const auto* other = dynamic_cast<const Slots*>(module);
-    if (other != nullptr && other != this && other->kind_ == kind_) earlier_.push_back(other);
+    if (const auto* slots = dynamic_cast<const Slots*>(module)) found.push_back(slots);
     std::ranges::copy(module->children(), std::back_inserter(pending));
   }
+  return found;
+}
+
+Slots::Slots(Modules modules, std::string_view kind)
+    : modules_(std::move(modules)), kind_(kind), earlier_(all_slots(model())) {
+  std::erase_if(earlier_, [&](const Slots* other) { return other->kind_ != kind_; });
+  for (const Module& module : modules_.list) roots_.insert(&module);
 }
 
 bool Slots::covers(const Module* module) const {
   for (; module != nullptr; module = module->parent()) {
-    if (std::ranges::any_of(modules_.list, [&](const Module& own) { return &own == module; })) return true;
+    if (roots_.contains(module)) return true;
   }
   return false;
 }
@@ -85,11 +92,31 @@ void Slots::check(const Gradients& gradients, std::string_view op) const {
   }
 }
 
-Variable Slots::slot(const Variable& parameter, std::string_view name, const Type& type) const {
+std::string Slots::numbered_for(const Module& owner, std::string_view name) const {
+  return numbered(name, std::ranges::count_if(earlier_, [&](const Slots* other) { return other->covers(&owner); }));
+}
+
+Variable Slots::slot(const Variable& parameter, std::string_view name, const Type& type) {
   Module& owner = *state_of(parameter).owner;
-  const auto earlier = std::ranges::count_if(earlier_, [&](const Slots* other) { return other->covers(&owner); });
-  return owner.variable(Role::optimizer, text(name_within(owner, parameter.path()), '/', numbered(name, earlier)), type,
-                        [&](const Shape& shape, Sampler& /*sampler*/) { return zeros(shape, type.dtype); });
+  const auto first_value = [&](const Shape& shape, Sampler& /*sampler*/) { return zeros(shape, type.dtype); };
+  Variable found = owner.variable(
+      Role::optimizer, text(name_within(owner, parameter.path()), '/', numbered_for(owner, name)), type, first_value);
+  const Module*& user = state_of(found).slot_user;
+  if (user != nullptr && user != this) {
+    fail(kind_, text(found.name(), " is in use by ", user->path(), "; give the slot another name"));
+  }
+  if (user == nullptr) {
+    user = this;
+    names_.emplace(name);
+  }
+  return found;
+}
+
+bool Slots::may_make(const Variable& parameter, std::string_view name) const {
+  const Module* owner = state_of(parameter).owner;
+  if (!covers(owner)) return false;
+  if (names_.empty() && !has_updated_) return was_idle_ || owner->frozen();
+  return std::ranges::any_of(names_, [&](const std::string& own) { return numbered_for(*owner, own) == name; });
 }
 
 bool is_frozen(const Variable& parameter) { return state_of(parameter).owner->frozen(); }

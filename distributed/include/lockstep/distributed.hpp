@@ -1,8 +1,10 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/model.hpp"
@@ -23,15 +25,23 @@ struct Replica;
 // get an `Error` that says where each is. Without a job everything here works as for one rank.
 namespace lockstep::distributed {
 
+struct JobOptions {
+  /// How long a rank waits for the others at a collective. Past it, that collective and all later ones throw an `Error`
+  /// that names the absent ranks. Unless given, the seconds in LOCKSTEP_RANK_TIMEOUT, or else no limit.
+  std::optional<std::chrono::duration<double>> timeout;
+};
+
 /// Makes the calling thread a rank of the job that mpirun or a scheduler has started, for as long as it lives. In a
 /// process that was started alone, or has a `Job` already, it does nothing. It starts and ends MPI, unless the program
 /// has started it. Ranks that may run on the same cores divide them, so call `set_thread_count` after making it.
 class Job {
  public:
   Job();
+  explicit Job(const JobOptions& options);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
-  /// Waits for the other ranks. Any collective that they still call fails.
+  /// Waits for the other ranks. Any collective that they still call fails. If the program calls MPI_Finalize
+  /// first, the job ends there.
   ~Job();
 
  private:
@@ -73,7 +83,8 @@ Tensor sum_over_ranks(const Tensor& x, Line line = {});
 /// Likewise: the whole batch's mean from each shard's mean, such as a loss. That of an empty shard is ignored.
 Tensor mean_over_ranks(const Tensor& x, Line line = {});
 
-/// Collective. Gives every rank the variables of rank 0. Models of one seed start alike without it.
+/// Collective. Gives every rank the variables of rank 0. Models of one seed start alike without it. Like `resume`, it
+/// lets ranks go on together after a step has failed on some of them.
 void broadcast_state(Model& model, Line line = {});
 
 /// Collective. Rank 0 writes an ordinary checkpoint. Statistics and metrics in which other ranks differ go into its

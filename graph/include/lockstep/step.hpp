@@ -19,7 +19,8 @@ class Step;
 /// them, numbers, enumerations, strings and shapes, alone or in vectors and tuples. The checker compares the named
 /// scalars that it returns as losses.
 ///
-/// A step that throws changes no variable. A step called within a step is inlined.
+/// A step that throws changes no variable. A step called within a step is inlined. Many threads may call
+/// a step at once if it writes no variable; calls that overlap in writing one get an `Error`.
 template <class Result, class... Arguments>
 class Step<Result(Arguments...)> {
  public:

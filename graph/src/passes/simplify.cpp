@@ -11,18 +11,18 @@
 namespace lockstep::detail {
 namespace {
 
-/// Drops each node for which `stand_ins` gives values to use in place of its outputs.
-template <class StandIns>
-Graph replace_nodes(Graph graph, const StandIns& stand_ins) {
+/// Drops each node for which `replacements` gives values to use in place of its outputs.
+template <class Replacements>
+Graph replace_nodes(Graph graph, const Replacements& replacements) {
   std::vector<ValueId> renamed(graph.value_count);
   std::iota(renamed.begin(), renamed.end(), 0);
   std::vector<Node> kept;
-  // Reserved, so that `stand_ins` may point into the nodes that are kept.
+  // Reserved, so that `replacements` may point into the nodes that are kept.
   kept.reserve(graph.nodes.size());
   for (Node& node : graph.nodes) {
     for (Use& input : node.inputs) input.value = renamed[input.value];
     const Node& candidate = kept.emplace_back(std::move(node));
-    const Use* others = stand_ins(candidate);
+    const Use* others = replacements(candidate);
     if (others == nullptr) continue;
     for (const Use& output : candidate.outputs) renamed[output.value] = (others++)->value;
     kept.pop_back();

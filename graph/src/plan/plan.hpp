@@ -43,6 +43,8 @@ struct Plan {
   /// The places of each task's inputs, outputs and scratch, task after task. A long plan does not fit in the cache, and
   /// this it can stream.
   std::vector<Place> operands;
+  /// The most inputs and outputs that one task has.
+  std::size_t most_operands = 0;
   std::size_t arena_bytes = 0;
   /// The tasks' names point into these.
   std::vector<Op> ops;
@@ -56,6 +58,6 @@ Plan plan_memory(Plan plan);
 
 /// Runs the tasks and updates the variables. `arena` has at least `arena_bytes`; the results are all that it allocates,
 /// unless someone else still holds the value of a variable that it writes.
-Tensors run_plan(const Plan& plan, TensorSpan inputs, const Buffer& arena);
+Tensors run_plan(const Plan& plan, TensorSpan arguments, TensorSpan captured, const Buffer& arena);
 
 }  // namespace lockstep::detail

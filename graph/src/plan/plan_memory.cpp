@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "plan/arena_layout.hpp"
 #include "plan/plan.hpp"
@@ -40,6 +41,7 @@ class MemoryPlanner {
     }
     plan_.arena_bytes = layout.bytes;
     for (const Task& task : plan_.tasks) {
+      plan_.most_operands = std::max(plan_.most_operands, task.inputs.size() + task.outputs.size());
       for (const ValueId value : task.inputs) plan_.operands.push_back(places_[value]);
       for (const ValueId value : task.outputs) plan_.operands.push_back(places_[value]);
       if (task.scratch != no_value) plan_.operands.push_back(places_[task.scratch]);
@@ -49,10 +51,12 @@ class MemoryPlanner {
  private:
   void place_outputs(std::size_t time) {
     const Task& task = plan_.tasks[time];
-    std::vector<ValueId> overwritten;
+    const std::vector<std::vector<ValueId>> candidates = overwritable(time);
+    std::unordered_set<ValueId> overwritten;
     for (std::size_t output = 0; output < task.outputs.size(); ++output) {
       const ValueId value = task.outputs[output];
-      const std::vector<ValueId> spent = overwritable(time, output, overwritten);
+      std::vector<ValueId> spent = candidates[output];
+      std::erase_if(spent, [&](ValueId input) { return overwritten.contains(input); });
       const auto in_arena = std::ranges::find(spent, Kind::arena, [&](ValueId input) { return places_[input].kind; });
       if (const auto variable = variables_.find(value);
           variable != variables_.end() && is_free(variable->second, time, spent)) {
@@ -62,7 +66,7 @@ class MemoryPlanner {
       } else if (in_arena != spent.end()) {
         places_[value] = places_[*in_arena];
         blocks_[places_[value].index].last = last_task(value, time);
-        overwritten.push_back(*in_arena);
+        overwritten.insert(*in_arena);
       } else {
         add_block(value, time);
       }
@@ -70,16 +74,18 @@ class MemoryPlanner {
     if (task.scratch != no_value) add_block(task.scratch, time);
   }
 
-  /// The inputs that end with this task, and whose memory the kernel lets the output take.
-  std::vector<ValueId> overwritable(std::size_t time, std::size_t output, const std::vector<ValueId>& taken) const {
+  /// By output, the inputs that end with this task, and whose memory the kernel lets that output take.
+  std::vector<std::vector<ValueId>> overwritable(std::size_t time) const {
     const Task& task = plan_.tasks[time];
-    std::vector<ValueId> found;
-    for (const Overwrite& overwrite : task.kernel->overwrites) {
-      const ValueId input = task.inputs[overwrite.input];
-      if (overwrite.output == output && ends_[input] == time + 1 &&
-          plan_.sizes[input] == plan_.sizes[task.outputs[output]] && std::ranges::count(task.inputs, input) == 1 &&
-          std::ranges::count(taken, input) == 0) {
-        found.push_back(input);
+    std::vector<ValueId> sorted = task.inputs;
+    std::ranges::sort(sorted);
+    std::vector<std::vector<ValueId>> found(task.outputs.size());
+    for (const auto [output, position] : task.kernel->overwrites) {
+      const ValueId input = task.inputs[position];
+      if (output < found.size() && ends_[input] == time + 1 &&
+          plan_.sizes[input] == plan_.sizes[task.outputs[output]] &&
+          std::ranges::equal_range(sorted, input).size() == 1) {
+        found[output].push_back(input);
       }
     }
     return found;

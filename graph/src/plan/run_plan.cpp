@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "lockstep/detail/tensor_data.hpp"
+#include "lockstep/detail/variable_locks.hpp"
 #include "plan/plan.hpp"
 
 namespace lockstep::detail {
@@ -19,13 +20,26 @@ std::shared_ptr<Buffer> working_buffer(const VariableFlow& flow) {
 
 class Call {
  public:
-  Call(const Plan& plan, TensorSpan inputs, const Buffer& arena) : plan_(plan), inputs_(inputs), arena_(arena.data()) {
-    for (const VariableFlow& flow : plan.graph.variables) variables_.push_back(working_buffer(flow));
-    for (const Use& result : plan.graph.results) results_.push_back(std::make_shared<Buffer>(result.type.bytes()));
+  /// Allocates all that the call needs, so that nothing fails once a variable has been written.
+  Call(const Plan& plan, TensorSpan arguments, TensorSpan captured, const Buffer& arena)
+      : plan_(plan), arguments_(arguments), captured_(captured), arena_(arena.data()) {
+    variables_.reserve(plan.graph.variables.size());
+    for (const VariableFlow& flow : plan.graph.variables) {
+      if (flow.last == no_value) {
+        locks_.read(state_of(flow.variable));
+      } else {
+        locks_.write(state_of(flow.variable));
+      }
+      variables_.push_back(working_buffer(flow));
+    }
+    for (const Use& result : plan.graph.results) {
+      results_.push_back(make_tensor(result.type, std::make_shared<Buffer>(result.type.bytes()), 0));
+    }
   }
 
   void run_tasks() const {
     std::vector<void*> addresses;
+    addresses.reserve(plan_.most_operands);
     auto next = plan_.operands.begin();
     for (const Task& task : plan_.tasks) {
       addresses.resize(task.inputs.size() + task.outputs.size());
@@ -37,20 +51,17 @@ class Call {
 
   /// Results come first: one may be the value that a variable had before.
   Tensors finish() {
-    Tensors results;
     for (std::size_t index = 0; index < results_.size(); ++index) {
-      const Use& result = plan_.graph.results[index];
-      settle(result.value, *results_[index]);
-      results.push_back(make_tensor(result.type, results_[index], 0));
+      copy_into_place(plan_.graph.results[index].value, *data_of(results_[index]).buffer);
     }
     for (std::size_t index = 0; index < variables_.size(); ++index) {
       const VariableFlow& flow = plan_.graph.variables[index];
       if (flow.last == no_value) continue;
-      settle(flow.last, *variables_[index]);
+      copy_into_place(flow.last, *variables_[index]);
       variables_[index]->forget_packed();
       state_of(flow.variable).buffer = variables_[index];
     }
-    return results;
+    return std::move(results_);
   }
 
  private:
@@ -58,32 +69,36 @@ class Call {
     const auto [kind, index] = place;
     switch (kind) {
       case Kind::arena: return arena_ + index;
-      case Kind::input: return data_of(inputs_[index]).buffer->data();
+      case Kind::input:
+        return data_of(index < arguments_.size() ? arguments_[index] : captured_[index - arguments_.size()])
+            .buffer->data();
       case Kind::constant: return data_of(plan_.graph.constants[index].tensor).buffer->data();
       case Kind::variable: return variables_[index]->data();
-      case Kind::result: return results_[index]->data();
+      case Kind::result: return data_of(results_[index]).buffer->data();
       case Kind::unused: break;
     }
     throw Error("the plan uses a value that it gave no place");
   }
 
   /// Copies a value to where it must end, unless it was computed there.
-  void settle(ValueId value, const Buffer& target) const {
+  void copy_into_place(ValueId value, const Buffer& target) const {
     if (const std::byte* source = address(plan_.places[value]); source != target.data())
       std::memcpy(target.data(), source, target.size());
   }
 
   const Plan& plan_;
-  TensorSpan inputs_;
+  TensorSpan arguments_;
+  TensorSpan captured_;
   std::byte* arena_;
+  VariableLocks locks_;
   std::vector<std::shared_ptr<Buffer>> variables_;
-  std::vector<std::shared_ptr<Buffer>> results_;
+  Tensors results_;
 };
 
 }  // namespace
 
-Tensors run_plan(const Plan& plan, TensorSpan inputs, const Buffer& arena) {
-  Call call(plan, inputs, arena);
+Tensors run_plan(const Plan& plan, TensorSpan arguments, TensorSpan captured, const Buffer& arena) {
+  Call call(plan, arguments, captured, arena);
   call.run_tasks();
   return call.finish();
 }

@@ -19,9 +19,10 @@ std::string signature_of(const StepCall& call, const StepObserver* observer) {
   return signature + call.signature;
 }
 
-bool still_hold(const SettingValues& assumed) {
-  return std::ranges::all_of(assumed, [](const auto& entry) { return *entry.first == entry.second; });
-}
+/// In the whole process, since the steps of a model share its members.
+std::atomic<std::uint64_t> leaking_traces{0};
+
+bool has_other_owner(const Tensor& tensor) { return TensorAccess::of(tensor).use_count() > 1; }
 
 Plan compile(Graph graph, const std::string& name) {
   const auto show = [&](std::string_view stage) {
@@ -39,32 +40,56 @@ Plan compile(Graph graph, const std::string& name) {
 
 }  // namespace
 
+bool GraphRunner::Trace::holds() const {
+  if (!std::ranges::all_of(host.assumed, [](const auto& entry) { return *entry.first == entry.second; })) return false;
+  if (leaking_traces_before == leaking_traces) return true;
+  // Another step may have put a tensor of its own in the place of a captured one.
+  for (std::size_t index = 0; index < held.size(); ++index) {
+    if (held[index] && !has_other_owner(host.captured[index])) return false;
+  }
+  return true;
+}
+
 HostRun GraphRunner::run(const StepCall& call, StepObserver* observer, const StepOptions& options, Line line) {
   std::string signature = signature_of(call, observer);
-  const auto reusable = std::ranges::find_if(traces_, [&](const Trace& known) {
-    return options.retrace == Retrace::when_needed && known.signature == signature && still_hold(known.host.assumed);
-  });
-  if (reusable == traces_.end()) {
-    trace(call, std::move(signature), observer, options, line);
-  } else {
-    traces_.splice(traces_.begin(), traces_, reusable);
+  SharedTrace chosen = find(signature, options);
+  if (!chosen) {
+    const std::scoped_lock lock(tracing_);
+    chosen = find(signature, options);
+    if (!chosen) chosen = trace(call, std::move(signature), observer, options, line);
   }
   if (call.build_only) return {};
 
-  const Trace& chosen = traces_.front();
-  if (!arena_ || arena_->size() < chosen.plan.arena_bytes) {
-    arena_.reset();
-    arena_ = std::make_unique<Buffer>(chosen.plan.arena_bytes);
-  }
-  Tensors inputs = call.arguments;
-  inputs.insert(inputs.end(), chosen.host.captured.begin(), chosen.host.captured.end());
-  Tensors results = run_plan(chosen.plan, inputs, *arena_);
-  for (const auto& [setting, value] : chosen.host.written) *setting = value;
-  return {{std::move(results), chosen.layout}, chosen.note};
+  const Override<Site> at_step(context().site, {{}, line});
+  std::unique_ptr<Buffer> arena = arenas_.take(chosen->plan->arena_bytes);
+  Tensors results = run_plan(*chosen->plan, call.arguments, chosen->host.captured, *arena);
+  for (const auto& [setting, value] : chosen->host.written) *setting = value;
+  arenas_.give_back(std::move(arena));
+  return {{std::move(results), chosen->layout}, chosen->note};
 }
 
-void GraphRunner::trace(const StepCall& call, std::string signature, StepObserver* observer, const StepOptions& options,
-                        Line line) {
+GraphRunner::SharedTrace GraphRunner::find(const std::string& signature, const StepOptions& options) {
+  if (options.retrace == Retrace::always) return nullptr;
+  const std::scoped_lock lock(listing_);
+  const auto reusable = std::ranges::find_if(traces_, [&](const SharedTrace& known) {
+    return known->signature == signature && known->leaks.empty() && known->holds();
+  });
+  if (reusable == traces_.end()) return nullptr;
+  traces_.splice(traces_.begin(), traces_, reusable);
+  return traces_.front();
+}
+
+GraphRunner::SharedTrace GraphRunner::remove(const std::function<bool(const Trace&)>& matches) {
+  const std::scoped_lock lock(listing_);
+  const auto place = std::ranges::find_if(traces_, [&](const SharedTrace& known) { return matches(*known); });
+  if (place == traces_.end()) return nullptr;
+  SharedTrace removed = std::move(*place);
+  traces_.erase(place);
+  return removed;
+}
+
+GraphRunner::SharedTrace GraphRunner::trace(const StepCall& call, std::string signature, StepObserver* observer,
+                                            const StepOptions& options, Line line) {
   Trace fresh{std::move(signature)};
   Graph graph;
   {
@@ -76,31 +101,45 @@ void GraphRunner::trace(const StepCall& call, std::string signature, StepObserve
     for (const Tensor& result : run.result.tensors) tracer.add_result(result);
     graph = std::move(tracer.graph);
     fresh.host = std::move(tracer.host);
+    fresh.leaks = std::move(tracer.placeholders);
     fresh.layout = std::move(run.result.layout);
     fresh.note = std::move(run.note);
   }
   ++trace_count;
 
-  if (options.retrace == Retrace::always) fresh.key = key_of(graph);
-  const auto same = std::ranges::find_if(traces_, [&](const Trace& known) {
+  const auto is_gone = [](const auto& placeholder) { return placeholder.expired(); };
+  const SharedTrace leaky =
+      remove([&](const Trace& known) { return known.signature == fresh.signature && !known.leaks.empty(); });
+  if (options.retrace == Retrace::always || !std::ranges::all_of(fresh.leaks, is_gone)) fresh.key = key_of(graph);
+  const auto is_same = [&](const Trace& known) {
     return !fresh.key.empty() && known.signature == fresh.signature && known.key == fresh.key;
-  });
-  if (same == traces_.end()) {
-    fresh.plan = compile(std::move(graph), options.name);
-    ++compile_count;
-    make_room(options, line);
+  };
+  if (const SharedTrace same = leaky && is_same(*leaky) ? leaky : remove(is_same)) {
+    fresh.plan = same->plan;
+    graph = {};
   } else {
-    fresh.plan = std::move(same->plan);
-    traces_.erase(same);
+    fresh.plan = std::make_shared<const Plan>(compile(std::exchange(graph, {}), options.name));
+    ++compile_count;
   }
-  traces_.push_front(std::move(fresh));
+
+  // Only now are the gradient rules gone, with the tensors that they captured.
+  std::erase_if(fresh.leaks, is_gone);
+  fresh.leaks.shrink_to_fit();
+  if (!fresh.leaks.empty()) ++leaking_traces;
+  if (leaky && std::ranges::all_of(leaky->leaks, is_gone)) fresh.leaks.clear();
+  fresh.leaking_traces_before = leaking_traces;
+  std::ranges::transform(fresh.host.captured, std::back_inserter(fresh.held), has_other_owner);
+
+  const std::scoped_lock lock(listing_);
+  make_room(options, line);
+  return traces_.emplace_front(std::make_shared<const Trace>(std::move(fresh)));
 }
 
 void GraphRunner::make_room(const StepOptions& options, Line line) {
   if (traces_.size() < options.most_plans) return;
   traces_.pop_back();
   if (++evictions_ != static_cast<std::int64_t>(options.most_plans)) return;
-  log_warning(text("the step \"", options.name, "\" (", line, ") keeps being compiled anew: ", compile_count,
+  log_warning(text("the step \"", options.name, "\" (", line, ") keeps being compiled anew: ", compile_count.load(),
                    " times so far, with room for ", options.most_plans,
                    " plans. Pad its inputs to a few shapes, pass numbers that change as tensors, or raise most_plans"));
 }

@@ -5,6 +5,7 @@
 
 #include "lockstep/detail/eager_executor.hpp"
 #include "lockstep/detail/tape.hpp"
+#include "step/savepoint.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -49,13 +50,24 @@ HostRun run_host_code(const StepCall& call, TensorSpan arguments, StepObserver* 
   return run;
 }
 
-HostRun run_eagerly(const StepCall& call, StepObserver* observer, Line line) {
+HostRun EagerRunner::run(const StepCall& call, StepObserver* observer, Line line) {
   const InsideStep inside(call.arguments, line);
-  EagerExecutor executor;
+  EagerExecutor executor = built_ ? EagerExecutor() : EagerExecutor(building_);
   HostRun run = run_host_code(call, hand_over(call.arguments, context().step), observer);
   run.result.tensors = hand_over(run.result.tensors, 0);
   if (!call.build_only) executor.commit();
+  built_ = true;
   return run;
+}
+
+StepResult run_inlined(const StepCall& call) {
+  Savepoint savepoint;
+  try {
+    return call.host_code(call.arguments);
+  } catch (...) {
+    savepoint.roll_back();
+    throw;
+  }
 }
 
 }  // namespace lockstep::detail

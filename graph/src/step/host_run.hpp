@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <mutex>
 
 #include "lockstep/detail/context.hpp"
 #include "lockstep/detail/op.hpp"
@@ -30,6 +32,18 @@ class InsideStep {
 /// Runs the host code under a tape and the observer, on top of the executor that the caller has stacked.
 HostRun run_host_code(const StepCall& call, TensorSpan arguments, StepObserver* observer);
 
-HostRun run_eagerly(const StepCall& call, StepObserver* observer, Line line);
+/// One step in eager mode.
+class EagerRunner {
+ public:
+  HostRun run(const StepCall& call, StepObserver* observer, Line line);
+
+ private:
+  /// Until a call has ended well, layers may be making their variables, so threads take turns at them.
+  std::mutex building_;
+  std::atomic<bool> built_ = false;
+};
+
+/// For a step within a step. If it throws, its writes are undone.
+StepResult run_inlined(const StepCall& call);
 
 }  // namespace lockstep::detail

@@ -1,5 +1,6 @@
 #include "lockstep/detail/step_core.hpp"
 
+#include "lockstep/detail/ranks.hpp"
 #include "step/graph_runner.hpp"
 #include "step/host_run.hpp"
 
@@ -11,13 +12,30 @@ namespace detail {
 
 class StepCore::Implementation {
  public:
+  Implementation(StepOptions given, Line where) : options(std::move(given)), line(where) {}
+
+  StepResult run(const StepCall& call) {
+    {
+      const CalledFrom caller(line);
+      for (const Tensor& argument : call.arguments) require_usable(argument, "step argument");
+    }
+    StepObserver* observer = call.build_only ? nullptr : Observing::current();
+    const Mode mode = observer == nullptr ? options.mode : observer->forced_mode().value_or(options.mode);
+    const ObservedCall observed{options, line, mode, call.arguments};
+    if (observer != nullptr) observer->before_call(observed);
+    HostRun done = mode == Mode::eager ? eager.run(call, observer, line) : graph.run(call, observer, options, line);
+    if (observer != nullptr) observer->after_call(observed, done.result, done.note);
+    return std::move(done.result);
+  }
+
   StepOptions options;
   Line line;
+  EagerRunner eager;
   GraphRunner graph;
 };
 
 StepCore::StepCore(StepOptions options, Line line)
-    : implementation_(std::make_unique<Implementation>(Implementation{std::move(options), line})) {
+    : implementation_(std::make_unique<Implementation>(std::move(options), line)) {
   if (implementation_->options.most_plans == 0) fail("step", "most_plans must be at least 1", {{}, line});
 }
 
@@ -30,23 +48,20 @@ std::int64_t StepCore::trace_count() const { return implementation_->graph.trace
 std::int64_t StepCore::compile_count() const { return implementation_->graph.compile_count; }
 
 StepResult StepCore::run(const StepCall& call) {
-  auto& [options, line, graph] = *implementation_;
   if (context().step != 0) {
-    if (call.build_only) fail("step", "`build` cannot be called inside a step", {{}, line});
-    return call.host_code(call.arguments);
+    if (call.build_only) fail("step", "`build` cannot be called inside a step", {{}, implementation_->line});
+    return run_inlined(call);
   }
-  {
-    const CalledFrom caller(line);
-    for (const Tensor& argument : call.arguments) require_usable(argument, "step argument");
+  try {
+    return implementation_->run(call);
+  } catch (const std::bad_alloc&) {
+    count_failure();
+    const CalledFrom caller(implementation_->line);
+    fail_out_of_memory("step");
+  } catch (...) {
+    count_failure();
+    throw;
   }
-
-  StepObserver* observer = call.build_only ? nullptr : Observing::current();
-  const Mode mode = observer == nullptr ? options.mode : observer->forced_mode().value_or(options.mode);
-  const ObservedCall observed{options, line, mode, call.arguments};
-  if (observer != nullptr) observer->before_call(observed);
-  HostRun run = mode == Mode::eager ? run_eagerly(call, observer, line) : graph.run(call, observer, options, line);
-  if (observer != nullptr) observer->after_call(observed, run.result, run.note);
-  return std::move(run.result);
 }
 
 }  // namespace detail

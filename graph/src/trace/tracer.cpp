@@ -1,18 +1,16 @@
 #include "trace/tracer.hpp"
 
 namespace lockstep::detail {
-namespace {
 
-Tensor stand_in(const Use& use) {
+Tensor Tracer::placeholder(const Use& use) {
   Tensor tensor = make_tensor(use.type, nullptr, context().step);
   data_of(tensor).symbol = use.value;
+  placeholders.push_back(TensorAccess::of(tensor));
   return tensor;
 }
 
-}  // namespace
-
 Tensor Tracer::add_argument(const Type& type) {
-  return stand_in(graph.inputs.emplace_back(Use{graph.value_count++, type}));
+  return placeholder(graph.inputs.emplace_back(Use{graph.value_count++, type}));
 }
 
 void Tracer::add_result(const Tensor& result) { graph.results.push_back(use_of(result)); }
@@ -34,7 +32,7 @@ Tensors Tracer::apply(const Op& op, TensorSpan inputs, TypeSpan outputs) {
   for (const Tensor& input : inputs) node.inputs.push_back(use_of(input));
   Tensors results;
   for (const Type& type : outputs)
-    results.push_back(stand_in(node.outputs.emplace_back(Use{graph.value_count++, type})));
+    results.push_back(placeholder(node.outputs.emplace_back(Use{graph.value_count++, type})));
   graph.nodes.push_back(std::move(node));
   return results;
 }
@@ -48,7 +46,7 @@ VariableFlow& Tracer::flow_of(const Variable& variable) {
 Tensor Tracer::read(const Variable& variable) {
   VariableFlow& flow = flow_of(variable);
   if (flow.last == no_value && flow.first == no_value) flow.first = graph.value_count++;
-  Tensor value = stand_in({flow.last != no_value ? flow.last : flow.first, variable.type()});
+  Tensor value = placeholder({flow.last != no_value ? flow.last : flow.first, variable.type()});
   data_of(value).variable = &state_of(variable);
   return value;
 }
@@ -57,8 +55,7 @@ void Tracer::write(const Variable& variable, const Tensor& value) { flow_of(vari
 
 std::int64_t Tracer::read_setting(const Setting& setting) {
   if (const auto written = host.written.find(setting); written != host.written.end()) return written->second;
-  host.assumed.try_emplace(setting, *setting);
-  return *setting;
+  return host.assumed.try_emplace(setting, *setting).first->second;
 }
 
 void Tracer::write_setting(const Setting& setting, std::int64_t value) { host.written[setting] = value; }

@@ -22,7 +22,7 @@ struct HostEffects {
 /// Appends a node for each op, and changes nothing.
 class Tracer final : public StackedExecutor {
  public:
-  /// A stand-in for the next argument. All come before the first op.
+  /// A placeholder for the next argument. All come before the first op.
   Tensor add_argument(const Type& type);
   void add_result(const Tensor& result);
 
@@ -34,8 +34,11 @@ class Tracer final : public StackedExecutor {
 
   Graph graph;
   HostEffects host;
+  /// All the tensors that it has handed out.
+  std::vector<std::weak_ptr<const TensorData>> placeholders;
 
  private:
+  Tensor placeholder(const Use& use);
   Use use_of(const Tensor& tensor);
   VariableFlow& flow_of(const Variable& variable);
 

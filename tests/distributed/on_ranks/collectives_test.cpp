@@ -204,6 +204,38 @@ TEST_P(Ranks, WithOtherShapesAllGetAnErrorAndCanGoOn) {
   EXPECT_EQ(step(ones({})).item(), rank_count());
 }
 
+TEST_P(Ranks, ThatSkipDifferentStepsAddNothingUntilTheyMeetAgain) {
+  Model model;
+  const Variable weight = model.parameter("weight", {}, initializers::zeros());
+  SGD sgd(model, {.learning_rate = 1});
+  Step train([&](const Tensor& x) { sgd.minimize(weight * reshape(x, {})); }, {.mode = GetParam()});
+  std::vector<int> taken;
+  for (int step = 1; step <= 6; ++step) {
+    const bool bad = step == (is_last() ? 4 : 2);
+    const std::string error = error_of([&] { train(full({bad ? 2 : 1}, step)); });
+    if (error == "no error") taken.push_back(step);
+    if (error != "no error" && !bad) {
+      EXPECT_THAT(error, HasSubstr("the ranks are at different steps"));
+    }
+  }
+  EXPECT_THAT(taken, ElementsAre(1, 5, 6));
+  EXPECT_FLOAT_EQ(weight.item(), -12);
+}
+
+TEST_P(Ranks, ThatMissABatchAreStoppedUntilTheyTakeOneState) {
+  Model model;
+  const auto fetch = [](std::span<const std::int64_t>) -> Named { throw Error("the file is damaged"); };
+  Loader loader(1, fetch, {.batch_size = 1, .prefetch = 0});
+  const std::vector<std::function<void()>> mishaps{[&] { error_of([&] { loader.batch(0); }); }, [] { shard(4); }};
+  for (const auto& mishap : mishaps) {
+    if (is_last()) mishap();
+    EXPECT_THAT(error_of([] { sum_over_ranks(scalar(1)); }), HasSubstr(last_rank() + " has sharded"));
+    if (rank() == 0) model.set_state({{"opt/later/m", full({2, 1}, 3)}});
+    broadcast_state(model);
+    EXPECT_EQ(sum(sum_over_ranks(model.waiting_state().at("opt/later/m"))).item(), 6 * rank_count());
+  }
+}
+
 TEST_P(Ranks, ThatSkipALayerAreNamedAndNoVariableChanges) {
   Model model;
   auto& first = model.add<BatchNorm>("first");

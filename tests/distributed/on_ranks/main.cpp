@@ -1,3 +1,6 @@
+#include <mpi.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <iostream>
 
@@ -6,7 +9,8 @@
 namespace lockstep::distributed {
 
 void run_faulty_job(std::string_view fault, const std::filesystem::path& checkpoint) {
-  const Job job;
+  if (fault == "finalizes") MPI_Init(nullptr, nullptr);
+  const Job job({.timeout = std::chrono::seconds(fault == "hangs" ? 2 : 200)});
   Training training(Mode::graph, DType::f32, BatchStatistics::per_replica);
   training.step.build(shard(zeros({5, 3, 4})));
   for (std::int64_t done = resume(checkpoint, training.model); done < 6;) {
@@ -14,11 +18,13 @@ void run_faulty_job(std::string_view fault, const std::filesystem::path& checkpo
       if (fault == "dies") std::raise(SIGKILL);
       if (fault == "throws") throw Error("the disk is on fire");
       if (fault == "returns") return;
+      if (fault == "hangs") ::pause();
     }
     if (rank() == 0) std::cout << "step " << done + 1 << '\n' << std::flush;
     training.train(done, 5);
     distributed::save_checkpoint(checkpoint, training.model, ++done);
   }
+  if (fault == "finalizes") MPI_Finalize();
 }
 
 }  // namespace lockstep::distributed

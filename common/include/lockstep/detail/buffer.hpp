@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/detail/kernel.hpp"
@@ -44,6 +46,39 @@ class Buffer {
   std::mutex mutex_;
   std::vector<Packed> packed_;
 };
+
+/// Keeps large buffers between uses, one for each thread that needs one at the same time.
+class BufferPool {
+ public:
+  BufferPool();
+  BufferPool(const BufferPool&) = delete;
+  BufferPool& operator=(const BufferPool&) = delete;
+  ~BufferPool();
+
+  /// Of at least that size.
+  std::unique_ptr<Buffer> take(std::size_t bytes);
+  void give_back(std::unique_ptr<Buffer> buffer);
+  void clear();
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Buffer>> idle_;
+};
+
+/// Returns to the system what the cache and all pools hold, and what is freed until the next large allocation.
+void release_cached_memory();
+
+[[noreturn]] void fail_out_of_memory(std::string_view op);
+
+/// Runs `work`. If any allocation fails in it, the caches are emptied and the failure becomes an `Error` of `op`.
+template <class Work>
+auto allocating(std::string_view op, const Work& work) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    fail_out_of_memory(op);
+  }
+}
 
 /// The packed form of a buffer, made anew.
 std::shared_ptr<Buffer> pack(const Buffer& source, const Packing& packing);

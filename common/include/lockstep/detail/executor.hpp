@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -17,7 +18,9 @@ namespace lockstep::detail {
 
 /// A number on the host that steers a step's host code, such as whether a layer is frozen. A trace is reused only
 /// while the settings that it read are unchanged, and it repeats its writes to them at every call.
-using Setting = std::shared_ptr<std::int64_t>;
+using Setting = std::shared_ptr<std::atomic<std::int64_t>>;
+
+inline Setting make_setting() { return std::make_shared<Setting::element_type>(0); }
 
 struct GradientRequest {
   Tensors targets;

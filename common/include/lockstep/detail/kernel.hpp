@@ -47,7 +47,7 @@ struct Overwrite {
 };
 
 /// An op made ready for one set of shapes and one thread count. Its bits depend on nothing but the inputs' values. It
-/// keeps no state between runs, and is run by one thread at a time. It is not run when all its outputs are empty.
+/// keeps no state between runs, so several threads may run it at once. It is not run when all its outputs are empty.
 struct Kernel {
   KernelFunction run;
   std::size_t scratch_bytes = 0;

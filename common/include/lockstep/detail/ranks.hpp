@@ -29,9 +29,18 @@ struct Traffic {
   std::int64_t bytes_sent = 0;
 };
 
+/// How far a rank has come since the ranks last took one state. Ranks that differ in it are at different steps.
+struct RankProgress {
+  std::int64_t shards = 0;
+  /// Steps that threw, and batches that could not be loaded.
+  std::int64_t failures = 0;
+
+  friend bool operator==(const RankProgress&, const RankProgress&) = default;
+};
+
 /// The processes of a job. All call the same collectives in the same order. A `subject` says what a collective is for:
-/// the op in its first line, details in any further ones. If the subjects, or the layers of `context().site`, differ
-/// between ranks, every rank throws an `Error` with the bare cause, and no data moves.
+/// the op in its first line, details in any further ones. If the subjects, the layers of `context().site` or the
+/// `progress` differ between ranks, every rank throws an `Error` with the bare cause, and no data moves.
 class Ranks {
  public:
   Ranks() = default;
@@ -50,6 +59,8 @@ class Ranks {
   /// Waits until all ranks have called it, and returns the reason that each gave, if any. Until then, each collective
   /// of the others fails and quotes this rank's reason.
   virtual std::vector<std::string> leave(std::string_view reason) = 0;
+
+  RankProgress progress;
 };
 
 /// Some examples of a batch.
@@ -79,6 +90,9 @@ struct Replica {
 
 /// Of the calling thread. Null where it works alone: collectives then see one rank.
 Replica*& current_replica();
+
+/// For the calling thread's rank, if it is one: a step has thrown, or a batch could not be loaded.
+void count_failure();
 
 /// Bytes that are equal while the current replica makes a step's host code do the same.
 std::string replica_key();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -28,6 +29,12 @@ struct VariableState {
   std::string name;
   /// Null if it belongs to no model, or has outlived it.
   Module* owner = nullptr;
+  /// For `Role::optimizer`: the optimizer, accumulator or average that it belongs to.
+  const Module* slot_user = nullptr;
+  /// If there is one, a `Setting` that every `assign` of a known value keeps equal to this scalar.
+  std::shared_ptr<std::atomic<std::int64_t>> host_copy;
+  /// How many calls are reading it, or -1 while one writes it. Only for `VariableLocks`.
+  int users = 0;
 };
 
 /// Executors fill it in before the host code sees the tensor; after that it is constant.

@@ -26,6 +26,8 @@ struct Checkpoint {
   Metadata notes;
   /// Which arithmetic made it. Training goes on with the bits of an unbroken run only under the same one.
   int arithmetic = 1;
+  /// Whether a `WeightAverage` had exchanged the weights and their averages, so that training cannot resume from it.
+  bool averaged = false;
 };
 
 /// Saves every variable of the model as safetensors, whole or not at all.

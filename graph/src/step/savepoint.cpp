@@ -1,0 +1,25 @@
+#include "step/savepoint.hpp"
+
+#include "lockstep/detail/tensor_data.hpp"
+
+namespace lockstep::detail {
+
+void Savepoint::write(const Variable& variable, const Tensor& value) {
+  if (!written_.contains(&state_of(variable))) {
+    first_values_.emplace_back(variable, StackedExecutor::read(variable));
+    written_.insert(&state_of(variable));
+  }
+  StackedExecutor::write(variable, value);
+}
+
+void Savepoint::write_setting(const Setting& setting, std::int64_t value) {
+  if (!first_settings_.contains(setting)) first_settings_.emplace(setting, StackedExecutor::read_setting(setting));
+  StackedExecutor::write_setting(setting, value);
+}
+
+void Savepoint::roll_back() {
+  for (const auto& [variable, value] : first_values_) StackedExecutor::write(variable, value);
+  for (const auto& [setting, value] : first_settings_) StackedExecutor::write_setting(setting, value);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,2 @@
+# The tests that start threads of their own. `dev.sh sanitize-threads` builds these alone.
+lockstep_add_tests(concurrency lockstep::lockstep)

@@ -11,7 +11,7 @@ usage: ./dev.sh COMMAND [ARGUMENTS]
   build          leave an optimised build/parity-test, with every optional part
   test           build and run the tests; arguments go to ctest
   properties     hold every op against f64 on random shapes, 100 times as many as `test` does; or SCALE [SEED]
-  test-python    test the recorder with PyTorch and Keras; arguments go to pytest
+  test-python    test the recorder and the exports with PyTorch, Keras and ONNX Runtime; arguments go to pytest
   test-install   build a user's project against the installed package; or name ways: package, deb, fetch
   sanitize       run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
   sanitize-threads
@@ -26,7 +26,7 @@ build_packages=(
   g++ cmake ninja-build ccache pkgconf
   libcli11-dev libdnnl-dev libeigen3-dev libgmock-dev libgtest-dev libhwy-dev libspdlog-dev nlohmann-json3-dev
   libexif-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libzip-dev zlib1g-dev
-  libopenmpi-dev openmpi-bin dataset-fashion-mnist
+  libonnx-dev libprotobuf-dev libopenmpi-dev openmpi-bin dataset-fashion-mnist
 )
 python_packages=(python3 python3-dev python3-venv git)
 clang_packages=(clang-19 libclang-rt-19-dev libomp-19-dev)
@@ -133,6 +133,7 @@ case $command in
     install "${python_packages[@]}"
     build release
     parity/python/test "$@"
+    (($#)) || parity/python/test "$PWD/tests/exchange"
     ;;
   test-install)
     install dpkg-dev file git

@@ -14,6 +14,13 @@ if(LOCKSTEP_WITH_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI 3 COMPONENTS CXX)
 endif()
+if(LOCKSTEP_WITH_ONNX)
+  # ONNX's package file uses Protobuf's target without looking for it.
+  find_package(Protobuf)
+  if(Protobuf_FOUND)
+    find_package(ONNX 1.12)
+  endif()
+endif()
 
 # oneDNN's own package file demands OpenCL's development files, which a CPU build never uses.
 find_path(LOCKSTEP_DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)

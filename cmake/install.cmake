@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 
-foreach(module IN ITEMS common data eager graph parity distributed)
+foreach(module IN ITEMS common data eager graph parity distributed onnx)
   if(TARGET lockstep_${module})
     set_target_properties(lockstep_${module} PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS lockstep_${module} EXPORT lockstep-targets)

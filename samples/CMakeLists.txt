@@ -24,6 +24,19 @@ foreach(model ganomaly wgan_gp rnn_batchnorm)
   target_link_libraries(${program} PRIVATE lockstep_sample_program)
 endforeach()
 
+add_library(lockstep_decoder STATIC language_model/decoder.cpp)
+lockstep_configure_driver(lockstep_decoder)
+target_include_directories(lockstep_decoder PUBLIC .)
+target_link_libraries(lockstep_decoder PUBLIC lockstep::lockstep PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(language-model language_model/main.cpp)
+lockstep_configure_driver(language-model)
+target_link_libraries(language-model PRIVATE lockstep_decoder lockstep_sample_program)
+if(TARGET lockstep_onnx)
+  target_link_libraries(language-model PRIVATE lockstep::onnx)
+  target_compile_definitions(language-model PRIVATE LOCKSTEP_WITH_ONNX)
+endif()
+
 add_subdirectory(port)
 add_subdirectory(checking)
 

@@ -4,6 +4,7 @@
 
 #include "lockstep/detail/context.hpp"
 #include "lockstep/detail/op.hpp"
+#include "lockstep/detail/recomputation.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 
 namespace lockstep::detail {
@@ -28,6 +29,14 @@ struct History {
   std::vector<TensorData> inputs;
   /// Without their `history`, which is this very object.
   std::vector<TensorData> outputs;
+  /// Where the values are to be had that were dropped, if the op is part of a block that is recomputed.
+  std::shared_ptr<const RecomputedBlock> block;
 };
+
+inline Tensor tensor_of(TensorData data) {
+  Tensor tensor;
+  TensorAccess::of(tensor) = std::make_shared<TensorData>(std::move(data));
+  return tensor;
+}
 
 }  // namespace lockstep::detail

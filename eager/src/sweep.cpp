@@ -12,12 +12,6 @@
 namespace lockstep::detail {
 namespace {
 
-Tensor restore(TensorData data) {
-  Tensor tensor;
-  TensorAccess::of(tensor) = std::make_shared<TensorData>(std::move(data));
-  return tensor;
-}
-
 void accumulate(Tensor& total, const Tensor& gradient) { total = total.defined() ? total + gradient : gradient; }
 
 class Sweep {
@@ -131,6 +125,20 @@ class Sweep {
     return as_tensor == nullptr && as_variable != nullptr;
   }
 
+  /// The tensor as the op saw it, with its values back if they were dropped.
+  Tensor restore(TensorData data, const History& op) {
+    if (op.block.get() != recomputed_block_) {
+      recomputed_.clear();
+      recomputed_block_ = op.block.get();
+      if (op.block) recomputed_ = op.block->run_again(op.position + 1);
+    }
+    if (const auto found = recomputed_.find(data.identity); found != recomputed_.end()) {
+      data.buffer = found->second.buffer;
+      data.symbol = found->second.symbol;
+    }
+    return tensor_of(std::move(data));
+  }
+
   void propagate(const std::shared_ptr<History>& history) {
     Tensors given;
     for (const TensorData& output : history->outputs) {
@@ -143,13 +151,16 @@ class Sweep {
     Tensors outputs;
     std::vector<bool> wanted;
     for (const TensorData& input : history->inputs) {
-      inputs.push_back(restore(input));
+      inputs.push_back(restore(input, *history));
       wanted.push_back(leads_to_source(input));
     }
     for (std::size_t index = 0; index < history->outputs.size(); ++index) {
-      outputs.push_back(restore(history->outputs[index]));
+      outputs.push_back(restore(history->outputs[index], *history));
       if (history->differentiable(index)) data_of(outputs.back()).history = history;
     }
+
+    // No op before this one can need what it made.
+    for (const TensorData& output : history->outputs) recomputed_.erase(output.identity);
 
     if (may_gather(*history) && shared_weights_.gather(*history, inputs[0], given[0])) wanted[1] = false;
 
@@ -174,6 +185,9 @@ class Sweep {
   std::size_t newest_ = 0;
   /// By identity, the gradients of tensors whose ops have not had their turn.
   std::unordered_map<std::uint64_t, Tensor> pending_;
+  /// The ops of a block follow each other, so one block at a time has its values.
+  const RecomputedBlock* recomputed_block_ = nullptr;
+  RecomputedBlock::Values recomputed_;
   SharedWeights shared_weights_{[this](const TensorData& data, const Tensor& gradient) { receive(data, gradient); }};
 };
 

@@ -30,6 +30,8 @@ Tensors Tape::apply(const Op& op, TensorSpan inputs, TypeSpan outputs) {
   Tensors results = StackedExecutor::apply(op, inputs, outputs);
   const Context& current = context();
   const Traits traits = op.traits();
+  const std::shared_ptr<RecomputedBlock>& block = RecomputedBlock::open();
+  if (block) block->add(op, inputs, results);
   if (op.name() == "stop_gradient") last_stop_ = current.site.line;
   if (!current.recording || traits.differentiable_outputs == 0 || !has_floats(inputs) || !has_floats(results)) {
     return results;
@@ -39,6 +41,11 @@ Tensors Tape::apply(const Op& op, TensorSpan inputs, TypeSpan outputs) {
   history->differentiable_outputs = traits.differentiable_outputs;
   history->inputs = remember(inputs, traits.keeps_inputs);
   history->outputs = remember(results, traits.keeps_outputs);
+  if (block) {
+    history->block = block;
+    for (TensorData& data : history->inputs) block->drop_values(data);
+    for (TensorData& data : history->outputs) block->drop_values(data);
+  }
   for (std::size_t index = 0; index < results.size(); ++index) {
     if (history->differentiable(index)) data_of(results[index]).history = history;
   }

@@ -82,12 +82,13 @@ int run_program(int argc, const char* const* argv, const std::string& descriptio
                 const std::vector<Flag>& flags, const std::function<void()>& body) {
   constexpr std::int64_t most_threads = 1024;
   std::int64_t threads = 0;
-  std::vector<Flag> all{{"--steps", &common.steps, "training steps", 0},
-                        {"--batch", &common.batch, "images per batch"},
-                        {"--seed", &common.seed, "for the first weights and the order of the images", 0},
-                        {"--mode", &common.mode, "both give the same bits"},
-                        {"--data", &common.data, "a file or folder of images, or 'synthetic'; else Fashion-MNIST"},
-                        {"--threads", &threads, "0 for all the cores that the process may use", 0}};
+  std::vector<Flag> all{
+      {"--steps", &common.steps, "training steps", 0},
+      {"--batch", &common.batch, common.example + "s per batch"},
+      {"--seed", &common.seed, "for the first weights and the order of the " + common.example + "s", 0},
+      {"--mode", &common.mode, "both give the same bits"},
+      {"--data", &common.data, common.data_help},
+      {"--threads", &threads, "0 for all the cores that the process may use", 0}};
   all.insert(all.end(), flags.begin(), flags.end());
 
   CLI::App app(description);

@@ -28,6 +28,9 @@ struct CommonSettings {
   std::int64_t seed = 0;
   Mode mode = Mode::graph;
   std::string data;
+  /// For the help: what a batch is made of, and what `data` names.
+  std::string example = "image";
+  std::string data_help = "a file or folder of images, or 'synthetic'; else Fashion-MNIST";
 };
 
 /// Reads the flags of `common`, `--threads` and `flags`, then runs `body`. Returns the exit status: 0, or 2 after one

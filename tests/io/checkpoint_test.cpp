@@ -197,7 +197,7 @@ TEST(PyTorch, AStateDictGivesPyTorchsOutputs) {
 
   const Named before = model.state();
   const std::string misfit = error_of([&] { load_pytorch(path, net, {{"body.0", "conv"}, {"seed", "seed", 4}}); });
-  for (const char* part : {"missing from the file: param/net/norm/beta", "body.1.running_var",
+  for (const char* part : {"missing from the file: norm.bias for param/net/norm/beta", "body.1.running_var",
                            "body.0.weight as param/net/conv/kernel is f32[2, 3, 3, 2]", "does not divide into 4"}) {
     EXPECT_THAT(misfit, HasSubstr(part));
   }
@@ -238,9 +238,8 @@ TEST(PyTorch, RecurrentAndAttentionModulesAreUnpacked) {
   const fs::path path = fixture("other/pytorch-packed.safetensors");
   Model model;
   auto& net = model.add<Packed>("net");
-  net(run.at("input"));
 
-  EXPECT_THAT(error_of([&] { load_pytorch(path, net); }), HasSubstr("lstm.l1.cell.recurrent_kernel"));
+  EXPECT_THAT(error_of([&] { load_pytorch(path, net); }), HasSubstr("lstm.weight_hh_l1"));
   load_pytorch(path, net, {{"lstm.l1", "second"}, {"gru.l0_reverse", "backward"}});
   EXPECT_THAT(net(run.at("input")).to_vector(),
               testing::Pointwise(testing::DoubleNear(1e-5), run.at("output").to_vector()));

@@ -260,5 +260,49 @@ TEST_P(Training, HuberErrorHasCurvatureOneAtZeroAndNoneBeyondDelta) {
   EXPECT_THAT(step(from_values({0, 1, -3}, {3})).to_vector(), ElementsAre(1, 1, 0));
 }
 
+TEST_P(Training, GroupsHaveTheirOwnRateAndDecay) {
+  const Variable matrix = model.parameter("matrix", {1, 1}, initializers::ones());
+  AdamW adam(model, {.learning_rate = 0.1, .epsilon = 0, .weight_decay = 0.5});
+  adam.add_group({.contains = is_within(a), .rate_factor = 2});
+  adam.add_group({.contains = is_bias_or_norm, .weight_decay = 0});
+  step_of([&](const Tensor& x) { adam.minimize(a(x) + b(x) + matrix); })(number(1));
+  EXPECT_NEAR(a.weight.item(), 1 - 0.2 * 0.5 - 0.2, 1e-12);
+  EXPECT_NEAR(b.weight.item(), 1 - 0.1, 1e-12);
+  EXPECT_NEAR(matrix.item(), 1 - 0.1 * 0.5 - 0.1, 1e-12);
+  EXPECT_THAT(error_of([&] { adam.add_group({is_bias_or_norm}); }), HasSubstr("before the first update"));
+}
+
+TEST_P(Training, AStepThatIsNotFiniteIsSkippedWithAllItsState) {
+  SGD sgd(a, {.learning_rate = 1, .momentum = 0.5, .schedule = schedules::exponential_decay(1, 0.5)});
+  GradientAccumulator accumulator(a);
+  auto step = step_of([&](const Tensor& x) {
+    const Gradients gradients = sgd.gradients(a(x));
+    update_if(all_finite(gradients), [&] { sgd.apply(gradients); });
+  });
+  for (const double x : {1.0, double{NAN}, double{INFINITY}, 2.0}) step(number(x));
+  EXPECT_EQ(a.weight.item(), 1 - 1 - 0.5 * 2.5);
+  auto steering = step_of([&](const Tensor& x) { update_if(x > 0, [&] { accumulator.add(sgd.gradients(a(x))); }); });
+  EXPECT_THAT(error_of([&] { steering(number(1)); }), HasSubstr("cannot depend on a tensor"));
+}
+
+TEST_P(Training, GradientsPassBetweenStepsAndAreWeighedByTensors) {
+  SGD sgd(a, {.learning_rate = 1});
+  GradientAccumulator accumulator(a);
+  Step compute([&](const Tensor& x) { return sgd.gradients(a(x)); }, {.mode = GetParam()});
+  Step add(
+      [&](const Gradients& gradients, const std::optional<Tensor>& count) -> std::optional<Tensor> {
+        if (count) accumulator.add(gradients, *count);
+        return count;
+      },
+      {.mode = GetParam()});
+  for (const auto& [x, count] : {std::pair(2.0, 3), std::pair(double{NAN}, 0), std::pair(10.0, 1)}) {
+    EXPECT_EQ(add(compute(number(x)), scalar(count, DType::i64))->item(), count);
+  }
+  EXPECT_FALSE(add(compute(number(99)), std::nullopt).has_value());
+  EXPECT_EQ(add.trace_count(), GetParam() == Mode::graph ? 2 : 0);
+  sgd.apply(accumulator.take());
+  EXPECT_EQ(a.weight.item(), 1 - 4);
+}
+
 }  // namespace
 }  // namespace lockstep

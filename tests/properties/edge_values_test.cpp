@@ -137,6 +137,29 @@ std::vector<Edge> loss_edges() {
       {"huber_error", OF(huber_error(x, 0, 1, none)), {3e38, -inf, 1e-10}, {3e38, inf, 5e-21}, {1, -1, 1e-10}},
   };
 }
+
+std::vector<Edge> sequence_edges() {
+  return {
+      {"cumsum", OF(cumsum(x, 0)), {0x1p30, 1, -0x1p30, inf, -inf}, {0x1p30, 0x1p30 + 1, 1, inf, nan}, {5, 4, 3, 2, 1}},
+      {"sort", OF(sort(x).values * list({1, 2, 3, 4, 5})), {nan, 7, inf, -inf, 7}, {-inf, 14, 21, inf, nan}, {5, 2, 4, 1, 3}},
+      {"top_k", OF(top_k(x, 3).values), {1e-44, -inf, 3e38, nan, 1e-44}, {nan, 3e38, 1e-44}, {1, 0, 1, 1, 0}},
+      {"take_along_axis", OF(take_along_axis(x, arange(3) / 2, 0)), {inf, -1e-44, nan}, {inf, inf, -1e-44}, {2, 1, 0}},
+      {"scatter", OF(scatter(list({nan, nan, 5}), arange(3) / 2, x, 0)), {nan, inf, 1e-44}, {inf, 1e-44, 5}, {0, 1, 1}},
+      {"scatter_add", OF(scatter_add(list({1, -inf}), arange(3) / 2, x, 0)), {2, 3, 3e38}, {6, -inf}, {1, 1, 1}},
+      {"logsumexp", OF(logsumexp(rows_of(x, 2), 1)), {1e30, 1e30, -inf, 0, -inf, -inf, inf, 0},
+       {1e30, 0, -inf, inf}, {0.5, 0.5, 0, 1, 0, 0, 0, 0}},
+      {"gelu_tanh", OF(gelu_tanh(x)), {-inf, -3e38, 1e-30, 1, 3e38}, {0, 0, 5e-31, 0.8411919906082768, 3e38}, {0, 0, 0.5, 1.0829640838457826, 1}},
+      {"rms_norm", OF(rms_norm(rows_of(x, 2), ones({2}), 0)), {3e30, 4e30, -3e-30, 4e-30},
+       {0.848528137423857, 1.131370849898476, -0.848528137423857, 1.131370849898476}},
+      {"rms_norm of zeros", OF(rms_norm(x, ones({2}), 0.25)), {0, 0}, {0, 0}, {2, 2}},
+      {"rotary_embedding far along", OF(rotary_embedding(x, label(100'000'001))), {1, 0}, {-0.9802850113244713, 0.1975887055794969}},
+      {"ignored labels", OF(sparse_cross_entropy(rows_of(x, 2), arange(2) * -100, {.ignore_index = -100})),
+       {3, 3, -inf, 1e30}, {ln2}, {-0.5, 0.5, 0, 0}},
+      {"only ignored labels", OF(sparse_cross_entropy(x, label(7), {.ignore_index = 7, .label_smoothing = 0.5})), {1, 2}, {0}, {0, 0}},
+      {"bicubic", OF(resize(image_of(x), {1, 5}, {.interpolation = Interpolation::bicubic})), {1e30, 1e30}, Values(5, 1e30), {2.5, 2.5}},
+      {"ceil mode", OF(max_pool(image_of(x), {.window = {1, 2}, .ceil_mode = true})), {-inf, -3e38, -inf}, {-3e38, -inf}, {0, 1, 1}},
+  };
+}
 // clang-format on
 
 #undef OF
@@ -172,6 +195,7 @@ void expect_edges(const std::vector<Edge>& edges) {
 
 TEST(EdgeValues, OfFunctions) { expect_edges(function_edges()); }
 TEST(EdgeValues, OfReductionsAndNorms) { expect_edges(reduction_edges()); }
+TEST(EdgeValues, OfOpsForSequences) { expect_edges(sequence_edges()); }
 TEST(EdgeValues, OfLosses) { expect_edges(loss_edges()); }
 
 TEST(EdgeValues, NormsOfDoublesNeitherOverflowNorUnderflow) {

@@ -10,6 +10,13 @@ Tensor global_norm(const Gradients& gradients, Line line = {});
 /// Scales all gradients alike, so that their global norm is at most `limit`.
 Gradients clip_by_global_norm(Gradients gradients, double limit, Line line = {});
 
+/// A boolean scalar: whether no gradient holds an infinity or a NaN.
+Tensor all_finite(const Gradients& gradients, Line line = {});
+
+/// Runs `update`, and keeps its writes to variables only if the boolean scalar is true. So a step can skip an update,
+/// with the optimizer's memory and schedule, without reading a value on the host.
+void update_if(const Tensor& condition, const std::function<void()>& update, Line line = {});
+
 /// Averages gradients over calls of a step, in the variables opt/PATH/accumulated. Give the step a `bool` argument that
 /// says when to `take`: a counter that its host code keeps would be frozen in the trace. Make it outside any step.
 class GradientAccumulator {
@@ -18,6 +25,9 @@ class GradientAccumulator {
 
   /// For batches of different sizes, let `weight` be the size. Weight 0 leaves the batch out, whatever it holds.
   void add(const Gradients& gradients, double weight = 1, Line line = {});
+  /// For a weight that the step computes, such as a count of tokens. It needs no new trace. One that is not above 0
+  /// counts as 0, but the parameters still count as having got a gradient.
+  void add(const Gradients& gradients, const Tensor& weight, Line line = {});
   /// The weighted mean of what was added since the last call, for every parameter that got a gradient and is not
   /// frozen. A batch that gave it none counts as zero.
   Gradients take(Line line = {});

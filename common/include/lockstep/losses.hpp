@@ -21,6 +21,17 @@ Tensor categorical_cross_entropy(const Tensor& logits, const Tensor& target, Red
 Tensor sparse_cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduction = Reduction::mean,
                             Line line = {});
 
+struct CrossEntropyOptions {
+  /// Rows with this label, such as padding, have the loss 0 and do not count in the mean. With none left it is 0.
+  std::optional<std::int64_t> ignore_index = std::nullopt;
+  /// The share of each target that is spread evenly over all classes.
+  double label_smoothing = 0;
+  Reduction reduction = Reduction::mean;
+};
+
+Tensor sparse_cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options,
+                            Line line = {});
+
 Tensor squared_error(const Tensor& prediction, const Operand& target, Reduction reduction = Reduction::mean,
                      Line line = {});
 Tensor absolute_error(const Tensor& prediction, const Operand& target, Reduction reduction = Reduction::mean,

@@ -47,6 +47,16 @@ concept OnlyOptions = requires { typename Child::Options; } && sizeof...(Argumen
 
 }  // namespace detail
 
+/// A parameter or statistic that a layer's first call will make.
+struct ExpectedWeight {
+  /// For an extent that depends on the input.
+  static constexpr std::int64_t any = -1;
+
+  std::string name;
+  Shape shape;
+  Role role = Role::parameter;
+};
+
 /// A named node in a model's tree, which owns variables and other modules. Made only by its parent's `add`.
 class Module {
  public:
@@ -97,6 +107,8 @@ class Module {
   Variable statistic(std::string_view name, const Shape& shape, const Initializer& initializer, Line line = {});
   /// The variable at `path` below this module, such as "conv/kernel". One that is not made yet is an error.
   Variable variable(std::string_view path) const;
+  /// Its own weights, in the order in which it makes them. That lets them be loaded before its first call.
+  virtual std::vector<ExpectedWeight> expected_weights() const { return {}; }
 
  private:
   friend class Model;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lockstep/grad.hpp"
+#include "lockstep/ops/along_axis.hpp"
 #include "lockstep/ops/arithmetic.hpp"
 #include "lockstep/ops/attention.hpp"
 #include "lockstep/ops/convolution.hpp"
@@ -10,3 +11,4 @@
 #include "lockstep/ops/reductions.hpp"
 #include "lockstep/ops/resampling.hpp"
 #include "lockstep/ops/shaping.hpp"
+#include "lockstep/ops/transformer.hpp"

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -32,6 +33,20 @@ struct Gradient {
 
 using Gradients = std::vector<Gradient>;
 
+/// Settings for some of an optimizer's parameters.
+struct ParameterGroup {
+  std::function<bool(const Variable& parameter)> contains;
+  /// Multiplies the learning rate, with its schedule.
+  double rate_factor = 1;
+  /// In place of the optimizer's `weight_decay` or `l2_penalty`.
+  std::optional<double> weight_decay = std::nullopt;
+};
+
+/// For `ParameterGroup::contains`: parameters with fewer than two axes, or named "bias".
+bool is_bias_or_norm(const Variable& parameter);
+/// Likewise: the parameters of a module and of all below it.
+std::function<bool(const Variable&)> is_within(const Module& module);
+
 /// Updates the parameters of some modules, which it looks up at each update. All its state is in the model: the
 /// learning rate in a new child "optimizer" of the first module, and what it remembers of a parameter beside that
 /// parameter. Make it outside any step.
@@ -53,6 +68,8 @@ class Optimizer {
   Tensor learning_rate(Line line = {}) const;
   /// A number or a scalar, which the schedule's factor then multiplies. It needs no new trace.
   void set_learning_rate(const Operand& rate);
+  /// A parameter belongs to the first group that contains it. Add all groups before the first update or `build`.
+  void add_group(ParameterGroup group, Line line = {});
 
  protected:
   /// `kind` is for messages, and must outlive the optimizer.
@@ -62,8 +79,13 @@ class Optimizer {
   virtual void update(const Variable& parameter, const Tensor& gradient, const Tensor& rate) = 0;
   /// The variable opt/PATH/NAME, which starts as zeros. A model's second optimizer for one parameter has NAME2.
   Variable slot(const Variable& parameter, std::string_view name, const Type& type) const;
+  /// The weight decay of the parameter's group, or else `usual`.
+  double decay_of(const Variable& parameter, double usual) const;
 
  private:
+  const ParameterGroup* group_of(const Variable& parameter) const;
+
+  std::vector<ParameterGroup> groups_;
   std::string_view kind_;
   Schedule schedule_;
   Unreached unreached_;

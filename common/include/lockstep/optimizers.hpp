@@ -49,13 +49,14 @@ class Adam : public Optimizer {
   explicit Adam(const Modules& modules, const AdamOptions& options = {}, Line line = {});
 
  protected:
-  Adam(const Modules& modules, const AdamOptions& options, double weight_decay, Line line);
+  Adam(const Modules& modules, const AdamOptions& options, std::optional<double> weight_decay, Line line);
 
  private:
   void update(const Variable& parameter, const Tensor& gradient, const Tensor& rate) override;
 
   AdamOptions options_;
-  double weight_decay_;
+  /// Only AdamW has one.
+  std::optional<double> weight_decay_;
 };
 
 struct AdamWOptions {

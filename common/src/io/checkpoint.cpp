@@ -107,19 +107,19 @@ void detail::restore(const Checkpoint& checkpoint, const std::filesystem::path& 
                             ? io::with_accumulator_flags(checkpoint.state)
                             : checkpoint.state;
     const io::SlotState slots = io::reconcile_slots(saved, model);
-    io::StateMatcher matcher(model.variables());
+    io::StateMatcher matcher(io::wanted_variables(model.variables()));
     for (const Named* part : {&saved, &slots.added}) {
       for (const auto& [name, value] : *part) {
         if (!slots.early.contains(name)) matcher.offer(name, value, name);
       }
     }
-    const Named values = matcher.values();
+    matcher.check();
     if (checkpoint.seed != model.seed()) {
       io::refuse("was saved with seed ", checkpoint.seed, ", and the model has seed ", model.seed(),
                  ", so it would draw other random numbers; use that seed, or load_weights");
     }
     model.clear_waiting_state();
-    model.set_state(values);
+    matcher.assign(model);
     model.set_state(slots.early);
     for (const Slots* each : all_slots(model)) *each->exchange = static_cast<std::int64_t>(Exchange::none);
   });
@@ -131,16 +131,27 @@ std::int64_t load_checkpoint(const std::filesystem::path& path, Model& model) {
   return checkpoint.step;
 }
 
+void save_weights(const std::filesystem::path& path, const Module& module) {
+  Named weights;
+  for (const auto& [name, value] : detail::whole_state(module.model())) {
+    if (is_weight_of(module, name)) weights.set(name, value);
+  }
+  if (weights.empty())
+    io::refuse(io::printable(path.native(), io::longest_path),
+               ": there are no weights to save yet; a layer makes them at its first call");
+  write_safetensors(path, weights);
+}
+
 void load_weights(const std::filesystem::path& path, Module& module) {
   const TensorFile file = read_safetensors(path);
   io::about(path.native(), [&] {
-    io::StateMatcher matcher(io::weights_among(module.variables()));
+    io::StateMatcher matcher(io::wanted_weights(module));
     for (const auto& [name, value] : file.tensors) {
       if (is_weight_of(module, name)) matcher.offer(name, value, name);
     }
-    const Named values = matcher.values();
-    if (values.empty()) io::refuse("holds no weights for ", module.path().empty() ? "the model" : module.path());
-    module.model().set_state(values);
+    matcher.check();
+    if (matcher.empty()) io::refuse("holds no weights for ", module.path().empty() ? "the model" : module.path());
+    matcher.assign(module.model());
   });
 }
 

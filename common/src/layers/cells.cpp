@@ -36,6 +36,8 @@ void make_kernels(Module& cell, const Options& options, std::int64_t channels, s
       cell.parameter("recurrent_kernel", {options.units, columns}, options.recurrent_initializer);
 }
 
+Tensor total_bias(const Tensor& bias) { return bias.rank() == 2 ? sum(bias, 0) : bias; }
+
 Initializer lstm_bias_initializer(const LSTMCellOptions& options) {
   if (!options.unit_forget_bias || !options.bias_initializer) return options.bias_initializer;
   return [&options](const Shape& shape, Sampler& sampler) {
@@ -58,7 +60,12 @@ LSTMCell::State LSTMCell::initial_state(std::int64_t batch, Line line) const {
 void LSTMCell::make_variables(std::int64_t channels) {
   make_kernels(*this, options_, channels, 4, variables_);
   if (options_.use_bias && !variables_.bias.defined()) {
-    variables_.bias = parameter("bias", {4 * options_.units}, lstm_bias_initializer(options_));
+    const Initializer first = lstm_bias_initializer(options_);
+    const auto both = [&](const Shape& shape, Sampler& sampler) {
+      const Tensor row = first({shape[1]}, sampler);
+      return stack({row, options_.bias_initializer({shape[1]}, sampler)}, 0);
+    };
+    variables_.bias = parameter("bias", expected_weights().back().shape, options_.two_biases && first ? both : first);
   }
 }
 
@@ -68,7 +75,7 @@ LSTMCell::State LSTMCell::forward(const Tensor& x, const State& state) {
   const auto& [output, memory] = state;
   Tensor total = matmul(x, variables_.kernel.value());
   total += matmul(output, variables_.recurrent_kernel.value());
-  if (options_.use_bias) total += variables_.bias;
+  if (options_.use_bias) total += total_bias(variables_.bias);
   return detail::lstm_gates(total, memory);
 }
 
@@ -77,7 +84,7 @@ Tensor LSTMCell::sequence(const Located& x) {
   check_sequence("lstm_cell", *this, x.tensor);
   make_variables(x.tensor.dim(2));
   Tensor from_input = matmul(x.tensor, variables_.kernel.value());
-  if (options_.use_bias) from_input += variables_.bias;
+  if (options_.use_bias) from_input += total_bias(variables_.bias);
   return detail::lstm(from_input, variables_.recurrent_kernel.value());
 }
 

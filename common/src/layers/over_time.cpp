@@ -1,7 +1,9 @@
 #include "layers/checks.hpp"
+#include "lockstep/buckets.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/layers/recurrent.hpp"
 #include "lockstep/layers/time_distributed.hpp"
+#include "lockstep/ops/arithmetic.hpp"
 
 // The function that a caller passes runs outside any `CalledFrom`, so that its ops keep their own lines.
 namespace lockstep::detail {
@@ -40,6 +42,37 @@ Tensors time_steps(const Located& x, std::string_view kind) {
   require_least_rank(kind, x.tensor, 2, time_axes);
   if (x.tensor.dim(1) == 0) fail(kind, text("input ", x.tensor.type(), " has no time steps"));
   return unstack(x.tensor, 1);
+}
+
+Tensors step_masks(const Located& x, const Sequences& sequences) {
+  const CalledFrom called({x.line, "recurrent"});
+  const auto require_type = [&](std::string_view what, const Tensor& given, const Type& type) {
+    if (given.defined() && given.type() != type)
+      fail("recurrent", text("the ", what, " must be ", type, ", not ", given.type()));
+  };
+  require_type("mask", sequences.mask, {DType::boolean, {x.tensor.dim(0), x.tensor.dim(1)}});
+  require_type("lengths", sequences.lengths, {DType::i64, {x.tensor.dim(0)}});
+  Tensor mask = sequences.mask;
+  if (sequences.lengths.defined()) {
+    const Tensor within = sequence_mask(sequences.lengths, x.tensor.dim(1));
+    mask = mask.defined() ? logical_and(mask, within) : within;
+  }
+  return mask.defined() ? unstack(mask, 1) : Tensors();
+}
+
+void set_initial_state(const std::vector<Tensor*>& parts, const Tensors& given, Line line) {
+  const CalledFrom called(line);
+  if (!given.empty() && given.size() != parts.size()) {
+    fail("recurrent", text("the cell's state has ", parts.size(), " tensors, but ", given.size(), " are given"));
+  }
+  for (std::size_t part = 0; part < given.size(); ++part) *parts[part] = given[part];
+}
+
+Tensor choose_rows(const Tensor& mask, const Tensor& chosen, const Tensor& other, Line line) {
+  const CalledFrom called({line, "recurrent"});
+  Shape rows = mask.shape();
+  while (rows.rank() < chosen.rank()) rows.push_back(1);
+  return where(reshape(mask, rows), chosen, other.defined() ? other : scalar(0, chosen.dtype()));
 }
 
 Tensor map_frames(const Located& x, std::optional<Frames> frames,

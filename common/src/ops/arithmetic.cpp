@@ -25,8 +25,24 @@ Tensor tensor_of(const Operand& operand, const Operand& beside, Function functio
   return scalar(*operand.number, dtype);
 }
 
+/// In + - * a boolean tensor counts as 0 and 1, in the dtype of what is beside it. Nothing if `mask` is no such tensor.
+std::optional<DType> dtype_for_mask(Function function, const Operand& mask, const Operand& beside) {
+  const auto is_mask = [](const Operand& operand) {
+    return operand.tensor.defined() && operand.tensor.dtype() == DType::boolean;
+  };
+  const bool arithmetic = function == Function::add || function == Function::subtract || function == Function::multiply;
+  if (!arithmetic || !is_mask(mask) || is_mask(beside)) return std::nullopt;
+  return beside.tensor.defined() ? beside.tensor.dtype() : default_dtype();
+}
+
 Tensor binary(Function function, const Operand& left, const Operand& right) {
   const CalledFrom caller({left.line, Elementwise{function}.name()});
+  if (const std::optional<DType> dtype = dtype_for_mask(function, left, right)) {
+    return binary(function, Operand(cast(left.tensor, *dtype), left.line), right);
+  }
+  if (const std::optional<DType> dtype = dtype_for_mask(function, right, left)) {
+    return binary(function, left, Operand(cast(right.tensor, *dtype), right.line));
+  }
   const Tensor first = tensor_of(left, right, function);
   const Tensor second = tensor_of(right, left, function);
   const bool checked = function == Function::divide && second.defined() && second.dtype() == DType::i64;

@@ -1,6 +1,7 @@
 #include "kernels/resampling.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/support.hpp"
 #include "ops/window.hpp"
@@ -18,7 +19,7 @@ struct Resize {
   Grid grid;
 
   void attributes(AttributeVisitor& visit) {
-    static constexpr std::array<std::string_view, 2> interpolations{"nearest", "bilinear"};
+    static constexpr std::array<std::string_view, 3> interpolations{"nearest", "bilinear", "bicubic"};
     static constexpr std::array<std::string_view, 3> grids{"half_pixel", "asymmetric", "align_corners"};
     visit("size", size);
     visit("interpolation", interpolation, interpolations);
@@ -32,13 +33,32 @@ struct Resize {
 
   /// An exact fraction, so that no rounding moves a position to the other side of a pixel.
   std::pair<std::int64_t, std::int64_t> source_of(std::int64_t position, std::int64_t from, std::int64_t to) const {
-    if (grid == Grid::half_pixel) return {std::max<std::int64_t>((2 * position + 1) * from - to, 0), 2 * to};
+    if (grid == Grid::half_pixel) return {(2 * position + 1) * from - to, 2 * to};
     if (grid == Grid::asymmetric) return {position * from, to};
     return {position * (from - 1), std::max<std::int64_t>(to - 1, 1)};
   }
 
+  /// The source lies less than one pixel before the first.
+  static std::vector<Tap> cubic_taps(std::int64_t numerator, std::int64_t denominator, std::int64_t from) {
+    constexpr double a = -0.75;
+    const std::int64_t low = (numerator + denominator) / denominator - 1;
+    const double share = static_cast<double>(numerator - low * denominator) / static_cast<double>(denominator);
+    if (share == 0) return {{low, 1}};
+    std::vector<Tap> found;
+    for (int offset = -1; offset <= 2; ++offset) {
+      const double d = std::abs(share - offset);
+      const double weight = d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : ((a * d - 5 * a) * d + 8 * a) * d - 4 * a;
+      const std::int64_t source = std::clamp<std::int64_t>(low + offset, 0, from - 1);
+      if (found.empty() || found.back().source != source) found.push_back({source, 0});
+      found.back().weight += weight;
+    }
+    return found;
+  }
+
   std::vector<Tap> taps(Axis axis, std::int64_t position, std::int64_t from) const {
-    const auto [numerator, denominator] = source_of(position, from, size.*axis);
+    const auto [unclamped, denominator] = source_of(position, from, size.*axis);
+    if (interpolation == Interpolation::bicubic) return cubic_taps(unclamped, denominator, from);
+    const std::int64_t numerator = std::max<std::int64_t>(unclamped, 0);
     const std::int64_t low = numerator / denominator;
     const double share = static_cast<double>(numerator % denominator) / static_cast<double>(denominator);
     if (share == 0 || low == from - 1) return {{low, 1}};
@@ -67,17 +87,21 @@ struct Pooling {
 struct AveragePool : Pooling {
   static constexpr std::array<std::string_view, 2> names{"average_pool", "average_pool_adjoint"};
   bool count_padding;
+  /// How much of the padding at the end is there only for a ceil mode's last window, and never counts.
+  Size2 overhang = 0;
 
   void attributes(AttributeVisitor& visit) {
     Pooling::attributes(visit);
     visit("count_padding", count_padding);
+    if (overhang != Size2(0)) visit("overhang", overhang);
   }
 
   std::vector<Tap> taps(Axis axis, std::int64_t position, std::int64_t from) const {
     const std::int64_t start = position * sliding.stride.*axis - sliding.before.*axis;
     const std::int64_t begin = std::max<std::int64_t>(start, 0);
     const std::int64_t end = std::min(start + window.*axis, from);
-    const double weight = 1 / static_cast<double>(count_padding ? window.*axis : end - begin);
+    const std::int64_t padded = std::min(window.*axis, from + sliding.after.*axis - overhang.*axis - start);
+    const double weight = 1 / static_cast<double>(count_padding ? padded : end - begin);
     std::vector<Tap> found;
     for (std::int64_t source = begin; source < end; ++source) found.push_back({source, weight});
     return found;
@@ -165,11 +189,29 @@ struct MaxPool {
   }
 };
 
-Pooling pooling_of(std::string_view op, const Tensor& x, const PoolOptions& options) {
+/// How much more padding the last window of a ceil mode needs. One that would start after the input is left out.
+Size2 overhang_of(Size2 input, const Pooling& pooling) {
+  Size2 overhang;
+  for (const Axis axis : {&Size2::height, &Size2::width}) {
+    const std::int64_t stride = pooling.sliding.stride.*axis;
+    const std::int64_t to_end = pooling.sliding.before.*axis + input.*axis;
+    const std::int64_t slack = to_end + pooling.sliding.after.*axis - pooling.window.*axis;
+    const std::int64_t start = std::max<std::int64_t>(slack + stride - 1, 0) / stride * stride;
+    if (start < to_end && slack > -stride) overhang.*axis = start - slack;
+  }
+  return overhang;
+}
+
+AveragePool pooling_of(std::string_view op, const Tensor& x, const PoolOptions& options) {
   try {
     require_images(x.type());
-    return {options.window,
-            slide(image_size(x.shape()), options.window, options.stride.value_or(options.window), 1, options.padding)};
+    const Size2 input = image_size(x.shape());
+    Pooling pooling{options.window,
+                    slide(input, options.window, options.stride.value_or(options.window), 1, options.padding)};
+    const Size2 overhang = options.ceil_mode ? overhang_of(input, pooling) : 0;
+    pooling.sliding.after.height += overhang.height;
+    pooling.sliding.after.width += overhang.width;
+    return {pooling, options.count_padding, overhang};
   } catch (const Error& error) {
     fail(op, error.what());
   }
@@ -186,13 +228,13 @@ Tensor resize(const Tensor& x, Size2 size, const ResizeOptions& options, Line li
 Tensor average_pool(const Tensor& x, const PoolOptions& options, Line line) {
   using namespace detail;
   const CalledFrom caller(line);
-  return bind(Separable<AveragePool, false>{{pooling_of("average_pool", x, options), options.count_padding}}, {x});
+  return bind(Separable<AveragePool, false>{pooling_of("average_pool", x, options)}, {x});
 }
 
 Tensor max_pool(const Tensor& x, const PoolOptions& options, Line line) {
   using namespace detail;
   const CalledFrom caller(line);
-  return bind(MaxPool<Maxima::values>{pooling_of("max_pool", x, options)}, {x});
+  return bind(MaxPool<Maxima::values>{static_cast<const Pooling&>(pooling_of("max_pool", x, options))}, {x});
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "lockstep/gradient_tools.hpp"
 
 #include "layers/checks.hpp"
+#include "lockstep/detail/savepoint.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/initializers.hpp"
 #include "lockstep/ops.hpp"
@@ -57,6 +58,37 @@ Gradients clip_by_global_norm(Gradients gradients, double limit, Line line) {
   return gradients;
 }
 
+Tensor all_finite(const Gradients& gradients, Line line) {
+  const detail::CalledFrom called(line);
+  Tensor finite = scalar(1, DType::boolean);
+  for (const Gradient& gradient : gradients) {
+    // Zero times a value is NaN exactly where that value is not finite, and a sum of zeros cannot overflow.
+    if (gradient.value.defined()) finite = logical_and(finite, is_finite(sum(gradient.value * 0)));
+  }
+  return finite;
+}
+
+void update_if(const Tensor& condition, const std::function<void()>& update, Line line) {
+  const detail::OptionCheck check("update_if", line);
+  if (condition.type() != Type{DType::boolean, {}}) {
+    check.refuse("the condition must be a boolean scalar, not " + to_string(condition.type()));
+  }
+  detail::Savepoint savepoint;
+  try {
+    update();
+    if (savepoint.changed_a_setting()) {
+      check.refuse(
+          "freezing, exchanging averages and an accumulator's `add` and `take` steer host code, so they cannot depend "
+          "on a tensor; call them before or after");
+    }
+  } catch (...) {
+    savepoint.roll_back();
+    throw;
+  }
+  const detail::CalledFrom called(line);
+  savepoint.roll_back_unless(condition);
+}
+
 GradientAccumulator::GradientAccumulator(const Modules& modules, Line line)
     : slots_(&detail::Slots::add_to(modules, "accumulator", line)),
       weight_(slots_->variable(Role::control, "weight", {slots_->dtype(), {}}, initializers::zeros())) {}
@@ -74,6 +106,23 @@ void GradientAccumulator::add(const Gradients& gradients, double weight, Line li
     accumulated.set_reached(true);
   }
   weight_.assign(weight_ + weight);
+}
+
+void GradientAccumulator::add(const Gradients& gradients, const Tensor& weight, Line line) {
+  const detail::CalledFrom called(line);
+  if (weight.rank() != 0) detail::fail("accumulator", "the weight must be a scalar, not " + to_string(weight.type()));
+  slots_->check(gradients, "accumulator");
+  const Tensor factor = cast(weight, weight_.dtype());
+  const Tensor counts = factor > 0;
+  for (const auto& [parameter, value] : gradients) {
+    if (!value.defined()) continue;
+    const Accumulated accumulated(*slots_, parameter);
+    const Tensor added = where(counts, factor * value, 0);
+    accumulated.total.assign(accumulated.total + added);
+    accumulated.set_reached(true);
+  }
+  const Tensor counted = where(counts, factor, 0);
+  weight_.assign(weight_ + counted);
 }
 
 Gradients GradientAccumulator::take(Line line) {

@@ -1,7 +1,10 @@
 #include "lockstep/optimizer.hpp"
 
+#include <algorithm>
+
 #include "layers/checks.hpp"
 #include "lockstep/detail/executor.hpp"
+#include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/model.hpp"
 #include "lockstep/ops/arithmetic.hpp"
@@ -17,6 +20,18 @@ Variable control_scalar(Module& owner, std::string_view name, DType dtype, doubl
 }
 
 }  // namespace
+
+bool is_bias_or_norm(const Variable& parameter) {
+  return parameter.shape().rank() < 2 || parameter.name().ends_with("/bias");
+}
+
+std::function<bool(const Variable&)> is_within(const Module& module) {
+  return [&module](const Variable& parameter) {
+    const Module* owner = detail::state_of(parameter).owner;
+    while (owner != nullptr && owner != &module) owner = owner->parent();
+    return owner != nullptr;
+  };
+}
 
 Optimizer::Optimizer(std::string_view kind, const Modules& modules, double learning_rate, Schedule schedule,
                      Unreached unreached, Line line)
@@ -53,7 +68,9 @@ void Optimizer::apply(const Gradients& gradients, Line line) {
   for (const auto& [parameter, value] : gradients) {
     if (!value.defined() || detail::is_frozen(parameter)) continue;
     if (!rate.defined()) rate = learning_rate();
-    update(parameter, detail::current_executor().receive_gradient(parameter, value), rate);
+    const Tensor received = detail::current_executor().receive_gradient(parameter, value);
+    const ParameterGroup* group = group_of(parameter);
+    update(parameter, received, group == nullptr || group->rate_factor == 1 ? rate : rate * group->rate_factor);
   }
   if (!rate.defined()) return slots_->note_idle();
   slots_->note_update();
@@ -75,6 +92,27 @@ void Optimizer::set_learning_rate(const Operand& rate) {
   const detail::CalledFrom called(rate.line);
   if (rate.number) detail::OptionCheck(kind_, rate.line).not_negative("learning_rate", *rate.number);
   rate_.assign(rate.number ? scalar(*rate.number, rate_.dtype()) : cast(rate.tensor, rate_.dtype()));
+}
+
+void Optimizer::add_group(ParameterGroup group, Line line) {
+  const detail::OptionCheck check(kind_, line);
+  if (!group.contains) check.refuse("a group needs a function that says which parameters it contains");
+  check.not_negative("rate_factor", group.rate_factor);
+  check.not_negative("weight_decay", group.weight_decay.value_or(0));
+  if (slots_->has_updated())
+    check.refuse("a group must be added before the first update or `build`, or a trace would miss it");
+  groups_.push_back(std::move(group));
+}
+
+const ParameterGroup* Optimizer::group_of(const Variable& parameter) const {
+  const auto found =
+      std::ranges::find_if(groups_, [&](const ParameterGroup& group) { return group.contains(parameter); });
+  return found == groups_.end() ? nullptr : &*found;
+}
+
+double Optimizer::decay_of(const Variable& parameter, double usual) const {
+  const ParameterGroup* group = group_of(parameter);
+  return group == nullptr ? usual : group->weight_decay.value_or(usual);
 }
 
 Variable Optimizer::slot(const Variable& parameter, std::string_view name, const Type& type) const {

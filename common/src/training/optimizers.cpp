@@ -59,7 +59,7 @@ SGD::SGD(const Modules& modules, const SGDOptions& options, Line line)
 
 void SGD::update(const Variable& parameter, const Tensor& gradient, const Tensor& rate) {
   const Tensor weight = parameter.value();
-  Tensor direction = with_penalty(gradient, weight, options_.l2_penalty);
+  Tensor direction = with_penalty(gradient, weight, decay_of(parameter, options_.l2_penalty));
   if (options_.momentum > 0) {
     const Tensor velocity = decay_and_add(slot(parameter, "momentum", weight.type()), options_.momentum, direction);
     direction = options_.nesterov ? direction + options_.momentum * velocity : velocity;
@@ -67,10 +67,12 @@ void SGD::update(const Variable& parameter, const Tensor& gradient, const Tensor
   descend(parameter, weight - rate * direction, options_.l2_penalty);
 }
 
-Adam::Adam(const Modules& modules, const AdamOptions& options, Line line) : Adam(modules, options, 0, line) {}
+Adam::Adam(const Modules& modules, const AdamOptions& options, Line line)
+    : Adam(modules, options, std::nullopt, line) {}
 
-Adam::Adam(const Modules& modules, const AdamOptions& options, double weight_decay, Line line)
-    : Optimizer("adam", modules, checked(options, weight_decay, line), options.schedule, options.unreached, line),
+Adam::Adam(const Modules& modules, const AdamOptions& options, std::optional<double> weight_decay, Line line)
+    : Optimizer("adam", modules, checked(options, weight_decay.value_or(0), line), options.schedule, options.unreached,
+                line),
       options_(options),
       weight_decay_(weight_decay) {}
 
@@ -80,11 +82,14 @@ void Adam::update(const Variable& parameter, const Tensor& gradient, const Tenso
   const Variable step = slot(parameter, "step", {DType::i64, {}});
   const detail::AdamState before{parameter.value(), m.value(), v.value(), step.value()};
   const detail::AdamState after =
-      detail::adam_update(before, with_penalty(gradient, before.weight, options_.l2_penalty), rate,
+      detail::adam_update(before,
+                          with_penalty(gradient, before.weight,
+                                       weight_decay_ ? options_.l2_penalty : decay_of(parameter, options_.l2_penalty)),
+                          rate,
                           {.beta1 = options_.beta1,
                            .beta2 = options_.beta2,
                            .epsilon = options_.epsilon,
-                           .weight_decay = weight_decay_,
+                           .weight_decay = weight_decay_ ? decay_of(parameter, *weight_decay_) : 0,
                            .epsilon_before_correction = options_.epsilon_place == AdamEpsilon::before_correction});
   parameter.assign(after.weight);
   m.assign(after.m);
@@ -109,7 +114,7 @@ RMSprop::RMSprop(const Modules& modules, const RMSpropOptions& options, Line lin
 
 void RMSprop::update(const Variable& parameter, const Tensor& gradient, const Tensor& rate) {
   const Tensor weight = parameter.value();
-  const Tensor penalized = with_penalty(gradient, weight, options_.l2_penalty);
+  const Tensor penalized = with_penalty(gradient, weight, decay_of(parameter, options_.l2_penalty));
   const Tensor mean_square =
       decay_and_add(slot(parameter, "square", weight.type()), options_.rho, (1 - options_.rho) * square(penalized));
   const bool inside = options_.epsilon_place == RMSpropEpsilon::inside_root;

@@ -36,6 +36,7 @@ class Slots : public Module {
   /// Says that an update found nothing to do, so that its slots may be yet to come.
   void note_idle() { was_idle_ = true; }
   void note_update() { has_updated_ = true; }
+  bool has_updated() const { return has_updated_; }
   /// Whether a later update may make the slot `name`, with its number, for the parameter.
   bool may_make(const Variable& parameter, std::string_view name) const;
 

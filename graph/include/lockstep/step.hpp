@@ -16,8 +16,8 @@ template <class Signature>
 class Step;
 
 /// A function of tensors that runs in either mode with the same bits. It takes and returns tensors, `Named` groups of
-/// them, numbers, enumerations, strings and shapes, alone or in vectors and tuples. The checker compares the named
-/// scalars that it returns as losses.
+/// them, `Gradients`, numbers, enumerations, strings and shapes, alone or in optionals, vectors and tuples. The checker
+/// compares the named scalars that it returns as losses.
 ///
 /// A step that throws changes no variable. A step called within a step is inlined. Many threads may call
 /// a step at once if it writes no variable; calls that overlap in writing one get an `Error`.
@@ -39,6 +39,8 @@ class Step<Result(Arguments...)> {
   /// Makes the variables that a call with such arguments needs, and changes none: for a summary, or before loading.
   void build(Arguments... arguments) { run(true, arguments...); }
 
+  /// Where it was defined.
+  Line line() const { return core_.line(); }
   Mode mode() const { return core_.options().mode; }
   void set_mode(Mode mode) { core_.options().mode = mode; }
   /// How often the host code has been traced, and how many of those traces had to be compiled.

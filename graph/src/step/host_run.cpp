@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "lockstep/detail/eager_executor.hpp"
+#include "lockstep/detail/savepoint.hpp"
 #include "lockstep/detail/tape.hpp"
-#include "step/savepoint.hpp"
 
 namespace lockstep::detail {
 namespace {

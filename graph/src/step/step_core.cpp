@@ -44,6 +44,7 @@ StepCore& StepCore::operator=(StepCore&& other) noexcept = default;
 StepCore::~StepCore() = default;
 
 StepOptions& StepCore::options() const { return implementation_->options; }
+Line StepCore::line() const { return implementation_->line; }
 std::int64_t StepCore::trace_count() const { return implementation_->graph.trace_count; }
 std::int64_t StepCore::compile_count() const { return implementation_->graph.compile_count; }
 

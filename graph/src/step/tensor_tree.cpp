@@ -1,5 +1,7 @@
 #include "lockstep/detail/tensor_tree.hpp"
 
+#include "lockstep/detail/tensor_data.hpp"
+
 namespace lockstep::detail {
 
 void visit_named(Named& named, TreeVisitor& visitor) {
@@ -12,6 +14,14 @@ void visit_named(Named& named, TreeVisitor& visitor) {
     visited.set(std::move(name), std::move(tensor));
   }
   named = std::move(visited);
+}
+
+void visit_gradient(Gradient& gradient, TreeVisitor& visitor) {
+  // A trace that uses the variable keeps it alive, so no other has this address.
+  auto address = reinterpret_cast<std::uintptr_t>(&state_of(gradient.parameter));
+  visit_tree(address, visitor);
+  visitor.structure(gradient.parameter.name());
+  visitor.tensor(gradient.value, gradient.parameter.path());
 }
 
 void Flattener::tensor(Tensor& value, std::string_view name) {

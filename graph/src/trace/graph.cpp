@@ -47,6 +47,7 @@ std::vector<int> count_uses(const Graph& graph) {
 void append_key(std::string& key, const Node& node) {
   node.op.append_key(key);
   append_uses(key, node.inputs);
+  append_number(key, static_cast<std::int64_t>(node.recomputation));
 }
 
 std::string key_of(const Graph& graph) {

@@ -25,6 +25,8 @@ struct Node {
   std::vector<Use> inputs;
   std::vector<Use> outputs;
   Site site;
+  /// `RecomputedBlock::running`: the point of such a node is that the value it repeats need not be kept.
+  std::size_t recomputation = 0;
 };
 
 /// What a step does to one variable. Reads and writes in between are plain data flow.

@@ -1,5 +1,7 @@
 #include "trace/tracer.hpp"
 
+#include "lockstep/detail/recomputation.hpp"
+
 namespace lockstep::detail {
 
 Tensor Tracer::placeholder(const Use& use) {
@@ -27,7 +29,7 @@ Use Tracer::use_of(const Tensor& tensor) {
 }
 
 Tensors Tracer::apply(const Op& op, TensorSpan inputs, TypeSpan outputs) {
-  Node node{.op = op, .site = context().site};
+  Node node{.op = op, .site = context().site, .recomputation = RecomputedBlock::running()};
   node.inputs.reserve(inputs.size());
   for (const Tensor& input : inputs) node.inputs.push_back(use_of(input));
   Tensors results;

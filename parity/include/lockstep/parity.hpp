@@ -2,3 +2,4 @@
 
 #include "lockstep/parity/check.hpp"
 #include "lockstep/parity/command_line.hpp"
+#include "lockstep/parity/op_check.hpp"

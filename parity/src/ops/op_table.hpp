@@ -5,51 +5,20 @@
 #include <vector>
 
 #include "lockstep/parity/check.hpp"
+#include "lockstep/parity/op_check.hpp"
 
 namespace lockstep::parity {
 
-/// Seeded values of one input: uniform on [low, high), and rounded down if they are indices.
-struct OpInput {
-  Shape shape;
-  double low = -1.5;
-  double high = 1.5;
-  bool indices = false;
-};
-
-using OpFunction = std::function<Tensors(const Tensors& inputs)>;
-
-/// One use of an op, which is all that its checks need.
-struct OpRow {
-  std::string name;
-  std::vector<OpInput> inputs;
-  OpFunction function;
-  /// It passes through f32 even when run in f64, so finite differences need a long step and are less exact.
-  bool coarse = false;
-};
-
 std::vector<OpRow> op_rows();
+/// The part of them for ops along an axis, and for what transformers need.
+std::vector<OpRow> language_rows();
 
 /// The gradients of a fixed, curved scalar of `function`'s outputs. As a row, it checks the ops of a gradient rule.
 OpFunction gradient_of(OpFunction function);
 
-struct OpResult {
-  std::string name;
-  /// Eager against graph mode, for values and gradients, in f32 and in f64.
-  bool same_bits = false;
-  /// f32 against f64, relative to the largest value of each order.
-  double f32_error = 0;
-  /// Orders 1 to 3 against finite differences in f64; empty if nothing is differentiable.
-  std::vector<double> gradient_errors;
-  /// The ops that the row's own function ran.
-  std::vector<std::string> ops;
-  /// Empty if it passed.
-  std::string failure;
-};
-
 /// What is untrue or missing in the `numerics` of the ops that `function` runs; empty if nothing is.
 std::string false_claim(const OpFunction& function, const Tensors& inputs);
 
-OpResult check_op(const OpRow& row);
 std::vector<OpResult> check_ops(const Progress& progress);
 /// The library's ops that none of these rows ran.
 std::vector<std::string> ops_without_row(const std::vector<OpResult>& results);

@@ -3,6 +3,8 @@
 #include <lockstep/lockstep.hpp>
 #include <lockstep/parity.hpp>
 
+#include "snake.hpp"
+
 using namespace lockstep;
 
 namespace {
@@ -16,7 +18,7 @@ struct Regression : parity::Program {
   Adam adam{model, {.learning_rate = 1e-2}};
   Step<Tensor(const Tensor&)> step{[this](const Tensor& x) {
     const Tensor target = sin(sum(x, {1}, KeepAxes::yes));
-    Tensor loss = mean(square(head(tanh(norm(hidden(x), Phase::train) * 0.5 + 0.1)) - target));
+    Tensor loss = mean(square(head(example::snake(norm(hidden(x), Phase::train) * 0.5 + 0.1, 1)) - target));
     adam.minimize(loss);
     return loss;
   }};
@@ -54,7 +56,11 @@ int main() {
     const bool standard = arithmetic_is_standard(Mode::eager) && arithmetic_is_standard(Mode::graph);
     const bool grouped = grouped_gradient_is_right();
     std::cout << "learned: " << learned << ", standard arithmetic: " << standard << ", oneDNN: " << grouped << '\n';
-    return report.verdict == parity::Verdict::identical && learned && standard && grouped ? 0 : 1;
+    const parity::OpResult own =
+        parity::check_op({"snake", {{{3, 7}}}, [](const Tensors& x) { return Tensors{example::snake(x[0], 2)}; }});
+    std::cout << "own op: " << (own.failure.empty() ? "passes" : own.failure) << '\n';
+    return own.failure.empty() && report.verdict == parity::Verdict::identical && learned && standard && grouped ? 0
+                                                                                                                 : 1;
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 2;

@@ -40,8 +40,11 @@ Checkpoint read_checkpoint(const std::filesystem::path& path);
 /// random numbers depend on it.
 std::int64_t load_checkpoint(const std::filesystem::path& path, Model& model);
 
+/// Saves only the parameters and moving statistics of `module`, for `load_weights`.
+void save_weights(const std::filesystem::path& path, const Module& module);
+
 /// Restores only the parameters and moving statistics of `module`, which may be a whole model or a part of one, from a
-/// checkpoint or from a step of a record. The seed does not matter.
+/// checkpoint or from a step of a record. The seed does not matter, and the library's layers need not have run.
 void load_weights(const std::filesystem::path& path, Module& module);
 
 }  // namespace lockstep

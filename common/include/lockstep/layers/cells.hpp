@@ -26,6 +26,8 @@ struct LSTMCellOptions {
   Initializer kernel_initializer = initializers::glorot_uniform();
   Initializer recurrent_initializer = initializers::orthogonal();
   Initializer bias_initializer = initializers::zeros();
+  /// Whether the bias is [2, 4 * units], of which the rows are added. So PyTorch's two biases train as they do there.
+  bool two_biases = false;
 };
 
 /// The gates are input, forget, candidate and output, in that order.
@@ -39,6 +41,7 @@ class LSTMCell : public Layer<LSTMCell>, detail::BuiltIn {
   /// Zeros.
   State initial_state(std::int64_t batch, Line line = {}) const;
   State forward(const Tensor& x, const State& state);
+  std::vector<ExpectedWeight> expected_weights() const override;
 
   /// The outputs for [batch, time, channels] from the initial state, as one op. `Recurrent` uses it. It is faster than
   /// `unroll`, and rounds differently.
@@ -70,6 +73,7 @@ class GRUCell : public Layer<GRUCell>, detail::BuiltIn {
   /// Zeros.
   State initial_state(std::int64_t batch, Line line = {}) const;
   State forward(const Tensor& x, const State& state);
+  std::vector<ExpectedWeight> expected_weights() const override;
 
   /// The outputs for [batch, time, channels] from the initial state, as one op. `Recurrent` uses it. It is faster than
   /// `unroll`, and rounds differently.

@@ -33,6 +33,7 @@ class Conv2D : public Layer<Conv2D>, detail::BuiltIn {
 
   Variable kernel() const { return variable("kernel"); }
   Variable bias() const { return variable("bias"); }
+  std::vector<ExpectedWeight> expected_weights() const override;
 
  private:
   Options options_;
@@ -64,6 +65,7 @@ class Conv2DTranspose : public Layer<Conv2DTranspose>, detail::BuiltIn {
 
   Variable kernel() const { return variable("kernel"); }
   Variable bias() const { return variable("bias"); }
+  std::vector<ExpectedWeight> expected_weights() const override;
 
  private:
   Options options_;
@@ -95,6 +97,7 @@ class Conv1D : public Layer<Conv1D>, detail::BuiltIn {
 
   Variable kernel() const { return variable("kernel"); }
   Variable bias() const { return variable("bias"); }
+  std::vector<ExpectedWeight> expected_weights() const override;
 
  private:
   Options options_;

@@ -25,6 +25,7 @@ class Dense : public Layer<Dense>, detail::BuiltIn {
 
   Variable kernel() const { return variable("kernel"); }
   Variable bias() const { return variable("bias"); }
+  std::vector<ExpectedWeight> expected_weights() const override;
 
  private:
   Options options_;

@@ -22,6 +22,7 @@ class Embedding : public Layer<Embedding>, detail::BuiltIn {
   Tensor forward(const Tensor& indices);
 
   Variable embeddings() const { return variable("embeddings"); }
+  std::vector<ExpectedWeight> expected_weights() const override;
 
  private:
   Options options_;

@@ -34,6 +34,7 @@ class BatchNorm : public Layer<BatchNorm>, detail::BuiltIn {
   Variable beta() const { return variable("beta"); }
   Variable moving_mean() const { return variable("moving_mean"); }
   Variable moving_variance() const { return variable("moving_variance"); }
+  std::vector<ExpectedWeight> expected_weights() const override;
 
  private:
   Options options_;
@@ -61,6 +62,7 @@ class LayerNorm : public Layer<LayerNorm>, detail::BuiltIn {
 
   Variable gamma() const { return variable("gamma"); }
   Variable beta() const { return variable("beta"); }
+  std::vector<ExpectedWeight> expected_weights() const override;
 
  private:
   Options options_;
@@ -88,11 +90,30 @@ class GroupNorm : public Layer<GroupNorm>, detail::BuiltIn {
 
   Variable gamma() const { return variable("gamma"); }
   Variable beta() const { return variable("beta"); }
+  std::vector<ExpectedWeight> expected_weights() const override;
 
  private:
   Options options_;
   Variable gamma_;
   Variable beta_;
+};
+
+struct RMSNormOptions {
+  double epsilon = 1e-6;
+  Initializer gamma_initializer = initializers::ones();
+};
+
+/// Divides by the root mean square over the last axis, and multiplies by "gamma".
+class RMSNorm : public Layer<RMSNorm>, detail::BuiltIn {
+ public:
+  using Options = RMSNormOptions;
+  explicit RMSNorm(Options options);
+
+  Tensor forward(const Tensor& x);
+  std::vector<ExpectedWeight> expected_weights() const override;
+
+ private:
+  Options options_;
 };
 
 }  // namespace lockstep

@@ -16,6 +16,16 @@
 // next state. The state is a tensor, or a vector, array or tuple of tensors; it, or its first tensor, is the output.
 namespace lockstep {
 
+/// What a `Recurrent` layer may be told of a batch. Any of these may be left out.
+struct Sequences {
+  /// Boolean [batch, time]. A step where it is false leaves that example's state alone, and has zeros as its output.
+  Tensor mask = {};
+  /// i64 [batch]: the same for all steps from that one on.
+  Tensor lengths = {};
+  /// The tensors of the first state, such as an LSTM's output and memory.
+  Tensors state = {};
+};
+
 namespace detail {
 
 /// The slices along axis 1, of which there must be some.
@@ -32,6 +42,26 @@ Tensor output_of(const State& state) {
     return std::get<0>(state);
   }
 }
+
+/// The tensors of a state, in order.
+template <class State>
+std::vector<Tensor*> parts_of(State& state) {
+  if constexpr (std::is_same_v<State, Tensor>) {
+    return {&state};
+  } else if constexpr (std::is_same_v<State, Tensors>) {
+    std::vector<Tensor*> parts;
+    for (Tensor& part : state) parts.push_back(&part);
+    return parts;
+  } else {
+    return std::apply([](auto&... parts) { return std::vector<Tensor*>{&parts...}; }, state);
+  }
+}
+
+/// For each time step a boolean [batch], or nothing if all steps count.
+Tensors step_masks(const Located& x, const Sequences& sequences);
+void set_initial_state(const std::vector<Tensor*>& parts, const Tensors& given, Line line);
+/// By example: `chosen` where the mask is true, and otherwise `other`, or zeros if that is not defined.
+Tensor choose_rows(const Tensor& mask, const Tensor& chosen, const Tensor& other, Line line);
 
 }  // namespace detail
 
@@ -96,6 +126,39 @@ class Recurrent : public Layer<Recurrent<Cell>>, detail::BuiltIn {
       if (reverse_) std::reverse(result.outputs.begin(), result.outputs.end());
       return result.sequence();
     }
+  }
+
+  /// With `Returns::last` it gives the output of each example's last step that counts.
+  template <class... Arguments>
+  Tensor forward(const Tensor& x, Sequences sequences, Arguments&&... arguments) {
+    const Unrolled<State> result = unrolled(x, sequences, arguments...);
+    return returns_ == Returns::last ? detail::output_of(result.state) : result.sequence();
+  }
+
+  /// The last state too, as an encoder hands it to a decoder. The outputs are in the input's order of time.
+  template <class... Arguments>
+  Unrolled<State> unrolled(const Located& x, const Sequences& sequences, Arguments&&... arguments) {
+    const Tensors inputs = detail::time_steps(x, "recurrent");
+    const Tensors masks = detail::step_masks(x, sequences);
+    Unrolled<State> result{cell.initial_state(x.tensor.dim(0)), Tensors(inputs.size())};
+    detail::set_initial_state(detail::parts_of(result.state), sequences.state, x.line);
+    for (std::size_t turn = 0; turn < inputs.size(); ++turn) {
+      const std::size_t time = reverse_ ? inputs.size() - 1 - turn : turn;
+      // Padding may hold anything, and a NaN there would reach the weights' gradients.
+      const Tensor input = masks.empty() ? inputs[time] : detail::choose_rows(masks[time], inputs[time], {}, x.line);
+      State next = detail::call_from(x.line, cell, input, std::as_const(result.state), arguments...);
+      result.outputs[time] = detail::output_of(next);
+      if (!masks.empty()) {
+        result.outputs[time] = detail::choose_rows(masks[time], result.outputs[time], {}, x.line);
+        const std::vector<Tensor*> before = detail::parts_of(result.state);
+        const std::vector<Tensor*> after = detail::parts_of(next);
+        for (std::size_t part = 0; part < after.size(); ++part) {
+          *after[part] = detail::choose_rows(masks[time], *after[part], *before.at(part), x.line);
+        }
+      }
+      result.state = std::move(next);
+    }
+    return result;
   }
 
   Cell& cell;

@@ -19,6 +19,8 @@ struct SpectralNormOptions {
 
 namespace detail {
 
+std::vector<ExpectedWeight> singular_vectors_of(const Module& layer);
+
 class PowerIteration {
  public:
   PowerIteration(Module& owner, std::int64_t iterations, double epsilon);
@@ -50,6 +52,7 @@ class SpectralNorm : public Layer<SpectralNorm<Inner>>, detail::BuiltIn {
   Tensor forward(const Tensor& x, Phase phase) {
     return layer(x, detail::KernelMap([&](const Variable& kernel) { return iteration_.normalized(kernel, phase); }));
   }
+  std::vector<ExpectedWeight> expected_weights() const override { return detail::singular_vectors_of(layer); }
 
   Inner& layer;
 

@@ -2,7 +2,8 @@
 
 #include "lockstep/operand.hpp"
 
-// Operands broadcast as in NumPy. Tensors must have one dtype: nothing is converted behind the caller's back.
+// Operands broadcast as in NumPy. Tensors must have one dtype: only a boolean mask in + - * is converted, to 0 and 1
+// of the other operand's dtype, or of the default one beside a number.
 namespace lockstep {
 
 Tensor operator+(const Operand& left, const Operand& right);

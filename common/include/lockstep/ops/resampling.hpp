@@ -8,7 +8,11 @@
 // Images are [batch, height, width, channels].
 namespace lockstep {
 
-enum class Interpolation { nearest, bilinear };
+enum class Interpolation {
+  nearest,
+  bilinear,
+  bicubic,  ///< as in PyTorch: Keys's kernel with a = -0.75, and the edges repeated
+};
 
 /// Where output position i of m lies among n input positions.
 enum class Grid {
@@ -32,6 +36,8 @@ struct PoolOptions {
   Padding padding = Padding::valid;
   /// For `average_pool` only: whether padding counts as zeros (PyTorch) or is left out of the mean (Keras).
   bool count_padding = false;
+  /// As in PyTorch: whether a last window counts that starts within the input and runs past the padding.
+  bool ceil_mode = false;
 };
 
 /// The gradient goes to the first largest value of each window.

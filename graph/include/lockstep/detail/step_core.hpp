@@ -45,6 +45,7 @@ class StepCore {
 
   StepResult run(const StepCall& call);
   StepOptions& options() const;
+  Line line() const;
   std::int64_t trace_count() const;
   std::int64_t compile_count() const;
 

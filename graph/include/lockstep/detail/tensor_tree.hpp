@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -8,7 +9,10 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/buckets.hpp"
 #include "lockstep/named.hpp"
+#include "lockstep/ops/along_axis.hpp"
+#include "lockstep/optimizer.hpp"
 
 namespace lockstep::detail {
 
@@ -29,7 +33,14 @@ struct IsVector : std::false_type {};
 template <class Element>
 struct IsVector<std::vector<Element>> : std::true_type {};
 
+template <class Value>
+struct IsOptional : std::false_type {};
+template <class Element>
+struct IsOptional<std::optional<Element>> : std::true_type {};
+
 void visit_named(Named& named, TreeVisitor& visitor);
+/// Its parameter is part of the structure.
+void visit_gradient(Gradient& gradient, TreeVisitor& visitor);
 
 template <class Value>
 void visit_tree(Value& value, TreeVisitor& visitor) {
@@ -37,6 +48,15 @@ void visit_tree(Value& value, TreeVisitor& visitor) {
     visitor.tensor(value, {});
   } else if constexpr (std::is_same_v<Value, Named>) {
     visit_named(value, visitor);
+  } else if constexpr (std::is_same_v<Value, Gradient>) {
+    visit_gradient(value, visitor);
+  } else if constexpr (std::is_same_v<Value, PaddedBatch> || std::is_same_v<Value, SortResult>) {
+    auto& [first, second] = value;
+    visitor.tensor(first, {});
+    visitor.tensor(second, {});
+  } else if constexpr (IsOptional<Value>::value) {
+    visitor.structure(value ? "some" : "none");
+    if (value) visit_tree(*value, visitor);
   } else if constexpr (std::is_arithmetic_v<Value> || std::is_enum_v<Value>) {
     visitor.structure({reinterpret_cast<const char*>(&value), sizeof value});
   } else if constexpr (std::is_same_v<Value, std::string>) {
@@ -50,7 +70,8 @@ void visit_tree(Value& value, TreeVisitor& visitor) {
   } else {
     static_assert(
         requires { std::tuple_size<Value>::value; },
-        "a step takes and returns tensors, Named, numbers, enumerations, strings, shapes, and vectors, arrays "
+        "a step takes and returns tensors, Named, Gradients, numbers, enumerations, strings, shapes, and optionals, "
+        "vectors, arrays "
         "and tuples of these");
     std::apply([&](auto&... elements) { (visit_tree(elements, visitor), ...); }, value);
   }

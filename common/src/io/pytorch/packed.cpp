@@ -1,9 +1,10 @@
-#include "io/pytorch_packed.hpp"
+#include "io/pytorch/packed.hpp"
 
 #include <array>
 #include <set>
 #include <string_view>
 
+#include "io/pytorch/layouts.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/ops/arithmetic.hpp"
 #include "lockstep/ops/shaping.hpp"
@@ -24,22 +25,27 @@ class Unpacker {
     if (shape.rank() != 2 || shape[1] == 0 || !has(key("weight_ih"), 2, shape[0])) return;
     const bool gru = shape[0] == 3 * shape[1];
     if (!gru && shape[0] != 4 * shape[1]) return;
-    const auto gates = [&](std::string_view name) {
-      Tensor packed = take(key(name));
-      if (!gru) return packed;
-      const Tensors parts = split(packed, 3, 0);
-      return concat({parts[1], parts[0], parts[2]}, 0);
-    };
+    const auto gates = [&](std::string_view name) { return gru ? swap_gru_gates(take(key(name))) : take(key(name)); };
 
     const std::string cell = layer.empty()    ? module
                              : layer == "_l0" ? module + "cell."
                                               : text(module, layer.substr(1), ".cell.");
-    unpacked_.set(cell + "kernel", gates("weight_ih"));
-    unpacked_.set(cell + "recurrent_kernel", gates("weight_hh"));
+    unpacked_.push_back({cell + "kernel", gates("weight_ih"), key("weight_ih")});
+    unpacked_.push_back({cell + "recurrent_kernel", gates("weight_hh"), key("weight_hh")});
     if (!has(key("bias_ih"), 1, shape[0]) || !has(key("bias_hh"), 1, shape[0])) return;
-    // In f64, so that the sum is rounded once, to the model's dtype.
+    // In f64, so that their sum is rounded once, to the model's dtype.
     const Tensors biases{cast(gates("bias_ih"), DType::f64), cast(gates("bias_hh"), DType::f64)};
-    unpacked_.set(cell + "bias", gru ? stack(biases, 0) : biases[0] + biases[1]);
+    unpacked_.push_back({cell + "bias", stack(biases, 0), key("bias_ih"), !gru});
+  }
+
+  /// As a parametrization, or in the older form with hooks.
+  void unpack_spectral_norm(const std::string& module, bool parametrized) {
+    const std::string vectors = module + (parametrized ? "parametrizations.weight.0._" : "weight_");
+    if (!stored_.contains(vectors + "u") || !stored_.contains(vectors + "v")) return;
+    rename(module + (parametrized ? "parametrizations.weight.original" : "weight_orig"), module + "layer.weight");
+    rename(module + "bias", module + "layer.bias");
+    rename(vectors + "u", module + "u");
+    rename(vectors + "v", module + "v");
   }
 
   void unpack_attention(const std::string& module) {
@@ -51,16 +57,16 @@ class Unpacker {
       const Tensors parts = splits ? split(take(packed), 3, 0) : Tensors();
       for (std::size_t index = 0; index < projections.size(); ++index) {
         const std::string name = text(module, projections[index], '.', kind);
-        if (splits) unpacked_.set(name, parts[index]);
+        if (splits) unpacked_.push_back({name, parts[index], packed});
         rename(text(module, projections[index].front(), "_proj_", kind), name);
       }
       rename(text(module, "out_proj.", kind), text(module, "output.", kind));
     }
   }
 
-  Named finish() {
+  std::vector<Unpacked> finish() {
     for (const auto& [key, tensor] : stored_) {
-      if (!taken_.contains(key)) unpacked_.set(key, tensor);
+      if (!taken_.contains(key)) unpacked_.push_back({key, tensor, key});
     }
     return std::move(unpacked_);
   }
@@ -76,18 +82,19 @@ class Unpacker {
   }
 
   void rename(const std::string& from, const std::string& to) {
-    if (stored_.contains(from)) unpacked_.set(to, take(from));
+    if (stored_.contains(from)) unpacked_.push_back({to, take(from), from});
   }
 
   const Named& stored_;
-  Named unpacked_;
+  std::vector<Unpacked> unpacked_;
   std::set<std::string> taken_;
 };
 
 }  // namespace
 
-Named unpack_modules(const Named& stored, const std::function<bool(const std::string& key)>& takes) {
+std::vector<Unpacked> unpack_modules(const Named& stored, const std::function<bool(const std::string& key)>& takes) {
   constexpr std::string_view recurrent = "weight_hh";
+  constexpr std::string_view parametrized = "parametrizations.weight.original";
   Unpacker unpacker(stored);
   for (const auto& [key, tensor] : stored) {
     if (takes(key)) continue;
@@ -96,6 +103,9 @@ Named unpack_modules(const Named& stored, const std::function<bool(const std::st
     if (name == recurrent || name.starts_with(text(recurrent, "_l")))
       unpacker.unpack_recurrent(module, name.substr(recurrent.size()));
     if (name == "in_proj_weight" || name == "q_proj_weight") unpacker.unpack_attention(module);
+    if (name == "weight_orig") unpacker.unpack_spectral_norm(module, false);
+    if (key.ends_with(parametrized))
+      unpacker.unpack_spectral_norm(key.substr(0, key.size() - parametrized.size()), true);
   }
   return unpacker.finish();
 }

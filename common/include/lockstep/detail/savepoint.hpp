@@ -9,13 +9,16 @@
 
 namespace lockstep::detail {
 
-/// Remembers what a step within a step overwrites. It restores that by ordinary writes, which every executor below
+/// Remembers what is overwritten while it lives. It restores that by ordinary writes, which every executor below
 /// takes like any others.
 class Savepoint final : public StackedExecutor {
  public:
   void write(const Variable& variable, const Tensor& value) override;
   void write_setting(const Setting& setting, std::int64_t value) override;
   void roll_back();
+  /// Restores the variables where the boolean scalar is false. Settings cannot follow a tensor.
+  void roll_back_unless(const Tensor& condition);
+  bool changed_a_setting();
 
  private:
   std::unordered_set<const VariableState*> written_;

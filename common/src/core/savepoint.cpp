@@ -1,6 +1,9 @@
-#include "step/savepoint.hpp"
+#include "lockstep/detail/savepoint.hpp"
+
+#include <algorithm>
 
 #include "lockstep/detail/tensor_data.hpp"
+#include "lockstep/ops/arithmetic.hpp"
 
 namespace lockstep::detail {
 
@@ -20,6 +23,17 @@ void Savepoint::write_setting(const Setting& setting, std::int64_t value) {
 void Savepoint::roll_back() {
   for (const auto& [variable, value] : first_values_) StackedExecutor::write(variable, value);
   for (const auto& [setting, value] : first_settings_) StackedExecutor::write_setting(setting, value);
+}
+
+void Savepoint::roll_back_unless(const Tensor& condition) {
+  for (const auto& [variable, value] : first_values_) {
+    StackedExecutor::write(variable, where(condition, StackedExecutor::read(variable), value));
+  }
+}
+
+bool Savepoint::changed_a_setting() {
+  return std::ranges::any_of(first_settings_,
+                             [&](const auto& entry) { return read_setting(entry.first) != entry.second; });
 }
 
 }  // namespace lockstep::detail

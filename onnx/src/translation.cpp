@@ -1,0 +1,279 @@
+#include "translation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "lockstep/ops.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+using Settings = std::vector<GraphWriter::Setting>;
+
+Integers joined(Integers first, const Integers& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+class Translator : TracedOp {
+ public:
+  using Rule = Names (Translator::*)() const;
+
+  explicit Translator(const TracedOp& op) : TracedOp(op) {}
+
+  Names run() const {
+    static const std::map<std::string_view, const char*> counterparts{
+        {"negate", "Neg"},      {"abs", "Abs"},         {"sign", "Sign"},
+        {"floor", "Floor"},     {"ceil", "Ceil"},       {"round", "Round"},
+        {"sqrt", "Sqrt"},       {"exp", "Exp"},         {"log", "Log"},
+        {"sin", "Sin"},         {"cos", "Cos"},         {"tanh", "Tanh"},
+        {"erf", "Erf"},         {"sigmoid", "Sigmoid"}, {"softplus", "Softplus"},
+        {"logical_not", "Not"}, {"logical_and", "And"}, {"logical_or", "Or"},
+        {"add", "Add"},         {"subtract", "Sub"},    {"multiply", "Mul"},
+        {"maximum", "Max"},     {"minimum", "Min"},     {"pow", "Pow"},
+        {"equal", "Equal"},     {"less", "Less"},       {"less_equal", "LessOrEqual"},
+        {"where", "Where"},     {"softmax", "Softmax"}, {"log_softmax", "LogSoftmax"}};
+    static const std::map<std::string_view, const char*> with_axis{
+        {"concat", "Concat"}, {"gather", "Gather"}, {"take_along_axis", "GatherElements"}};
+    static const std::map<std::string_view, Rule> rules{{"fill", &Translator::fill},
+                                                        {"cast", &Translator::convert},
+                                                        {"divide", &Translator::divide},
+                                                        {"rectify", &Translator::rectify},
+                                                        {"elu", &Translator::elu},
+                                                        {"reshape", &Translator::reshape},
+                                                        {"broadcast", &Translator::broadcast},
+                                                        {"transpose", &Translator::transpose},
+                                                        {"slice", &Translator::slice},
+                                                        {"embed", &Translator::embed},
+                                                        {"split", &Translator::split},
+                                                        {"matmul", &Translator::matmul},
+                                                        {"sum", &Translator::reduce},
+                                                        {"max", &Translator::reduce},
+                                                        {"min", &Translator::reduce},
+                                                        {"norm2", &Translator::reduce},
+                                                        {"argmax", &Translator::argmax},
+                                                        {"argsort", &Translator::argsort},
+                                                        {"cumsum", &Translator::cumsum},
+                                                        {"scatter", &Translator::scatter},
+                                                        {"layer_norm", &Translator::layer_norm},
+                                                        {"convolution", &Translator::convolution},
+                                                        {"convolution_input_gradient", &Translator::convolution},
+                                                        {"max_pool", &Translator::pool},
+                                                        {"average_pool", &Translator::pool},
+                                                        {"resize", &Translator::resize}};
+
+    const std::string_view name = node().op.name();
+    if (const auto found = rules.find(name); found != rules.end()) return (this->*found->second)();
+    if (const auto found = counterparts.find(name); found != counterparts.end()) return emit(found->second, inputs);
+    if (const auto found = with_axis.find(name); found != with_axis.end()) return emit(found->second, inputs, {axis()});
+    if (node().op.traits().view) return {inputs[0]};
+    throw Error("has no counterpart there");
+  }
+
+ private:
+  const Node& node() const { return *nodes[0]; }
+  DType dtype() const { return node().outputs[0].type.dtype; }
+  Names emit(const char* type, const Names& operands, const Settings& settings = {}) const {
+    return {writer.node(type, operands, settings)};
+  }
+
+  /// What must be the same at every batch size.
+  template <class Read>
+  auto fixed(const Read& read) const {
+    auto value = read(node());
+    if (std::ranges::any_of(nodes, [&](const Node* other) { return read(*other) != value; })) {
+      throw Error("has a setting that depends on the batch size");
+    }
+    return value;
+  }
+  template <class Value>
+  Value attribute(std::string_view name) const {
+    return fixed([&](const Node& each) { return attribute_of<Value>(each.op, name); });
+  }
+  GraphWriter::Setting axis() const { return {"axis", attribute<std::int64_t>("axis")}; }
+  /// Of the first input or output.
+  Integers image_size(std::vector<Use> Node::* side) const {
+    return fixed(
+        [&](const Node& each) { return Integers{(each.*side)[0].type.shape[1], (each.*side)[0].type.shape[2]}; });
+  }
+
+  /// What may follow the batch size.
+  std::string computed(const std::function<Integers(const Node&)>& read) const {
+    std::vector<Integers> lists;
+    lists.reserve(nodes.size());
+    for (const Node* each : nodes) lists.push_back(read(*each));
+    return batch.integers(lists);
+  }
+  std::string computed(std::string_view name) const {
+    return computed([&](const Node& each) { return attribute_of<Integers>(each.op, name); });
+  }
+
+  std::string channels_first(const std::string& images) const { return writer.transpose(images, {0, 3, 1, 2}); }
+  std::string channels_last(const std::string& images) const { return writer.transpose(images, {0, 2, 3, 1}); }
+
+  Names fill() const {
+    std::vector<double> values;
+    values.reserve(nodes.size());
+    for (const Node* each : nodes) values.push_back(attribute_of<double>(each->op, "value"));
+    const bool varies = !std::isnan(values[0]) && std::ranges::count(values, values[0]) != std::ssize(values);
+    const auto is_whole = [](double value) { return value == std::trunc(value) && std::abs(value) < 0x1p53; };
+    if (varies && !std::ranges::all_of(values, is_whole)) {
+      throw Error("uses a fraction that host code worked out from the batch size; divide by the size itself");
+    }
+    const std::string value =
+        varies ? batch.number({values.begin(), values.end()}, dtype()) : writer.constant(scalar(values[0], dtype()));
+    return node().outputs[0].type.shape.rank() == 0 ? Names{value} : emit("Expand", {value, computed("shape")});
+  }
+  Names convert() const { return {writer.cast(inputs[0], dtype())}; }
+  /// ONNX divides integers towards zero, and its remainder has the divisor's sign.
+  Names divide() const {
+    if (is_floating(dtype())) return emit("Div", inputs);
+    return emit("Div", {writer.node("Sub", {inputs[0], writer.node("Mod", inputs)}), inputs[1]});
+  }
+  Names rectify() const {
+    const auto slope = attribute<double>("slope");
+    return slope == 0 ? emit("Relu", inputs) : emit("LeakyRelu", inputs, {{"alpha", slope}});
+  }
+  Names elu() const { return emit("Elu", inputs, {{"alpha", attribute<double>("alpha")}}); }
+  Names reshape() const { return emit("Reshape", {inputs[0], computed("shape")}, {{"allowzero", std::int64_t{1}}}); }
+  Names broadcast() const { return emit("Expand", {inputs[0], computed("shape")}); }
+  Names transpose() const {
+    const auto order = attribute<Integers>("order");
+    return {order.empty() ? inputs[0] : writer.transpose(inputs[0], order)};
+  }
+  Names slice() const {
+    const auto steps = attribute<Integers>("steps");
+    if (steps.empty()) return inputs;
+    const std::string ends = computed([&](const Node& each) {
+      Integers found = attribute_of<Integers>(each.op, "starts");
+      for (std::size_t axis = 0; axis < found.size(); ++axis) {
+        found[axis] += each.outputs[0].type.shape[static_cast<int>(axis)] * steps[axis];
+        // A negative end would count from the back.
+        if (found[axis] < 0) found[axis] = INT32_MIN;
+      }
+      return found;
+    });
+    Integers axes(steps.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    return emit("Slice", {inputs[0], computed("starts"), ends, writer.integers(axes), writer.integers(steps)});
+  }
+  Names embed() const {
+    const auto steps = attribute<Integers>("steps");
+    if (std::ranges::count(steps, 1) != std::ssize(steps)) throw Error("takes the gradient of a slice with steps");
+    return emit("Pad", {inputs[0], computed([](const Node& each) {
+                          Integers amounts = attribute_of<Integers>(each.op, "starts");
+                          for (int axis = 0; axis < each.inputs[0].type.shape.rank(); ++axis) {
+                            amounts.push_back(each.outputs[0].type.shape[axis] - each.inputs[0].type.shape[axis] -
+                                              amounts[axis]);
+                          }
+                          return amounts;
+                        })});
+  }
+  Names split() const {
+    return writer.node_with_outputs(node().outputs.size(), "Split", {inputs[0], computed("sizes")}, {axis()});
+  }
+  Names matmul() const {
+    Integers swapped(node().inputs[0].type.shape.rank());
+    std::iota(swapped.begin(), swapped.end(), 0);
+    std::swap(swapped[swapped.size() - 2], swapped.back());
+    const bool left = attribute<bool>("transpose_left");
+    const bool right = attribute<bool>("transpose_right");
+    // Gemm transposes without a copy, which matters for an embedding that is also the output layer.
+    if (swapped.size() == 2 && (left || right))
+      return emit("Gemm", inputs, {{"transA", std::int64_t{left}}, {"transB", std::int64_t{right}}});
+    return emit("MatMul", {left ? writer.transpose(inputs[0], swapped) : inputs[0],
+                           right ? writer.transpose(inputs[1], swapped) : inputs[1]});
+  }
+  Names reduce() const {
+    const std::string_view name = node().op.name();
+    const auto axes = attribute<Integers>("axes");
+    const GraphWriter::Setting keep{"keepdims", std::int64_t{attribute<bool>("keep_axes")}};
+    if (name == "sum") return emit("ReduceSum", {inputs[0], writer.integers(axes)}, {keep});
+    return emit(name == "max" ? "ReduceMax" : name == "min" ? "ReduceMin" : "ReduceL2", inputs, {{"axes", axes}, keep});
+  }
+  Names argmax() const { return emit("ArgMax", inputs, {axis(), {"keepdims", std::int64_t{0}}}); }
+  Names argsort() const {
+    const std::string count =
+        computed([](const Node& each) { return Integers{attribute_of<std::int64_t>(each.op, "count")}; });
+    return {writer.node_with_outputs(2, "TopK", {inputs[0], count},
+                                     {axis(), {"largest", std::int64_t{attribute<bool>("descending")}}})[1]};
+  }
+  Names cumsum() const {
+    return emit("CumSum", {inputs[0], writer.constant(scalar(attribute<std::int64_t>("axis"), DType::i64))},
+                {{"reverse", std::int64_t{attribute<bool>("reverse")}}});
+  }
+  Names scatter() const {
+    return emit("ScatterElements", inputs,
+                {axis(), {"reduction", std::string(attribute<bool>("adds") ? "add" : "none")}});
+  }
+  Names layer_norm() const { return emit("LayerNormalization", inputs, {{"epsilon", attribute<double>("epsilon")}}); }
+
+  Settings sliding() const {
+    return {{"strides", attribute<Integers>("stride")},
+            {"pads", joined(attribute<Integers>("before"), attribute<Integers>("after"))}};
+  }
+  Names convolution() const {
+    const bool transposed = node().op.name() != "convolution";
+    Settings settings = sliding();
+    const auto dilation = attribute<Integers>("dilation");
+    settings.emplace_back("dilations", dilation);
+    settings.emplace_back("group", attribute<std::int64_t>("groups"));
+    if (transposed) {
+      Integers extra = image_size(&Node::outputs);
+      for (const int axis : {0, 1}) {
+        const std::int64_t reach = (node().inputs[1].type.shape[axis] - 1) * dilation[axis] + 1;
+        extra[axis] += attribute<Integers>("before")[axis] + attribute<Integers>("after")[axis] - reach -
+                       (image_size(&Node::inputs)[axis] - 1) * attribute<Integers>("stride")[axis];
+      }
+      settings.emplace_back("output_padding", extra);
+    }
+    Names operands = inputs;
+    operands[0] = channels_first(inputs[0]);
+    operands[1] = writer.transpose(inputs[1], {3, 2, 0, 1});
+    return {channels_last(writer.node(transposed ? "ConvTranspose" : "Conv", operands, settings))};
+  }
+
+  /// The op's own result for one image of one channel.
+  Tensor applied_to(const Tensor& values) const {
+    const Integers size = image_size(&Node::inputs);
+    return bind(node().op, {broadcast_to(lockstep::cast(values, dtype()), {1, size[0], size[1], 1})});
+  }
+  Names pool() const {
+    const bool average = node().op.name() == "average_pool";
+    Settings settings = sliding();
+    settings.emplace_back("kernel_shape", attribute<Integers>("window"));
+    const std::string pooled =
+        channels_last(writer.node(average ? "AveragePool" : "MaxPool", {channels_first(inputs[0])}, settings));
+    if (!average || !attribute<bool>("count_padding")) return {pooled};
+    // The average of ones is the share of each window that is no padding, also in ceil mode.
+    return emit("Mul", {pooled, writer.constant(applied_to(scalar(1)))});
+  }
+  Names resize() const {
+    const auto interpolation = attribute<std::string>("interpolation");
+    if (interpolation == "nearest") {
+      // ONNX works positions out in f32, which can fall to the other side of a pixel's edge.
+      const Integers size = image_size(&Node::inputs);
+      const Tensor rows = applied_to(lockstep::reshape(arange(size[0]), {size[0], 1, 1}));
+      const Tensor columns = applied_to(lockstep::reshape(arange(size[1]), {size[1], 1}));
+      const auto pick = [&](const std::string& images, std::int64_t axis, const Tensor& sources) {
+        const Tensor line = lockstep::reshape(select(sources, 3 - static_cast<int>(axis), 0), {-1});
+        return writer.node("Gather", {images, writer.constant(lockstep::cast(line, DType::i64))}, {{"axis", axis}});
+      };
+      return {pick(pick(inputs[0], 1, rows), 2, columns)};
+    }
+    const std::string sizes = computed([](const Node& each) {
+      const Shape& shape = each.outputs[0].type.shape;
+      return Integers{shape[0], shape[3], shape[1], shape[2]};
+    });
+    return {channels_last(writer.node("Resize", {channels_first(inputs[0]), "", "", sizes},
+                                      {{"mode", std::string(interpolation == "bilinear" ? "linear" : "cubic")},
+                                       {"coordinate_transformation_mode", attribute<std::string>("grid")}}))};
+  }
+};
+
+}  // namespace
+
+Names translate(const TracedOp& op) { return Translator(op).run(); }
+
+}  // namespace lockstep::detail

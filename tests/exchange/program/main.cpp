@@ -1,0 +1,206 @@
+// exchange-models onnx FOLDER: writes NAME.onnx, and in NAME-BATCH.safetensors our inputs and outputs at two batch
+// sizes. exchange-models weights FOLDER: loads in.safetensors, and writes the output for input.safetensors and the
+// weights again. exchange-models decoder FOLDER OUTPUT: from a published folder and OUTPUT/batches.safetensors, writes
+// logits and losses.
+#include <iostream>
+
+#include "ganomaly/networks.hpp"
+#include "language_model/steps.hpp"
+#include "lockstep/onnx.hpp"
+#include "resnet/resnet.hpp"
+
+namespace lockstep::samples {
+namespace {
+
+namespace fs = std::filesystem;
+
+void export_case(const fs::path& stem, const std::function<Tensor(std::int64_t batch)>& input,
+                 const std::function<Tensors(const Tensor&)>& function) {
+  Step step(function);
+  export_onnx(stem.native() + ".onnx", step, input(2));
+  for (const std::int64_t batch : {1, 5}) {
+    Named values{{"input", input(batch)}};
+    for (const Tensor& output : step(input(batch)))
+      values.set(values.size() == 1 ? "output" : "output_" + std::to_string(values.size() - 1), output);
+    write_safetensors(stem.native() + '-' + std::to_string(batch) + ".safetensors", values);
+  }
+}
+
+auto noise(const Shape& example) {
+  return [example](std::int64_t batch) {
+    Shape shape{batch};
+    for (const std::int64_t extent : example) shape.push_back(extent);
+    return Sampler(batch).normal(shape);
+  };
+}
+
+Tensors every_function(const Tensor& x) {
+  const Tensor whole = cast(x * 9, DType::i64);
+  Tensors smooth{-x,       square(x),   rsqrt(2 + sin(x)),  expm1(x),      log1p(abs(x)),  cos(x),
+                 tanh(x),  erf(x),      sigmoid(x),         softplus(x),   gelu(x),        gelu_tanh(x),
+                 silu(x),  elu(x, 0.5), leaky_relu(x, 0.2), softmax(x, 1), log_softmax(x), pow(abs(x), 1.5),
+                 pow(2, x)};
+  Tensors all = smooth;
+  for (const Tensor& y : smooth) all.push_back(grad(y * x, x));
+  for (const Tensor& y :
+       {sign(x), floor(x), ceil(x), round(x), clip(x, -1, 1), maximum(x, 0.3), minimum(x, 0.3), whole / 4,
+        x * is_finite(log(x)), logical_or(x > 1, logical_and(not_equal(whole, 0), x <= 0)), one_hot(argmax(x, 1), 4)}) {
+    all.push_back(y);
+  }
+  return all;
+}
+
+Tensors every_movement(const Tensor& x) {
+  const Tensor places = top_k(x, 3).indices;
+  const Tensor gamma = from_values({1, 2, 3, 4, 5, 6}, {6});
+  const Tensor normalized = layer_norm(x, gamma, -gamma, 1e-3);
+  return {mean(x),
+          variance(x, {0, 2}),
+          max(x, 1),
+          min(x, -1, KeepAxes::yes),
+          norm2(x, 2),
+          logsumexp(x, 1),
+          cumsum(x, 1),
+          sort(x, 1).values,
+          scatter(x, places, scalar(7), 2),
+          scatter_add(x, places, take_along_axis(x, places, 2), 2),
+          slice(x, {{.step = -1}, {1, 3}, {4, 0, -2}}),
+          select(x, 0, -1),
+          pad(x, {1, 0, 2}, {0, 1, 0}),
+          pad(x, {0, 1, 2}, {0, 1, 0}, PadMode::reflect),
+          tile(x, {2, 1, 2}),
+          repeat(x, 2, 0),
+          split(concat({x, -x}, 0), 2, 0)[1],
+          matmul(x, x, {.transpose_left = true}),
+          gather(x, arange(x.dim(0))),
+          rms_norm(x, gamma, 1e-3),
+          grad(square(gather(x, arange(5) / 2, 1)), x),
+          normalized,
+          grad(sin(normalized), x),
+          batch_norm(x, gamma, gamma, 1e-3).output,
+          sparse_cross_entropy(x, argmax(sin(x), 2), {.ignore_index = 1, .label_smoothing = 0.1}),
+          dot_product_attention(reshape(x, {-1, 4, 2, 3}), reshape(x, {-1, 8, 1, 3}), reshape(x, {-1, 8, 1, 3}),
+                                {.mask = reshape(max(x, 2) > 1, {-1, 1, 4, 1})})};
+}
+
+Tensors every_image_op(const Tensor& x) {
+  const Tensor kernel = reshape(sin(arange(72, DType::f32)), {3, 2, 2, 6});
+  const Tensor convolved =
+      conv2d(x, kernel, ones({6}), {.stride = {2, 1}, .padding = Padding::same, .dilation = {1, 2}, .groups = 2});
+  Tensors all{
+      convolved, grad(square(convolved), x), depth_to_space(x, 2),
+      max_pool(x, {.window = 3, .stride = 2, .padding = 1}),
+      conv2d_transpose(convolved, kernel, ones({4}), {.stride = 2, .padding = 1, .groups = 2, .output_padding = 1})};
+  for (const bool flag : {false, true}) {
+    all.push_back(max_pool(x, {.window = 2, .ceil_mode = flag}));
+    all.push_back(average_pool(x, {.window = 3, .stride = 2, .padding = 1, .count_padding = flag, .ceil_mode = true}));
+  }
+  for (const auto interpolation : {Interpolation::nearest, Interpolation::bilinear, Interpolation::bicubic}) {
+    for (const Grid grid : {Grid::half_pixel, Grid::asymmetric, Grid::align_corners})
+      all.push_back(resize(x, {11, 4}, {interpolation, grid}));
+  }
+  return all;
+}
+
+void export_all(const fs::path& folder) {
+  export_case(folder / "functions", noise({4, 6}), every_function);
+  export_case(folder / "movements", noise({4, 6}), every_movement);
+  export_case(folder / "images", noise({7, 6, 4}), every_image_op);
+
+  Model model;
+  ganomaly::Networks nets(model, 4, 6);
+  export_case(folder / "ganomaly", noise({32, 32, 1}), [&](const Tensor& x) -> Tensors {
+    const Tensor code = nets.g_encoder(x, Phase::eval);
+    return {mean(square(code - nets.encoder(nets.g_decoder(code, Phase::eval), Phase::eval)), {1, 2, 3})};
+  });
+  auto& resnet = model.add<resnet::ResNet>("resnet", 4, 1, 10);
+  resnet(noise({16, 16, 3})(8), Phase::train);
+  export_case(folder / "resnet", noise({16, 16, 3}), [&](const Tensor& x) { return Tensors{resnet(x, Phase::eval)}; });
+  auto& lstm = model.add<Recurrent<LSTMCell>>("lstm", {{.units = 5}, Returns::sequence});
+  auto& gru = model.add<Recurrent<GRUCell>>("gru", {{.units = 3}, Returns::last, true});
+  export_case(folder / "recurrent", noise({6, 4}),
+              [&](const Tensor& x) { return Tensors{gru(lstm(x)), lstm(x, Sequences{.mask = max(x, 2) > 1})}; });
+  for (const bool llama : {false, true}) {
+    const std::string name = llama ? "llama" : "gpt2";
+    auto& decoder =
+        model.add<language_model::Decoder>(name, language_model::Config{llama, 11, 9, 16, 24, 2, 4, llama ? 2 : 4});
+    const auto tokens = [](std::int64_t batch) { return cast(Sampler(batch).uniform({batch, 7}) * 11, DType::i64); };
+    export_case(folder / name, tokens, [&](const Tensor& x) { return Tensors{decoder(x)}; });
+  }
+}
+
+/// `Mixed` of test_exchange.py.
+struct Mixed : Layer<Mixed> {
+  SpectralNorm<Conv2D>& conv = add<SpectralNorm<Conv2D>>("conv", {{.filters = 4, .kernel = {3, 2}}});
+  BatchNorm& norm = add<BatchNorm>("norm", {.epsilon = 1e-5});
+  Conv2DTranspose& up = add<Conv2DTranspose>("up", {.filters = 2, .kernel = 2});
+  SpectralNorm<Dense>& flat = add<SpectralNorm<Dense>>("flat", {{.units = 12}});
+  Recurrent<LSTMCell>& lstm = add<Recurrent<LSTMCell>>("lstm", {{.units = 4, .two_biases = true}, Returns::sequence});
+  Recurrent<LSTMCell>& second =
+      add<Recurrent<LSTMCell>>("second", {{.units = 4, .two_biases = true}, Returns::sequence});
+  Recurrent<GRUCell>& gru = add<Recurrent<GRUCell>>("gru", {{.units = 4}, Returns::sequence});
+  MultiHeadAttention& attention = add<MultiHeadAttention>("attention", {.heads = 2, .key_size = 2});
+  RMSNorm& last = add<RMSNorm>("last");
+
+  Tensor forward(const Tensor& x) {
+    const Tensor resized = resize(x, {8, 7}, {.interpolation = Interpolation::bicubic});
+    const Tensor pooled =
+        average_pool(resized, {.window = 3, .stride = 2, .padding = 1, .count_padding = true, .ceil_mode = true});
+    const Tensor images =
+        max_pool(up(norm(conv(pooled, Phase::eval), Phase::eval)), {.window = 3, .stride = 2, .ceil_mode = true});
+    const Tensor sequence = gru(second(lstm(reshape(flat(flatten(images), Phase::eval), {-1, 4, 3}))));
+    return last(gelu_tanh(attention(sequence, Phase::eval)));
+  }
+};
+
+void pass_weights_through(const fs::path& folder) {
+  const std::vector<PyTorchName> names{{.from = "flat", .to = "flat", .input_channels = 2}, {"lstm.l1", "second"}};
+  Model model;
+  auto& net = model.add<Mixed>("net");
+  load_pytorch(folder / "in.safetensors", net, names);
+  save_pytorch(folder / "out.safetensors", net, names);
+  const Tensor x = read_safetensors(folder / "input.safetensors").tensors.at("x");
+  Named results{{"before", net(x)}};
+  SGD sgd({net.lstm, net.second}, {.learning_rate = 1});
+  Step([&] { sgd.minimize(sum(sin(net(x)))); })();
+  results.set("after", net(x));
+  write_safetensors(folder / "results.safetensors", results);
+}
+
+void fine_tune_decoder(const fs::path& folder, const fs::path& output) {
+  using namespace language_model;
+  const Named batches = read_safetensors(output / "batches.safetensors").tensors;
+  const Tensors tokens = unstack(batches.at("tokens"), 0);
+  const Tensors labels = unstack(batches.at("labels"), 0);
+  Named results;
+  for (const Mode mode : {Mode::eager, Mode::graph}) {
+    const std::string prefix = std::string(to_string(mode)) + '/';
+    Model model;
+    auto& decoder = model.add<Decoder>("decoder", read_config(folder));
+    load_pytorch(folder, decoder, names_of(decoder.config));
+    results.set(prefix + "logits", Step([&](const Tensor& x) { return decoder(x); }, {.mode = mode})(tokens[0]));
+    Generation generation(decoder, model.add<Random>("random"), tokens[0].dim(1) + 4, {.temperature = 0}, mode);
+    results.set(prefix + "generated", generation(tokens[0], 4));
+    FineTuning tuning(decoder, {.learning_rate = batches.at("rate").item(), .weight_decay = 0.1}, mode);
+    Tensors losses;
+    for (std::size_t batch = 0; batch < tokens.size(); ++batch)
+      losses.push_back(tuning.step(tokens[batch], labels[batch], batch % 2 == 1));
+    results.set(prefix + "losses", stack(losses, 0));
+  }
+  write_safetensors(output / "results.safetensors", results);
+}
+
+}  // namespace
+}  // namespace lockstep::samples
+
+int main(int argc, char** argv) try {
+  using namespace lockstep::samples;
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  if (words.at(0) == "onnx") export_all(words.at(1));
+  if (words.at(0) == "weights") pass_weights_through(words.at(1));
+  if (words.at(0) == "decoder") fine_tune_decoder(words.at(1), words.at(2));
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

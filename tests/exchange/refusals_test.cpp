@@ -1,0 +1,36 @@
+#include "lockstep/lockstep.hpp"
+#include "lockstep/onnx.hpp"
+#include "support/scratch.hpp"
+
+namespace lockstep {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+TEST(Onnx, WhatCannotBeExportedIsNamedWithItsLineAndLeavesNoFile) {
+  const Scratch scratch;
+  const auto refusal = [&](const std::function<Tensor(const Tensor&)>& function, const OnnxOptions& options = {}) {
+    Step step(function);
+    return error_of([&] { export_onnx(scratch / "model.onnx", options, step, ones({2, 3})); });
+  };
+  Model model;
+  auto& norm = model.add<BatchNorm>("norm");
+  EXPECT_THAT(refusal([&](const Tensor& x) { return norm(x, Phase::train); }),
+              HasSubstr("writes state/norm/moving_mean"));
+  const int line = __LINE__ + 1;
+  EXPECT_THAT(
+      refusal([](const Tensor& x) { return x + Sampler(1).normal({3}); }),
+      AllOf(HasSubstr("[normal] cannot be exported to ONNX"), HasSubstr("refusals_test.cpp:" + std::to_string(line))));
+  EXPECT_THAT(refusal([](const Tensor& x) { return x * (1.0 / static_cast<double>(x.dim(0))); }),
+              HasSubstr("divide by the size itself"));
+  EXPECT_THAT(refusal([](const Tensor& x) { return x * (x.dim(0) * x.dim(0)); }), HasSubstr("not linearly"));
+  const auto of_two_rows = [](const Tensor& x) { return reshape(x, {6}); };
+  EXPECT_THAT(refusal(of_two_rows), HasSubstr("does not take other batch sizes"));
+  EXPECT_FALSE(fs::exists(scratch / "model.onnx"));
+  EXPECT_EQ(refusal(of_two_rows, {.free_batch = false}), "no error");
+  EXPECT_TRUE(fs::exists(scratch / "model.onnx"));
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -10,9 +10,12 @@ usage: ./dev.sh COMMAND [ARGUMENTS]
   demo           train GANomaly in both modes, then explain why the two reported scripts differ
   build          leave an optimised build/parity-test, with every optional part
   test           build and run the tests; arguments go to ctest
-  test-python    test the recorder with PyTorch and Keras; arguments go to pytest
+  properties     hold every op against f64 on random shapes, 100 times as many as `test` does; or SCALE [SEED]
+  test-python    test the recorder and the exports with PyTorch, Keras and ONNX Runtime; arguments go to pytest
   test-install   build a user's project against the installed package; or name ways: package, deb, fetch
   sanitize       run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
+  sanitize-threads
+                 run the tests that start threads under ThreadSanitizer
   fuzz           fuzz each parser, for 10 seconds or as many as given
   lint           clang-format, clang-tidy, ruff and mypy
   bench          install PyTorch, TensorFlow and JAX, and time them and Lockstep in turn; see --help
@@ -20,10 +23,10 @@ TEXT
 }
 
 build_packages=(
-  g++ cmake ninja-build ccache
-  libcli11-dev libdnnl-dev libeigen3-dev libgmock-dev libgtest-dev libhwy-dev libjpeg-dev libpng-dev libspdlog-dev
-  nlohmann-json3-dev zlib1g-dev
-  libopenmpi-dev openmpi-bin dataset-fashion-mnist
+  g++ cmake ninja-build ccache pkgconf
+  libcli11-dev libdnnl-dev libeigen3-dev libgmock-dev libgtest-dev libhwy-dev libspdlog-dev nlohmann-json3-dev
+  libexif-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libzip-dev zlib1g-dev
+  libonnx-dev libprotobuf-dev libopenmpi-dev openmpi-bin dataset-fashion-mnist
 )
 python_packages=(python3 python3-dev python3-venv git)
 clang_packages=(clang-19 libclang-rt-19-dev libomp-19-dev)
@@ -122,10 +125,15 @@ case $command in
   demo) demo ;;
   build) build release parity-test ;;
   test) run_tests release "$@" ;;
+  properties)
+    build release properties-tests
+    LOCKSTEP_TEST_SCALE=${1:-100} LOCKSTEP_TEST_SEED=${2:-1} build/tests/properties-tests --gtest_filter='Properties.*'
+    ;;
   test-python)
     install "${python_packages[@]}"
     build release
     parity/python/test "$@"
+    (($#)) || parity/python/test "$PWD/tests/exchange"
     ;;
   test-install)
     install dpkg-dev file git
@@ -133,6 +141,10 @@ case $command in
     tests/install/run "$@"
     ;;
   sanitize) run_tests sanitize "$@" ;;
+  sanitize-threads)
+    build sanitize-threads concurrency-tests
+    ctest --preset sanitize-threads --no-tests=error "$@"
+    ;;
   fuzz)
     install "${build_packages[@]}" "${clang_packages[@]}" "${python_packages[@]}"
     tests/fuzz/run "${1:-10}"
@@ -141,6 +153,7 @@ case $command in
   bench)
     install "${python_packages[@]}"
     build release parity-test
+    build release flops
     python3 -B tests/bench/race.py "$@"
     ;;
   help | --help | -h) usage ;;

@@ -161,6 +161,46 @@ TEST_P(Training, AccumulationWeighsBatchesAndForgetsFrozenParameters) {
   EXPECT_EQ(b.weight.item(), 1);
 }
 
+TEST_P(Training, AccumulationLeavesOutWhatGotNoGradientOrNoWeight) {
+  AdamW adam(model, {.learning_rate = 0.1, .epsilon = 0, .weight_decay = 0.5, .unreached = Unreached::skip});
+  GradientAccumulator accumulator(model);
+  auto& metric = model.add<Mean>("metric");
+  Step train(
+      [&](const Tensor& x, bool first, double weight, bool update) {
+        const Tensors both{a(x), b(x)};
+        accumulator.add(adam.gradients(both[first ? 0 : 1]), weight);
+        metric.update(x, weight);
+        if (update) adam.apply(accumulator.take());
+      },
+      {.mode = GetParam()});
+  const Tensor one = scalar(1, DType::f64);
+  train(one * NAN, true, 0, false);
+  train(one, true, 1, true);
+  for (int update = 0; update < 3; ++update) {
+    train(one * INFINITY, true, 0, false);
+    train(one, false, 1, true);
+  }
+  EXPECT_NEAR(a.weight.item(), 1 * 0.95 - 0.1, 1e-12);
+  EXPECT_NEAR(b.weight.item(), ((1 * 0.95 - 0.1) * 0.95 - 0.1) * 0.95 - 0.1, 1e-12);
+  EXPECT_EQ(metric.result().item(), 1);
+}
+
+TEST_P(Training, AnOptimizerCannotTakeTheSlotOfAnAverage) {
+  struct Averaging : Optimizer {
+    explicit Averaging(Module& module) : Optimizer("averaging", module, 1, {}, Unreached::error, {}) {}
+    void update(const Variable& parameter, const Tensor& /*gradient*/, const Tensor& /*rate*/) override {
+      slot(parameter, "average", parameter.type());
+    }
+  };
+  Averaging optimizer(a);
+  WeightAverage average(a);
+  auto step = step_of([&](const Tensor& x) {
+    optimizer.minimize(a(x));
+    average.update();
+  });
+  EXPECT_THAT(error_of([&] { step(scalar(1, DType::f64)); }), HasSubstr("average is in use by a/optimizer"));
+}
+
 TEST_P(Training, AveragedWeightsAreUsedAndRestored) {
   WeightAverage average(a, {.momentum = 0.75});
   const auto averaged = [&] {
@@ -218,6 +258,50 @@ TEST_P(Training, HuberErrorHasCurvatureOneAtZeroAndNoneBeyondDelta) {
   Step step([](const Tensor& x) { return grad(grad(huber_error(x, 0, 2, Reduction::sum), x), x); },
             {.mode = GetParam()});
   EXPECT_THAT(step(from_values({0, 1, -3}, {3})).to_vector(), ElementsAre(1, 1, 0));
+}
+
+TEST_P(Training, GroupsHaveTheirOwnRateAndDecay) {
+  const Variable matrix = model.parameter("matrix", {1, 1}, initializers::ones());
+  AdamW adam(model, {.learning_rate = 0.1, .epsilon = 0, .weight_decay = 0.5});
+  adam.add_group({.contains = is_within(a), .rate_factor = 2});
+  adam.add_group({.contains = is_bias_or_norm, .weight_decay = 0});
+  step_of([&](const Tensor& x) { adam.minimize(a(x) + b(x) + matrix); })(number(1));
+  EXPECT_NEAR(a.weight.item(), 1 - 0.2 * 0.5 - 0.2, 1e-12);
+  EXPECT_NEAR(b.weight.item(), 1 - 0.1, 1e-12);
+  EXPECT_NEAR(matrix.item(), 1 - 0.1 * 0.5 - 0.1, 1e-12);
+  EXPECT_THAT(error_of([&] { adam.add_group({is_bias_or_norm}); }), HasSubstr("before the first update"));
+}
+
+TEST_P(Training, AStepThatIsNotFiniteIsSkippedWithAllItsState) {
+  SGD sgd(a, {.learning_rate = 1, .momentum = 0.5, .schedule = schedules::exponential_decay(1, 0.5)});
+  GradientAccumulator accumulator(a);
+  auto step = step_of([&](const Tensor& x) {
+    const Gradients gradients = sgd.gradients(a(x));
+    update_if(all_finite(gradients), [&] { sgd.apply(gradients); });
+  });
+  for (const double x : {1.0, double{NAN}, double{INFINITY}, 2.0}) step(number(x));
+  EXPECT_EQ(a.weight.item(), 1 - 1 - 0.5 * 2.5);
+  auto steering = step_of([&](const Tensor& x) { update_if(x > 0, [&] { accumulator.add(sgd.gradients(a(x))); }); });
+  EXPECT_THAT(error_of([&] { steering(number(1)); }), HasSubstr("cannot depend on a tensor"));
+}
+
+TEST_P(Training, GradientsPassBetweenStepsAndAreWeighedByTensors) {
+  SGD sgd(a, {.learning_rate = 1});
+  GradientAccumulator accumulator(a);
+  Step compute([&](const Tensor& x) { return sgd.gradients(a(x)); }, {.mode = GetParam()});
+  Step add(
+      [&](const Gradients& gradients, const std::optional<Tensor>& count) -> std::optional<Tensor> {
+        if (count) accumulator.add(gradients, *count);
+        return count;
+      },
+      {.mode = GetParam()});
+  for (const auto& [x, count] : {std::pair(2.0, 3), std::pair(double{NAN}, 0), std::pair(10.0, 1)}) {
+    EXPECT_EQ(add(compute(number(x)), scalar(count, DType::i64))->item(), count);
+  }
+  EXPECT_FALSE(add(compute(number(99)), std::nullopt).has_value());
+  EXPECT_EQ(add.trace_count(), GetParam() == Mode::graph ? 2 : 0);
+  sgd.apply(accumulator.take());
+  EXPECT_EQ(a.weight.item(), 1 - 4);
 }
 
 }  // namespace

@@ -60,6 +60,16 @@ concept OnlyOptions = requires { typename Child::Options; } && sizeof...(Argumen
 
 }  // namespace detail
 
+/// A parameter or statistic that a layer's first call will make.
+struct ExpectedWeight {
+  /// For an extent that depends on the input.
+  static constexpr std::int64_t any = -1;
+
+  std::string name;
+  Shape shape;
+  Role role = Role::parameter;
+};
+
 /// A named node in a model's tree, which owns variables and other modules. Made only by its parent's `add`.
 class Module {
  public:
@@ -105,16 +115,19 @@ class Module {
   Variables trainable_parameters() const;
 
   /// This module's variable `name`, which the first call makes, with values that depend on the seed and its path
-  /// alone. A later call for another type is an error.
+  /// alone. A later call for another type is an error, as is a path that another module's variable has.
   Variable variable(Role role, std::string_view name, const Type& type, const Initializer& initializer, Line line = {});
   /// As `variable`, in the model's dtype.
   Variable parameter(std::string_view name, const Shape& shape, const Initializer& initializer, Line line = {});
   Variable statistic(std::string_view name, const Shape& shape, const Initializer& initializer, Line line = {});
   /// The variable at `path` below this module, such as "conv/kernel". One that is not made yet is an error.
   Variable variable(std::string_view path) const;
+  /// Its own weights, in the order in which it makes them. That lets them be loaded before its first call.
+  virtual std::vector<ExpectedWeight> expected_weights() const { return {}; }
 
  private:
   friend class Model;
+  friend class detail::Placement;
   struct Root {};
   explicit Module(Root root);
 

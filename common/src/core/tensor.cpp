@@ -21,7 +21,8 @@ void require_in_scope(const Tensor& tensor, std::string_view op) {
   const std::uint64_t step = data_of(tensor).step;
   if (step != 0 && step != context().step) {
     fail(op,
-         "the tensor was made inside a step and is used outside that call; return it from the step and use the result");
+         "the tensor was made inside a step and is used outside that call; keep state between calls in a Variable, "
+         "or return the tensor from the step and use the result");
   }
 }
 
@@ -87,7 +88,7 @@ double Tensor::item(Line line) const {
 std::vector<double> Tensor::to_vector(Line line) const {
   const detail::CalledFrom caller(line);
   const std::span<const std::byte> stored = detail::host_bytes(*this, "to_vector");
-  std::vector<double> result(count());
+  auto result = detail::allocating("to_vector", [&] { return std::vector<double>(count()); });
   detail::convert(stored.data(), dtype(), result.data(), DType::f64, count());
   return result;
 }
@@ -108,9 +109,13 @@ std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "undefined";
   const detail::TensorData& data = detail::data_of(tensor);
   if (data.buffer == nullptr) return to_string(data.type) + " (traced)";
-  std::vector<double> first(std::min<std::int64_t>(tensor.count(), 8));
-  detail::convert(data.buffer->data(), tensor.dtype(), first.data(), DType::f64, std::ssize(first));
-  return detail::text(data.type, " {", detail::join(first), std::ssize(first) < tensor.count() ? ", ...}" : "}");
+  const std::int64_t shown = std::min<std::int64_t>(tensor.count(), 8);
+  const auto listed = [&](auto values, DType dtype) {
+    detail::convert(data.buffer->data(), tensor.dtype(), values.data(), dtype, shown);
+    return detail::text(data.type, " {", detail::join(values), shown < tensor.count() ? ", ...}" : "}");
+  };
+  return tensor.dtype() == DType::i64 ? listed(std::vector<std::int64_t>(shown), DType::i64)
+                                      : listed(std::vector<double>(shown), DType::f64);
 }
 
 }  // namespace lockstep

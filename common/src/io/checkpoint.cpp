@@ -1,10 +1,14 @@
 #include "lockstep/io/checkpoint.hpp"
 
+#include <algorithm>
 #include <charconv>
 
-#include "io/fit.hpp"
 #include "io/formats/bytes.hpp"
+#include "io/slot_state.hpp"
+#include "io/state_matcher.hpp"
+#include "lockstep/detail/arithmetic.hpp"
 #include "lockstep/detail/checkpoint.hpp"
+#include "training/slots.hpp"
 
 namespace lockstep {
 namespace {
@@ -14,6 +18,8 @@ constexpr std::string_view reserved_prefix = "lockstep.";
 constexpr const char* format_key = "lockstep.checkpoint";
 constexpr const char* step_key = "lockstep.step";
 constexpr const char* seed_key = "lockstep.seed";
+constexpr const char* arithmetic_key = "lockstep.arithmetic";
+constexpr const char* averaged_key = "lockstep.averaged";
 
 template <class Number>
 Number take_number(Metadata& metadata, const char* key) {
@@ -32,6 +38,13 @@ bool is_weight_of(const Module& module, std::string_view name) {
   const std::string below = module.path().empty() ? "/" : detail::text('/', module.path(), '/');
   return name.starts_with(detail::text(Role::parameter, below)) ||
          name.starts_with(detail::text(Role::statistic, below));
+}
+
+detail::Exchange strongest_exchange(const Model& model) {
+  std::int64_t strongest = 0;
+  for (const detail::Slots* slots : detail::all_slots(model))
+    strongest = std::max<std::int64_t>(strongest, *slots->exchange);
+  return static_cast<detail::Exchange>(strongest);
 }
 
 }  // namespace
@@ -53,6 +66,8 @@ void save_checkpoint(const std::filesystem::path& path, const Model& model, std:
   metadata[format_key] = std::to_string(format_version);
   metadata[step_key] = std::to_string(step);
   metadata[seed_key] = std::to_string(model.seed());
+  metadata[arithmetic_key] = std::to_string(detail::arithmetic);
+  if (strongest_exchange(model) != detail::Exchange::none) metadata[averaged_key] = "1";
   // If the folder cannot be made, writing fails and says why.
   std::error_code ignored;
   std::filesystem::create_directories(path.parent_path(), ignored);
@@ -66,23 +81,47 @@ Checkpoint read_checkpoint(const std::filesystem::path& path) {
     if (version != format_version) {
       io::refuse("is a checkpoint of format ", version, "; this version of Lockstep reads format ", format_version);
     }
+    const int arithmetic = file.metadata.contains(arithmetic_key) ? take_number<int>(file.metadata, arithmetic_key) : 1;
+    const bool averaged = file.metadata.erase(averaged_key) != 0;
     return Checkpoint{.state = std::move(file.tensors),
                       .step = take_number<std::int64_t>(file.metadata, step_key),
                       .seed = take_number<std::uint64_t>(file.metadata, seed_key),
-                      .notes = std::move(file.metadata)};
+                      .notes = std::move(file.metadata),
+                      .arithmetic = arithmetic,
+                      .averaged = averaged};
   });
 }
 
 void detail::restore(const Checkpoint& checkpoint, const std::filesystem::path& path, Model& model) {
   io::about(path.native(), [&] {
-    io::Fit fit(model.variables());
-    for (const auto& [name, value] : checkpoint.state) fit.offer(name, value, name);
-    const Named values = fit.values();
+    if (checkpoint.averaged) {
+      io::refuse(
+          "was saved while a WeightAverage had put its averages in the weights' places, so training cannot "
+          "resume from it; load_weights reads those averages");
+    }
+    if (strongest_exchange(model) == Exchange::in_use) {
+      io::refuse("cannot be loaded inside WeightAverage::use, which would then exchange its weights and averages");
+    }
+    const auto accumulates = [](const Slots* each) { return each->kind() == "accumulator"; };
+    const Named saved = std::ranges::any_of(all_slots(model), accumulates)
+                            ? io::with_accumulator_flags(checkpoint.state)
+                            : checkpoint.state;
+    const io::SlotState slots = io::reconcile_slots(saved, model);
+    io::StateMatcher matcher(io::wanted_variables(model.variables()));
+    for (const Named* part : {&saved, &slots.added}) {
+      for (const auto& [name, value] : *part) {
+        if (!slots.early.contains(name)) matcher.offer(name, value, name);
+      }
+    }
+    matcher.check();
     if (checkpoint.seed != model.seed()) {
       io::refuse("was saved with seed ", checkpoint.seed, ", and the model has seed ", model.seed(),
                  ", so it would draw other random numbers; use that seed, or load_weights");
     }
-    model.set_state(values);
+    model.clear_waiting_state();
+    matcher.assign(model);
+    model.set_state(slots.early);
+    for (const Slots* each : all_slots(model)) *each->exchange = static_cast<std::int64_t>(Exchange::none);
   });
 }
 
@@ -92,16 +131,27 @@ std::int64_t load_checkpoint(const std::filesystem::path& path, Model& model) {
   return checkpoint.step;
 }
 
+void save_weights(const std::filesystem::path& path, const Module& module) {
+  Named weights;
+  for (const auto& [name, value] : detail::whole_state(module.model())) {
+    if (is_weight_of(module, name)) weights.set(name, value);
+  }
+  if (weights.empty())
+    io::refuse(io::printable(path.native(), io::longest_path),
+               ": there are no weights to save yet; a layer makes them at its first call");
+  write_safetensors(path, weights);
+}
+
 void load_weights(const std::filesystem::path& path, Module& module) {
   const TensorFile file = read_safetensors(path);
   io::about(path.native(), [&] {
-    io::Fit fit(io::weights_among(module.variables()));
+    io::StateMatcher matcher(io::wanted_weights(module));
     for (const auto& [name, value] : file.tensors) {
-      if (is_weight_of(module, name)) fit.offer(name, value, name);
+      if (is_weight_of(module, name)) matcher.offer(name, value, name);
     }
-    const Named values = fit.values();
-    if (values.empty()) io::refuse("holds no weights for ", module.path().empty() ? "the model" : module.path());
-    module.model().set_state(values);
+    matcher.check();
+    if (matcher.empty()) io::refuse("holds no weights for ", module.path().empty() ? "the model" : module.path());
+    matcher.assign(module.model());
   });
 }
 

@@ -73,15 +73,15 @@ struct Pair {
   Floats second;
 };
 
-/// Box and Muller's transform, from operations that round alike on every CPU. The high bits of `turn` give an angle
+/// Box and Muller's transform. The high bits of `turn` give an angle
 /// within a quarter circle, and its two lowest bits the quarter.
 HWY_INLINE Pair normal_pair(Words distance, Words turn) {
   const Floats radius = hn::Sqrt(splat(-2) * math::log_of_normal(splat(1) - unit_interval(distance), splat(0)));
   const Floats angle = (unit_interval(turn) - splat(0.5F)) * splat(1.57079633F);
   const Floats square = angle * angle;
   const Floats sine =
-      angle * math::portable_polynomial(square, 1.0F, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880);
-  const Floats cosine = math::portable_polynomial(square, 1.0F, -1.0F / 2, 1.0F / 24, -1.0F / 720, 1.0F / 40320);
+      angle * math::unfused_polynomial(square, 1.0F, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880);
+  const Floats cosine = math::unfused_polynomial(square, 1.0F, -1.0F / 2, 1.0F / 24, -1.0F / 720, 1.0F / 40320);
   const Floats signed_radius = hn::Xor(radius, math::from_bits(hn::ShiftLeft<31>(turn)));
   const auto swapped = hn::RebindMask(float_tag, hn::TestBit(turn, word(2)));
   return {signed_radius * hn::IfThenElse(swapped, sine, cosine), signed_radius * hn::IfThenElse(swapped, cosine, sine)};
@@ -99,22 +99,21 @@ void draw_group(Distribution distribution, std::uint64_t key, std::uint64_t draw
 
 }  // namespace
 
-/// Output i is the draw's value `skipped + i`.
-void draw_range(Distribution distribution, std::uint64_t key, DType dtype, const Operands& operands,
-                std::int64_t skipped, std::int64_t begin, std::int64_t end) {
-  const auto draw = static_cast<std::uint64_t>(*operands.input<std::int64_t>(0));
-  while (begin < end) {
-    const std::int64_t within = (skipped + begin) % group_values;
-    const std::int64_t count = std::min(group_values - within, end - begin);
+/// `to` gets the values [first, end) of the draw.
+void draw_range(Distribution distribution, std::uint64_t key, std::uint64_t draw, std::int64_t first, std::int64_t end,
+                DType dtype, void* to) {
+  for (std::int64_t done = 0; first + done < end;) {
+    const std::int64_t within = (first + done) % group_values;
+    const std::int64_t count = std::min(group_values - within, end - first - done);
     const bool direct = dtype == DType::f32 && count == group_values;
     std::array<float, group_values> staged;
-    draw_group(distribution, key, draw, skipped + begin - within, direct ? operands.output(0) + begin : staged.data());
+    draw_group(distribution, key, draw, first + done - within, direct ? static_cast<float*>(to) + done : staged.data());
     if (dtype == DType::f64) {
-      std::copy_n(staged.begin() + within, count, operands.output<double>(0) + begin);
+      std::copy_n(staged.begin() + within, count, static_cast<double*>(to) + done);
     } else if (!direct) {
-      std::copy_n(staged.begin() + within, count, operands.output(0) + begin);
+      std::copy_n(staged.begin() + within, count, static_cast<float*>(to) + done);
     }
-    begin += count;
+    done += count;
   }
 }
 
@@ -126,14 +125,22 @@ namespace lockstep::detail::kernels {
 
 HWY_EXPORT(draw_range);
 
+std::int64_t values_before(const std::int64_t* shard, std::int64_t count) {
+  return shard[0] * count / std::max<std::int64_t>(shard[1], 1);
+}
+
+void draw_uniform(std::uint64_t key, std::uint64_t draw, std::int64_t first, std::int64_t count, float* to) {
+  LOCKSTEP_BEST(draw_range)(Distribution::uniform, key, draw, first, first + count, DType::f32, to);
+}
+
 Kernel random(Distribution distribution, std::uint64_t key, DType dtype, std::int64_t count, bool sharded) {
   const auto work = LOCKSTEP_BEST(draw_range);
   const auto run = [=, workers = workers_for(count, streaming_grain / 8)](const Operands& operands) {
     constexpr std::int64_t unit = 4 * line_floats;
-    const std::int64_t* shard = sharded ? operands.input<std::int64_t>(1) : nullptr;
-    const std::int64_t skipped = sharded ? shard[0] * count / std::max<std::int64_t>(shard[1], 1) : 0;
+    const std::int64_t skipped = sharded ? values_before(operands.input<std::int64_t>(1), count) : 0;
     parallel_ranges(workers, blocks_of(count, unit), [&](std::int64_t begin, std::int64_t end, int /*worker*/) {
-      work(distribution, key, dtype, operands, skipped, begin * unit, std::min(end * unit, count));
+      work(distribution, key, *operands.input<std::uint64_t>(0), skipped + begin * unit,
+           skipped + std::min(end * unit, count), dtype, operands.output<std::byte>(0) + begin * unit * size_of(dtype));
     });
   };
   return {.run = run, .algorithm = "philox"};

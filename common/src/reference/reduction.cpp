@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "reference/cursor.hpp"
 
@@ -39,24 +40,48 @@ void sum_integers(const StridedView& targets, std::int64_t results, const Operan
   }
 }
 
-/// Neumaier's compensated sum: finite differences of a long sum would magnify a plain one's rounding.
+/// A compensated sum: finite differences of a long sum would magnify a plain one's rounding.
 void sum_doubles(const StridedView& targets, std::int64_t results, const Operands& operands) {
   auto* sums = operands.output<double>(0);
   auto* lost = reinterpret_cast<double*>(operands.scratch);
   std::fill_n(sums, results, 0.0);
   std::fill_n(lost, results, 0.0);
-  Cursor target(targets);
-  for (std::int64_t index = 0, count = targets.shape.count(); index < count; ++index) {
-    const std::int64_t result = target.next();
-    const double value = operands.input<double>(0)[index];
-    const double before = sums[result];
-    const double after = before + value;
-    lost[result] += std::abs(before) >= std::abs(value) ? (before - after) + value : (value - after) + before;
-    sums[result] = after;
-  }
+  const auto* values = operands.input<double>(0);
+  Cursor(targets).for_each_run(targets.shape.count(),
+                               [&](std::int64_t result, std::int64_t stride, std::int64_t length) {
+                                 for (; length > 0; --length, result += stride) {
+                                   const double value = *values++;
+                                   const double before = sums[result];
+                                   const double after = before + value;
+                                   const double added = after - before;
+                                   lost[result] += (before - (after - added)) + (value - added);
+                                   sums[result] = after;
+                                 }
+                               });
   for (std::int64_t result = 0; result < results; ++result) {
     if (std::isfinite(sums[result])) sums[result] += lost[result];
   }
+}
+
+void take_norms(const StridedView& targets, std::int64_t results, const Operands& operands) {
+  auto* norms = operands.output<double>(0);
+  auto* squares = reinterpret_cast<double*>(operands.scratch);
+  std::fill_n(norms, results, 0.0);
+  std::fill_n(squares, results, 0.0);
+  const std::span values(operands.input<double>(0), targets.shape.count());
+  // Each is measured in units of its largest finite value.
+  Cursor target(targets);
+  for (const double value : values) {
+    double& unit = norms[target.next()];
+    if (std::isfinite(value)) unit = std::max(unit, std::abs(value));
+  }
+  std::replace(norms, norms + results, 0.0, 1.0);
+  Cursor again(targets);
+  for (const double value : values) {
+    const std::int64_t result = again.next();
+    squares[result] += (value / norms[result]) * (value / norms[result]);
+  }
+  for (std::int64_t result = 0; result < results; ++result) norms[result] *= std::sqrt(squares[result]);
 }
 
 template <class Element>
@@ -79,6 +104,7 @@ Kernel reduce(Reduction reduction, const Type& from, const Shape& to) {
   const bool integers = from.dtype == DType::i64;
   const auto run = [=, targets = broadcast_view(to, from.shape), results = to.count()](const Operands& operands) {
     if (reduction == Reduction::sum) return (integers ? sum_integers : sum_doubles)(targets, results, operands);
+    if (reduction == Reduction::norm) return take_norms(targets, results, operands);
     const auto extreme = integers ? reduce_to_extreme<std::int64_t> : reduce_to_extreme<double>;
     extreme(reduction == Reduction::max, targets, results, operands);
   };

@@ -1,11 +1,43 @@
 #include "lockstep/gradient_tools.hpp"
 
 #include "layers/checks.hpp"
+#include "lockstep/detail/savepoint.hpp"
+#include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/initializers.hpp"
 #include "lockstep/ops.hpp"
 #include "training/slots.hpp"
 
 namespace lockstep {
+namespace {
+
+/// What an accumulator holds of one parameter. Whether it got any gradient decides which ops an update runs, so host
+/// code must know that: the flag is a variable for checkpoints, and a setting for traces.
+class Accumulated {
+ public:
+  Accumulated(detail::Slots& slots, const Variable& parameter)
+      : total(slots.slot(parameter, "accumulated", parameter.type())),
+        flag_(slots.slot(parameter, "reached", {DType::boolean, {}})) {
+    if (setting()) return;
+    const detail::OutsideStep outside;
+    setting() = detail::make_setting();
+    *setting() = static_cast<std::int64_t>(flag_.item());
+  }
+
+  bool reached() const { return detail::current_executor().read_setting(setting()) != 0; }
+  void set_reached(bool reached) const {
+    flag_.assign(scalar(reached ? 1 : 0, DType::boolean));
+    detail::current_executor().write_setting(setting(), reached ? 1 : 0);
+  }
+
+  Variable total;
+
+ private:
+  detail::Setting& setting() const { return detail::state_of(flag_).host_copy; }
+
+  Variable flag_;
+};
+
+}  // namespace
 
 Tensor global_norm(const Gradients& gradients, Line line) {
   const detail::CalledFrom called(line);
@@ -26,6 +58,37 @@ Gradients clip_by_global_norm(Gradients gradients, double limit, Line line) {
   return gradients;
 }
 
+Tensor all_finite(const Gradients& gradients, Line line) {
+  const detail::CalledFrom called(line);
+  Tensor finite = scalar(1, DType::boolean);
+  for (const Gradient& gradient : gradients) {
+    // Zero times a value is NaN exactly where that value is not finite, and a sum of zeros cannot overflow.
+    if (gradient.value.defined()) finite = logical_and(finite, is_finite(sum(gradient.value * 0)));
+  }
+  return finite;
+}
+
+void update_if(const Tensor& condition, const std::function<void()>& update, Line line) {
+  const detail::OptionCheck check("update_if", line);
+  if (condition.type() != Type{DType::boolean, {}}) {
+    check.refuse("the condition must be a boolean scalar, not " + to_string(condition.type()));
+  }
+  detail::Savepoint savepoint;
+  try {
+    update();
+    if (savepoint.changed_a_setting()) {
+      check.refuse(
+          "freezing, exchanging averages and an accumulator's `add` and `take` steer host code, so they cannot depend "
+          "on a tensor; call them before or after");
+    }
+  } catch (...) {
+    savepoint.roll_back();
+    throw;
+  }
+  const detail::CalledFrom called(line);
+  savepoint.roll_back_unless(condition);
+}
+
 GradientAccumulator::GradientAccumulator(const Modules& modules, detail::DefiningLine line)
     : slots_(&detail::Slots::add_to(modules, "accumulator", line)),
       weight_(slots_->variable(Role::control, "weight", {slots_->dtype(), {}}, initializers::zeros())) {}
@@ -36,11 +99,30 @@ void GradientAccumulator::add(const Gradients& gradients, double weight, Line li
   slots_->check(gradients, "accumulator");
   for (const auto& [parameter, value] : gradients) {
     if (!value.defined()) continue;
-    const Variable total = slots_->slot(parameter, "accumulated", parameter.type());
+    const Accumulated accumulated(*slots_, parameter);
+    if (weight == 0) continue;
     const Tensor added = weight == 1 ? value : weight * value;
-    total.assign(total + added);
+    accumulated.total.assign(accumulated.total + added);
+    accumulated.set_reached(true);
   }
   weight_.assign(weight_ + weight);
+}
+
+void GradientAccumulator::add(const Gradients& gradients, const Tensor& weight, Line line) {
+  const detail::CalledFrom called(line);
+  if (weight.rank() != 0) detail::fail("accumulator", "the weight must be a scalar, not " + to_string(weight.type()));
+  slots_->check(gradients, "accumulator");
+  const Tensor factor = cast(weight, weight_.dtype());
+  const Tensor counts = factor > 0;
+  for (const auto& [parameter, value] : gradients) {
+    if (!value.defined()) continue;
+    const Accumulated accumulated(*slots_, parameter);
+    const Tensor added = where(counts, factor * value, 0);
+    accumulated.total.assign(accumulated.total + added);
+    accumulated.set_reached(true);
+  }
+  const Tensor counted = where(counts, factor, 0);
+  weight_.assign(weight_ + counted);
 }
 
 Gradients GradientAccumulator::take(Line line) {
@@ -50,9 +132,12 @@ Gradients GradientAccumulator::take(Line line) {
   Gradients means;
   // A parameter may have been frozen after it got gradients, which must not turn up when it is thawed.
   for (const Variable& parameter : slots_->covered_parameters()) {
-    const Variable total = slots_->slot(parameter, "accumulated", parameter.type());
+    const Accumulated accumulated(*slots_, parameter);
+    const Variable& total = accumulated.total;
+    if (!accumulated.reached()) continue;
     if (!detail::is_frozen(parameter)) means.push_back({parameter, total / divisor});
     total.assign(zeros(total.shape(), total.dtype()));
+    accumulated.set_reached(false);
   }
   weight_.assign(zeros_like(weight));
   return means;

@@ -42,9 +42,14 @@ Tensor with_penalty(const Tensor& gradient, const Tensor& weight, double l2_pena
 
 /// Stores and returns kept * slot + added.
 Tensor decay_and_add(const Variable& slot, double kept, const Tensor& added) {
-  Tensor next = kept * slot + added;
+  Tensor next = detail::flush_denormals(kept * slot + added);
   slot.assign(next);
   return next;
+}
+
+/// A penalty makes a weight without gradient decay for ever.
+void descend(const Variable& parameter, const Tensor& moved, double l2_penalty) {
+  parameter.assign(l2_penalty == 0 ? moved : detail::flush_denormals(moved));
 }
 
 }  // namespace
@@ -54,19 +59,20 @@ SGD::SGD(const Modules& modules, const SGDOptions& options, detail::DefiningLine
 
 void SGD::update(const Variable& parameter, const Tensor& gradient, const Tensor& rate) {
   const Tensor weight = parameter.value();
-  Tensor direction = with_penalty(gradient, weight, options_.l2_penalty);
+  Tensor direction = with_penalty(gradient, weight, decay_of(parameter, options_.l2_penalty));
   if (options_.momentum > 0) {
     const Tensor velocity = decay_and_add(slot(parameter, "momentum", weight.type()), options_.momentum, direction);
     direction = options_.nesterov ? direction + options_.momentum * velocity : velocity;
   }
-  parameter.assign(weight - rate * direction);
+  descend(parameter, weight - rate * direction, options_.l2_penalty);
 }
 
 Adam::Adam(const Modules& modules, const AdamOptions& options, detail::DefiningLine line)
-    : Adam(modules, options, 0, line) {}
+    : Adam(modules, options, std::nullopt, line) {}
 
-Adam::Adam(const Modules& modules, const AdamOptions& options, double weight_decay, Line line)
-    : Optimizer("adam", modules, checked(options, weight_decay, line), options.schedule, options.unreached, line),
+Adam::Adam(const Modules& modules, const AdamOptions& options, std::optional<double> weight_decay, Line line)
+    : Optimizer("adam", modules, checked(options, weight_decay.value_or(0), line), options.schedule, options.unreached,
+                line),
       options_(options),
       weight_decay_(weight_decay) {}
 
@@ -76,11 +82,14 @@ void Adam::update(const Variable& parameter, const Tensor& gradient, const Tenso
   const Variable step = slot(parameter, "step", {DType::i64, {}});
   const detail::AdamState before{parameter.value(), m.value(), v.value(), step.value()};
   const detail::AdamState after =
-      detail::adam_update(before, with_penalty(gradient, before.weight, options_.l2_penalty), rate,
+      detail::adam_update(before,
+                          with_penalty(gradient, before.weight,
+                                       weight_decay_ ? options_.l2_penalty : decay_of(parameter, options_.l2_penalty)),
+                          rate,
                           {.beta1 = options_.beta1,
                            .beta2 = options_.beta2,
                            .epsilon = options_.epsilon,
-                           .weight_decay = weight_decay_,
+                           .weight_decay = weight_decay_ ? decay_of(parameter, *weight_decay_) : 0,
                            .epsilon_before_correction = options_.epsilon_place == AdamEpsilon::before_correction});
   parameter.assign(after.weight);
   m.assign(after.m);
@@ -105,7 +114,7 @@ RMSprop::RMSprop(const Modules& modules, const RMSpropOptions& options, detail::
 
 void RMSprop::update(const Variable& parameter, const Tensor& gradient, const Tensor& rate) {
   const Tensor weight = parameter.value();
-  const Tensor penalized = with_penalty(gradient, weight, options_.l2_penalty);
+  const Tensor penalized = with_penalty(gradient, weight, decay_of(parameter, options_.l2_penalty));
   const Tensor mean_square =
       decay_and_add(slot(parameter, "square", weight.type()), options_.rho, (1 - options_.rho) * square(penalized));
   const bool inside = options_.epsilon_place == RMSpropEpsilon::inside_root;
@@ -113,7 +122,7 @@ void RMSprop::update(const Variable& parameter, const Tensor& gradient, const Te
   if (options_.momentum > 0) {
     direction = decay_and_add(slot(parameter, "momentum", weight.type()), options_.momentum, direction);
   }
-  parameter.assign(weight - rate * direction);
+  descend(parameter, weight - rate * direction, options_.l2_penalty);
 }
 
 }  // namespace lockstep

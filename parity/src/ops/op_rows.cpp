@@ -1,6 +1,8 @@
 #include "lockstep/detail/ranks.hpp"
+#include "lockstep/detail/recurrence.hpp"
 #include "lockstep/detail/updates.hpp"
 #include "lockstep/initializer.hpp"
+#include "lockstep/losses.hpp"
 #include "lockstep/ops.hpp"
 #include "ops/op_table.hpp"
 
@@ -59,6 +61,8 @@ std::vector<OpRow> function_rows() {
       {"gelu", {any(odd)}, OF_X(gelu(x[0]))},
       {"gelu/gradient", {any(odd)}, gradient_of(OF_X(gelu(x[0])))},
       {"silu", {any(odd)}, OF_X(silu(x[0]))},
+      {"silu/gradient", {any(odd)}, gradient_of(OF_X(silu(x[0])))},
+      {"flush_denormals", {any(odd)}, OF_X(detail::flush_denormals(x[0]))},
       {"elu", {any(odd)}, OF_X(elu(x[0], 0.7))},
       {"relu", {any(odd)}, OF_X(relu(x[0]))},
       {"leaky_relu", {any(odd)}, OF_X(leaky_relu(x[0], 0.2), leaky_relu(x[0], -0.3))},
@@ -135,7 +139,7 @@ std::vector<OpRow> shaping_rows() {
   };
 }
 
-std::vector<OpRow> product_rows() {
+std::vector<OpRow> matmul_rows() {
   const OpInput small{{3, 3, 3, 4}, -0.3, 0.3};
   return {
       {"matmul", {any({3, 5}), any({5, 7}), any({7})}, OF_X(matmul(x[0], x[1]) + x[2])},
@@ -148,12 +152,35 @@ std::vector<OpRow> product_rows() {
        OF_X(conv2d(x[0], x[1], {}, {.stride = 2, .padding = Padding::same}))},
       {"conv2d/dilated, grouped, uneven padding", {any({1, 7, 6, 6}), small},
        OF_X(conv2d(x[0], x[1], {}, {.stride = {1, 2}, .padding = {{2, 0}, {1, 3}}, .dilation = 2, .groups = 2}))},
+      {"conv2d/depthwise", {any({2, 6, 5, 4}), any({3, 3, 1, 4})},
+       OF_X(conv2d(x[0], x[1], {}, {.stride = 2, .padding = Padding::same, .groups = 4}))},
+      {"conv2d/direct algorithm", {any({2, 5, 6, 3}), small},
+       OF_X(conv2d(x[0], x[1], {}, {.algorithm = ConvolutionAlgorithm::direct}))},
       {"conv2d/empty batch", {any({0, 5, 5, 3}), small}, OF_X(conv2d(x[0], x[1]))},
       {"conv2d/gradient", {any({2, 5, 6, 3}), small}, gradient_of(OF_X(conv2d(x[0], x[1], {}, {.stride = 2})))},
       {"conv2d_transpose/same, with bias", {any({2, 3, 2, 4}), small, any({3})},
        OF_X(leaky_relu(conv2d_transpose(x[0], x[1], x[2], {.stride = 2, .padding = Padding::same}), 0.2))},
       {"conv2d_transpose/grouped, output padding", {any({1, 3, 2, 4}), small},
        OF_X(conv2d_transpose(x[0], x[1], {}, {.stride = 3, .padding = 1, .groups = 2, .output_padding = {2, 1}}))},
+  };
+}
+
+std::vector<OpRow> sequence_rows() {
+  const std::vector heads{any({2, 3, 4, 3}), any({2, 5, 2, 3}), any({2, 5, 2, 2}), indices({2, 1, 3, 5}, 3)};
+  const OpFunction masked = OF_X(dot_product_attention(x[0], x[1], x[2], {.mask = x[3] > 0, .causal = true}));
+  const std::vector lstm{any({2, 3, 8}), any({2, 8})};
+  const std::vector gru{any({2, 3, 6}), any({2, 6}), any({6})};
+  const std::vector classes{any({2, 3, 19}), indices({2, 3}, 19)};
+  return {
+      {"attention", {heads[0], heads[1], heads[2]}, OF_X(dot_product_attention(x[0], x[1], x[2], {.scale = 0.7}))},
+      {"attention/masked", heads, masked},
+      {"attention/gradient", heads, gradient_of(masked)},
+      {"lstm", lstm, OF_X(detail::lstm(x[0], x[1]))},
+      {"lstm/gradient", lstm, gradient_of(OF_X(detail::lstm(x[0], x[1])))},
+      {"gru", gru, OF_X(detail::gru(x[0], x[1], x[2]))},
+      {"gru/gradient", gru, gradient_of(OF_X(detail::gru(x[0], x[1], x[2])))},
+      {"cross_entropy", classes, OF_X(sparse_cross_entropy(x[0], x[1], Reduction::none))},
+      {"cross_entropy/gradient", classes, gradient_of(OF_X(sparse_cross_entropy(x[0], x[1])))},
   };
 }
 
@@ -183,12 +210,12 @@ std::vector<OpRow> normalization_rows() {
   const std::vector statistics{any({5}), positive({5}), any({5}), positive({5}), positive({})};
   const std::vector slots{any({19}), any({19}), positive({19}), indices({}, 5), any({19}), OpInput{{}, 0.1, 0.2}};
   const OpFunction norm = OF_X(batch_norm(x[0], x[1], x[2], 1e-3).output);
-  const OpFunction rectified = OF_X(leaky_relu(batch_norm(relu(x[0]), x[1], x[2], 1e-3).output, 0.2));
+  const OpFunction between_relus = OF_X(leaky_relu(batch_norm(relu(x[0]), x[1], x[2], 1e-3).output, 0.2));
   return {
       {"batch_norm", three, norm},
       {"batch_norm/gradient", three, gradient_of(norm)},
       {"batch_norm/second gradient", three, gradient_of(gradient_of(norm))},
-      {"batch_norm/between rectifiers", three, rectified},
+      {"batch_norm/between ReLUs", three, between_relus},
       {"normalize", {any({4, 5}), any({5}), any({5}), any({5}), positive({5})},
        OF_X(relu(normalize(x[0], x[1], x[2], x[3], x[4], 1e-3)))},
       {"layer_norm", three, OF_X(layer_norm(x[0], x[1], x[2], 1e-3))},
@@ -208,8 +235,8 @@ std::vector<OpRow> normalization_rows() {
 
 std::vector<OpRow> op_rows() {
   std::vector<OpRow> rows;
-  for (const auto section :
-       {function_rows, arithmetic_rows, reduction_rows, shaping_rows, product_rows, image_rows, normalization_rows}) {
+  for (const auto section : {function_rows, arithmetic_rows, reduction_rows, shaping_rows, matmul_rows, sequence_rows,
+                             image_rows, normalization_rows, language_rows}) {
     for (OpRow& row : section()) rows.push_back(std::move(row));
   }
   return rows;

@@ -47,7 +47,7 @@ struct Overwrite {
 };
 
 /// An op made ready for one set of shapes and one thread count. Its bits depend on nothing but the inputs' values. It
-/// keeps no state between runs, and is run by one thread at a time. It is not run when all its outputs are empty.
+/// keeps no state between runs, so several threads may run it at once. It is not run when all its outputs are empty.
 struct Kernel {
   KernelFunction run;
   std::size_t scratch_bytes = 0;
@@ -59,6 +59,8 @@ struct Kernel {
   std::string algorithm;
   /// A faster kernel with the same bits and one packing, which pays only if several runs share it. Optional.
   std::shared_ptr<const Kernel> for_reuse;
+  /// About how much memory its tables or generated code hold, where that can be more than a few pages.
+  std::size_t table_bytes = 0;
 };
 
 /// How many runs must want the same packing of one value before an executor takes `Kernel::for_reuse`.

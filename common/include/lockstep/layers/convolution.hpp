@@ -5,6 +5,7 @@
 #include "lockstep/detail/wrapping.hpp"
 #include "lockstep/initializers.hpp"
 #include "lockstep/layer.hpp"
+#include "lockstep/ops/convolution.hpp"
 #include "lockstep/ops/padding.hpp"
 
 namespace lockstep {
@@ -19,6 +20,7 @@ struct Conv2DOptions {
   bool use_bias = true;
   Initializer kernel_initializer = initializers::glorot_uniform();
   Initializer bias_initializer = initializers::zeros();
+  ConvolutionAlgorithm algorithm = ConvolutionAlgorithm::fastest;
 };
 
 /// On [batch, height, width, channels], with a kernel of [height, width, channels / groups, filters].
@@ -31,6 +33,7 @@ class Conv2D : public Layer<Conv2D>, detail::BuiltIn {
 
   Variable kernel() const { return variable("kernel"); }
   Variable bias() const { return variable("bias"); }
+  std::vector<ExpectedWeight> expected_weights() const override;
 
  private:
   Options options_;
@@ -49,6 +52,7 @@ struct Conv2DTransposeOptions {
   bool use_bias = true;
   Initializer kernel_initializer = initializers::glorot_uniform();
   Initializer bias_initializer = initializers::zeros();
+  ConvolutionAlgorithm algorithm = ConvolutionAlgorithm::fastest;
 };
 
 /// `conv2d_transpose`, with a kernel of [height, width, filters / groups, channels].
@@ -61,6 +65,7 @@ class Conv2DTranspose : public Layer<Conv2DTranspose>, detail::BuiltIn {
 
   Variable kernel() const { return variable("kernel"); }
   Variable bias() const { return variable("bias"); }
+  std::vector<ExpectedWeight> expected_weights() const override;
 
  private:
   Options options_;
@@ -79,6 +84,7 @@ struct Conv1DOptions {
   bool use_bias = true;
   Initializer kernel_initializer = initializers::glorot_uniform();
   Initializer bias_initializer = initializers::zeros();
+  ConvolutionAlgorithm algorithm = ConvolutionAlgorithm::fastest;
 };
 
 /// On [batch, length, channels], with a kernel of [length, channels / groups, filters].
@@ -91,6 +97,7 @@ class Conv1D : public Layer<Conv1D>, detail::BuiltIn {
 
   Variable kernel() const { return variable("kernel"); }
   Variable bias() const { return variable("bias"); }
+  std::vector<ExpectedWeight> expected_weights() const override;
 
  private:
   Options options_;

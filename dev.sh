@@ -2,6 +2,7 @@
 # The one entry point for building, testing and measuring. Each command installs the packages that it needs.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
+export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$PWD}
 
 usage() {
   cat <<'TEXT'
@@ -12,6 +13,9 @@ usage: ./dev.sh COMMAND [ARGUMENTS]
   test           build and run the tests; arguments go to ctest
   properties     hold every op against f64 on random shapes, 100 times as many as `test` does; or SCALE [SEED]
   test-python    test the recorder and the exports with PyTorch, Keras and ONNX Runtime; arguments go to pytest
+  wheel          leave a wheel in build/wheel/, with parity-test and the Python packages in it
+  test-wheel     install that wheel into a fresh environment and run a check; or name a git URL to install
+  exam           plant faults in Python scripts and score the checks; see --help
   test-install   build a user's project against the installed package; or name ways: package, deb, fetch
   sanitize       run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
   sanitize-threads
@@ -88,6 +92,16 @@ demo() {
   printf '\nOpen the report in a browser: %s\n' "$PWD/$report"
 }
 
+wheel() {
+  install "${build_packages[@]}" "${python_packages[@]}"
+  rm -rf build/wheel
+  python3 -m venv build/wheel-tools
+  # With the flags of the release build, and as deep in the tree, it finds that build's objects in ccache.
+  build/wheel-tools/bin/pip wheel --quiet --no-deps --wheel-dir build/wheel . \
+    --config-settings=build-dir=build-wheel --config-settings=cmake.define.LOCKSTEP_WARNINGS_AS_ERRORS=ON
+  ls build/wheel/*.whl
+}
+
 # Our own files that match the patterns, committed or not, separated by null bytes.
 files() { git ls-files -z --cached --others --exclude-standard "$@"; }
 
@@ -134,6 +148,17 @@ case $command in
     build release
     parity/python/test "$@"
     (($#)) || parity/python/test "$PWD/tests/exchange"
+    ;;
+  wheel) wheel ;;
+  test-wheel)
+    (($#)) || wheel
+    parity/python/test-wheel "${1:-$(echo "$PWD"/build/wheel/*.whl)}"
+    ;;
+  exam)
+    install "${python_packages[@]}"
+    build release parity-test
+    LOCKSTEP_PARITY_TEST=$PWD/build/parity-test PYTHONPATH=parity/python/src OMP_NUM_THREADS=1 \
+      "$(parity/python/environment)/bin/python" parity/python/exam/exam.py "$@"
     ;;
   test-install)
     install dpkg-dev file git

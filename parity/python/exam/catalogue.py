@@ -54,7 +54,9 @@ class Replaying(Session):
         self.problems += [f"{nodes[index]['op']} has no f64 form" for index in wide.get("rounded", [])]
         origins = [node["origin"] for node in nodes if "origin" in node]
         self.problems += [f"{each['op']} keeps its result" for each in origins if each["what"] == "opaque"]
-        self.problems += [f"{each['op']} is far from f64" for each in turn.get("audits", []) if each["error"] > 16 * each["noise"]]
+        self.problems += [
+            f"{each['op']} is far from f64" for each in turn.get("audits", []) if each["error"] > 16 * each["noise"]
+        ]
         self._held = dict(zip(saved, narrow.get("saved", []), strict=False))
         with self.backend.replaying(False):
             replayed = [tensors.checksum(tensors.load(self._held[value])) for value in results if value in self._held]
@@ -91,7 +93,9 @@ def _train(session: Replaying, optimizer: Any, loss_of: Callable[[], Any]) -> No
             gradients.extend(None if each.grad is None else each.grad.clone() for each in parameters)
         return loss
 
-    session.real = lambda: [each for pair in zip(gradients, parameters, strict=True) for each in pair if each is not None]
+    session.real = lambda: [
+        each for pair in zip(gradients, parameters, strict=True) for each in pair if each is not None
+    ]
     for _ in range(2):
         gradients.clear()
         optimizer.step(closure)
@@ -111,7 +115,11 @@ def _train_module(session: Replaying, info: Any, sample: Any) -> None:
     trained = [each for each in leaves if torch.is_tensor(each) and each.requires_grad]
     # A lazy module makes its parameters now, and one that has nothing to train cannot take a step.
     if torch.is_tensor(loss_of()):
-        _train(session, torch.optim.SGD({id(each): each for each in [*module.parameters(), *trained]}.values(), lr=1e-9), loss_of)
+        _train(
+            session,
+            torch.optim.SGD({id(each): each for each in [*module.parameters(), *trained]}.values(), lr=1e-9),
+            loss_of,
+        )
 
 
 def _train_with(session: Replaying, info: Any, sample: Any) -> None:

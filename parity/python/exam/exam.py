@@ -57,7 +57,9 @@ def _check(python: str, folder: Path) -> Any:
     return json.loads(done.stdout) if done.returncode in (0, 1) else {"error": f"{done.returncode} {done.stderr}"}
 
 
-def trials(python: str, subjects: list[Path], first_seed: int, faulty: bool, keep: Path | None = None) -> Iterator[Trial]:
+def trials(
+    python: str, subjects: list[Path], first_seed: int, faulty: bool, keep: Path | None = None
+) -> Iterator[Trial]:
     """Endless. Draws whose fault has no clear effect are passed over."""
     for seed in itertools.count(first_seed):
         rng = random.Random(seed)

@@ -48,7 +48,9 @@ def _watch_torch(updates: list[Update]) -> None:
         original(loss, *args, **kwargs)
         losses.append(loss)
         if by_hand:
-            leaves[:] = [each for each in scope.values() if torch.is_tensor(each) and each.requires_grad and each.is_leaf]
+            leaves[:] = [
+                each for each in scope.values() if torch.is_tensor(each) and each.requires_grad and each.is_leaf
+            ]
             losses.extend(leaf.grad.clone() for leaf in leaves if leaf.grad is not None)
 
     torch.Tensor.backward = backward

@@ -34,7 +34,9 @@ def warm_python(*modules: str) -> Iterator[str]:
         client.write_text(_CLIENT.format(python=sys.executable, address=address))
         client.chmod(0o700)
         # As text, so that no check takes this file for one of the user's.
-        with subprocess.Popen([sys.executable, "-c", Path(__file__).read_text(), address, *modules], stdout=subprocess.PIPE) as server:
+        with subprocess.Popen(
+            [sys.executable, "-c", Path(__file__).read_text(), address, *modules], stdout=subprocess.PIPE
+        ) as server:
             assert server.stdout is not None
             server.stdout.readline()
             try:

@@ -42,7 +42,9 @@ def edit(script, *pairs):
 
 def run(folder, *arguments, **options):
     command = [find_program(), "check", *map(str, arguments)]
-    return subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True, check=False, **options)
+    return subprocess.run(
+        command, cwd=folder, env=environment(), capture_output=True, text=True, check=False, **options
+    )
 
 
 def report_of(folder, *arguments):
@@ -58,7 +60,9 @@ def confirmed(report):
 
 
 def summary(report):
-    causes = [(each["source"], each["subject"], each["left"], each["right"], each["confirmed"]) for each in report["causes"]]
+    causes = [
+        (each["source"], each["subject"], each["left"], each["right"], each["confirmed"]) for each in report["causes"]
+    ]
     return report["verdict"], report["first"] and report["first"]["name"], causes, report["notes"]
 
 

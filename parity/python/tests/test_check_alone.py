@@ -13,7 +13,9 @@ class Cube(torch.autograd.Function):
     def backward(context, gradient):
         return gradient * 3.003 * context.saved_tensors[0] ** 2  # cause
 """
-WRONG_RULE = edit(CLASSIFIER, "torch.manual_seed", RULE + "torch.manual_seed", "model(x)", "model[1:](Cube.apply(model[0](x)))")
+WRONG_RULE = edit(
+    CLASSIFIER, "torch.manual_seed", RULE + "torch.manual_seed", "model(x)", "model[1:](Cube.apply(model[0](x)))"
+)
 
 KERNEL = """\
 @torch.library.custom_op("tests::twice", mutates_args=())
@@ -51,7 +53,9 @@ def test_a_rule_can_be_ignored_by_its_line(check):
 
 
 def test_a_kernel_that_is_far_from_f64_is_found(check, tmp_path):
-    script = edit(CLASSIFIER, "torch.manual_seed", KERNEL + "torch.manual_seed", "model(x), y)", "model(twice(x)), y)  # cause")
+    script = edit(
+        CLASSIFIER, "torch.manual_seed", KERNEL + "torch.manual_seed", "model(x), y)", "model(twice(x)), y)  # cause"
+    )
     assert_cause(tmp_path, check(script), 1, "kernel")
 
 
@@ -70,13 +74,21 @@ def prepare(x):
 
 
 def test_an_op_without_an_f64_form_is_named(check):
-    only_f32 = edit(KERNEL, "return x * (2 if x.dtype == torch.float64 else 2.01)", "return x @ torch.eye(6, dtype=torch.float32)")
+    only_f32 = edit(
+        KERNEL, "return x * (2 if x.dtype == torch.float64 else 2.01)", "return x @ torch.eye(6, dtype=torch.float32)"
+    )
     report = check(edit(CLASSIFIER, "torch.manual_seed", only_f32 + "torch.manual_seed", "model(x)", "model(twice(x))"))
     assert_passes(report)
     assert any("twice" in note and "not judged" in note for note in report["notes"])
 
 
 def test_a_nan_is_traced_to_the_op_that_made_it(check):
-    report = check(edit(CLASSIFIER, "    loss = F.cross_entropy(model(x), y)", "    h = model(x).sqrt()\n    loss = F.cross_entropy(h, y)"))
+    report = check(
+        edit(
+            CLASSIFIER,
+            "    loss = F.cross_entropy(model(x), y)",
+            "    h = model(x).sqrt()\n    loss = F.cross_entropy(h, y)",
+        )
+    )
     assert report["verdict"] == "diverged"
     assert {(finding["kind"], finding["source"]) for finding in report["health"]} == {("non-finite", "left.py:12")}

@@ -15,16 +15,24 @@ from exam import SUBJECTS, trials
 from lockstep_check import assert_agree
 from lockstep_check.program import find_program
 
-ENDLESS = edit(CLASSIFIER, "enumerate(data, 1)", "enumerate(itertools.cycle(data), 1)", "import copy", "import itertools")
+ENDLESS = edit(
+    CLASSIFIER, "enumerate(data, 1)", "enumerate(itertools.cycle(data), 1)", "import copy", "import itertools"
+)
 
 
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        ("print('loading')\nraise ValueError('no such data')\n", "failed with status 1; its last output: ValueError: no such data (a.py:2)"),
+        (
+            "print('loading')\nraise ValueError('no such data')\n",
+            "failed with status 1; its last output: ValueError: no such data (a.py:2)",
+        ),
         ("print('all done')\n", "took no step: it imported neither PyTorch nor TensorFlow"),
         ("import os\nos.abort()\n", "was killed: Aborted"),
-        ("import time\nprint('waiting', flush=True)\ntime.sleep(600)\n", "within 2 seconds, which --timeout can raise; its last output: waiting"),
+        (
+            "import time\nprint('waiting', flush=True)\ntime.sleep(600)\n",
+            "within 2 seconds, which --timeout can raise; its last output: waiting",
+        ),
         ("import jax\n", "uses JAX, which check cannot watch: record it"),
         ("import torch\n", "torch 1.13.0 lacks an interface that the check needs"),
     ],
@@ -50,7 +58,9 @@ def test_no_process_or_file_outlives_the_check(tmp_path, stop):
     )
     (tmp_path / "tmp").mkdir()
     variables = {**environment(), "TMPDIR": str(tmp_path / "tmp")}
-    with subprocess.Popen([find_program(), "check", "a.py"], cwd=tmp_path, env=variables, stdout=subprocess.PIPE) as checker:
+    with subprocess.Popen(
+        [find_program(), "check", "a.py"], cwd=tmp_path, env=variables, stdout=subprocess.PIPE
+    ) as checker:
         while checker.poll() is None and not ((tmp_path / "child").exists() and (tmp_path / "child").read_text()):
             time.sleep(0.05)
         checker.send_signal(stop)
@@ -72,7 +82,9 @@ def test_watching_changes_no_bit(check, tmp_path, warm_torch):
     for name in ("torch_decoder", "torch_cnn", "torch_gan", "torch_lstm"):
         script = (SUBJECTS / f"{name}.py").read_text()
         script += "nets = [each for each in list(globals().values()) if isinstance(each, nn.Module)]\n"
-        script += "print([[each.tolist() for each in net.state_dict().values()] for net in nets], file=open('bits', 'w'))\n"
+        script += (
+            "print([[each.tolist() for each in net.state_dict().values()] for net in nets], file=open('bits', 'w'))\n"
+        )
         check(script, script)
         watched = (tmp_path / "bits").read_text()
         (tmp_path / "bits").unlink()
@@ -94,3 +106,11 @@ def test_a_quick_part_of_the_exam(warm_torch):
     subjects = sorted(SUBJECTS.glob("torch_*.py"))
     assert not [str(each) for each in itertools.islice(trials(warm_torch, subjects, 0, True), 8) if not each.located]
     assert not [str(each) for each in itertools.islice(trials(warm_torch, subjects, 0, False), 7) if not each.found]
+
+
+def test_pytorchs_own_modules_and_optimizers_are_replayed():
+    source = Path(__file__).parents[1]
+    variables = {**environment(), "PYTHONPATH": str(source / "src")}
+    command = [sys.executable, source / "exam/catalogue.py", "--samples", "1"]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr

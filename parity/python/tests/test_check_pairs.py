@@ -17,7 +17,11 @@ WITH_DROPOUT = edit(CLASSIFIER, "nn.ReLU()", "nn.Dropout(0.3)")
 IN_BF16 = edit(CLASSIFIER, LOSS, f"with torch.autocast('cpu', torch.bfloat16):\n        {LOSS}\n    print(loss.item())")
 CLIPPED = edit(CLASSIFIER, STEP, "    nn.utils.clip_grad_norm_(model.parameters(), 0.1)\n" + STEP)
 SCHEDULED = edit(
-    CLASSIFIER, DATA, "schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)\n" + DATA, STEP, STEP + "    schedule.step()\n"
+    CLASSIFIER,
+    DATA,
+    "schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)\n" + DATA,
+    STEP,
+    STEP + "    schedule.step()\n",
 )
 SCALED = edit(
     CLIPPED,
@@ -60,7 +64,11 @@ RESUMED = edit(
 AVERAGED = edit(
     CLASSIFIER,
     *(DATA, "average = copy.deepcopy(model).requires_grad_(False)\n" + DATA),
-    *(STEP, STEP + "    for old, new in zip(average.parameters(), model.parameters()):\n        old.lerp_(new.detach(), 0.1)\n"),
+    *(
+        STEP,
+        STEP
+        + "    for old, new in zip(average.parameters(), model.parameters()):\n        old.lerp_(new.detach(), 0.1)\n",
+    ),
 )
 BY_HAND = edit(
     CLASSIFIER,
@@ -70,7 +78,10 @@ BY_HAND = edit(
 WITH_SGD = edit(CLASSIFIER, "optim.Adam", "optim.SGD")
 TWO_OPTIMIZERS = edit(
     CLASSIFIER,
-    *(OPTIMIZER, "optimizer = torch.optim.Adam(model[:2].parameters(), lr=0.01)\nhead = torch.optim.Adam(model[2:].parameters(), lr=0.01)"),
+    *(
+        OPTIMIZER,
+        "optimizer = torch.optim.Adam(model[:2].parameters(), lr=0.01)\nhead = torch.optim.Adam(model[2:].parameters(), lr=0.01)",
+    ),
     *("optimizer.zero_grad()", "model.zero_grad()", STEP, STEP + "    head.step()\n"),
 )
 
@@ -139,9 +150,20 @@ def test_a_fault_is_confirmed_at_its_line(check, tmp_path, name):
 
 
 def test_two_faults_beside_a_rewriting_are_two_causes(check):
-    right = edit(CLASSIFIER, "LayerNorm(16)", "LayerNorm(16, 0.01)", "lr=0.01", "lr=0.02", "F.cross_entropy(model(x)", "F.nll_loss(model(x).log_softmax(1)")
+    right = edit(
+        CLASSIFIER,
+        "LayerNorm(16)",
+        "LayerNorm(16, 0.01)",
+        "lr=0.01",
+        "lr=0.02",
+        "F.cross_entropy(model(x)",
+        "F.nll_loss(model(x).log_softmax(1)",
+    )
     report = check(CLASSIFIER, right)
-    assert [(cause["source"], cause["subject"]) for cause in confirmed(report)] == [("right.py:7", "eps"), ("right.py:8", "lr")]
+    assert [(cause["source"], cause["subject"]) for cause in confirmed(report)] == [
+        ("right.py:7", "eps"),
+        ("right.py:8", "lr"),
+    ]
     assert report["explained"]
 
 
@@ -150,7 +172,9 @@ def test_a_script_has_the_same_bits_as_its_copy(check):
 
 
 def test_skip_lines_a_resumed_run_up_with_the_unbroken_one(check):
-    unbroken = CLASSIFIER + "    if step == 2:\n        torch.save([model.state_dict(), optimizer.state_dict()], 'saved.pt')\n"
+    unbroken = (
+        CLASSIFIER + "    if step == 2:\n        torch.save([model.state_dict(), optimizer.state_dict()], 'saved.pt')\n"
+    )
     loading = "weights, moments = torch.load('saved.pt')\nmodel.load_state_dict(weights)\noptimizer.load_state_dict(moments)\n"
     resumed = edit(CLASSIFIER, "for step, (x, y) in enumerate(data, 1)", loading + "for x, y in data[2:]")
     report = check(unbroken, resumed, flags=["--skip", "2,0"])
@@ -163,7 +187,10 @@ RANKS = edit(
     CLASSIFIER,
     *(DATA, "torch.distributed.init_process_group('gloo')\nrank = torch.distributed.get_rank()\n" + DATA),
     *("model(x), y", "model(x.chunk(2)[rank]), y.chunk(2)[rank]"),
-    *(STEP, "    for weight in model.parameters():\n        torch.distributed.all_reduce(weight.grad)  # cause\n" + STEP),
+    *(
+        STEP,
+        "    for weight in model.parameters():\n        torch.distributed.all_reduce(weight.grad)  # cause\n" + STEP,
+    ),
 )
 
 

@@ -164,6 +164,7 @@ Benchmark bench(const Scenario& scenario, const CheckOptions& run, const BenchOp
   const std::vector<Named> batches = load_batches(scenario, run, result);
   const Setup setup{.mode = run.left.mode, .dtype = run.left.dtype, .seed = run.seed, .options = result.options};
   const DefaultDType dtype(setup.dtype);
+  const UseKernels kernels(run.left.kernels);
   const NormChoice norms(setup.options);
 
   // Only an observer sees the losses, and a step keeps a plan for each observer. So the first step has a program of its

@@ -91,7 +91,9 @@ std::vector<Argument> running(Request& request, Mode default_mode, std::initiali
       {"--mode", "eager|graph", text("Of the left, or only, side (default: ", default_mode, ")"),
        [&](Value value) { request.mode = either(value, Mode::eager, Mode::graph); }},
       {"--dtype", "f32|f64", "Of the left, or only, side (default: f32)",
-       [&](Value value) { request.dtype = either(value, DType::f32, DType::f64); }}};
+       [&](Value value) { request.dtype = either(value, DType::f32, DType::f64); }},
+      {"--kernels", "lockstep|onednn", "Whose kernels do the left side's convolutions and matmuls (default: lockstep)",
+       [&](Value value) { request.kernels = either(value, Kernels::lockstep, Kernels::onednn); }}};
   arguments.insert(arguments.end(), more);
   return arguments;
 }
@@ -104,7 +106,7 @@ std::string examples(const std::string& program, std::initializer_list<std::stri
 
 Subcommand run_command(const std::string& program, Request& request) {
   const Argument against{"--against", "SIDE",
-                         "The right side: eager, graph (default), reference (eager f64), a record's folder, or under "
+                         "The right side: eager, graph (default), reference (eager f64), onednn (its kernels), a record's folder, or under "
                          "mpirun single (one process)",
                          into(request.against)};
   const Argument rename{"--rename", "FROM=TO", "Compare a layer, variable or loss under another path; may repeat",

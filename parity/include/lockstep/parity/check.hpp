@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/kernels.hpp"
 #include "lockstep/parity/report.hpp"
 #include "lockstep/parity/scenario.hpp"
 
@@ -16,6 +17,7 @@ namespace lockstep::parity {
 struct Side {
   Mode mode = Mode::eager;
   DType dtype = DType::f32;
+  Kernels kernels = Kernels::lockstep;
 };
 
 /// Called after each step. Returning false ends the run, with the report so far.

@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "lockstep/kernels.hpp"
 #include "lockstep/model.hpp"
 #include "lockstep/named.hpp"
 #include "lockstep/parity/options.hpp"
@@ -18,6 +19,7 @@ struct Setup {
   DType dtype = DType::f32;
   std::uint64_t seed = 0;
   Options options;
+  Kernels kernels = Kernels::lockstep;
 };
 
 /// A model, its optimizers and its steps. The checker makes one for each side, with `setup.dtype` as the default dtype,

@@ -73,7 +73,8 @@ def replay(backend: Backend, request: Json) -> Json:
             if "jitter" in node:
                 size, seed = node["jitter"]
                 outputs = [
-                    each + each * size * backend.direction(each, seed) if backend.is_rounded(each) else each for each in outputs
+                    each + each * size * backend.direction(each, seed) if backend.is_rounded(each) else each
+                    for each in outputs
                 ]
             if aliases:
                 aliased.update(sources, ((index, output) for output in range(len(outputs))))

@@ -102,6 +102,7 @@ void ProgramRun::train_on(const Named& batch, Turn& turn, bool lean) {
   for (const auto& [name, tensor] : batch) converted.set(name, in_dtype(tensor, setup_.dtype));
   {
     const DefaultDType dtype(setup_.dtype);
+    const UseKernels kernels(setup_.kernels);
     Logger host(variables_, taps_);
     const detail::Override<Logger*> hosting(host_, &host);
     const detail::Observing observing(this);
@@ -187,6 +188,7 @@ void ProgramRun::watch_statistics(const Log& log, std::int64_t step) {
 }
 
 void ProgramRun::explain(Which side, const Comparison& /*comparison*/, Tolerance& tolerance, Diagnosis& diagnosis) {
+  const UseKernels kernels(setup_.kernels);
   // Against a side without a trace, the search for settings has the word.
   if (tolerance.step()[opposite(side)].replayer != nullptr)
     audit_kernels(tolerance.step()[side], side, setup_.mode, tolerance, diagnosis);
@@ -225,7 +227,7 @@ void ProgramRun::finish(Which side, Diagnosis& diagnosis) {
 std::uint64_t ProgramRun::fingerprint(const Turn& turn) const { return parity::fingerprint(own_trace(turn)); }
 
 SideSummary ProgramRun::summary() const {
-  SideSummary side{.description = text(setup_.mode, ' ', setup_.dtype, rank_count() > 1 ? " in one process" : "")};
+  SideSummary side{.description = text(setup_.mode, ' ', setup_.dtype, setup_.kernels == Kernels::onednn ? " on oneDNN" : "", rank_count() > 1 ? " in one process" : "")};
   std::vector<double> times(milliseconds_.begin(), milliseconds_.end());
   std::ranges::sort(times);
   if (!times.empty()) side.step_ms = times[(times.size() - 1) / 2];

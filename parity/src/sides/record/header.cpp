@@ -24,7 +24,7 @@ std::string processor() {
   return "unknown";
 }
 
-/// All that decides a run's bits; the mode does not.
+/// All that can decide a run's bits; the mode does not.
 Json conditions_json(const std::string& scenario, const Setup& setup, std::uint64_t program) {
   Json options = Json::object();
   for (const Option& option : setup.options.all()) {
@@ -38,11 +38,20 @@ Json conditions_json(const std::string& scenario, const Setup& setup, std::uint6
           {"build", text("Lockstep ", LOCKSTEP_VERSION, ", compiler ", __VERSION__)},
           {"cpu", processor()},
           {"arithmetic", detail::arithmetic},
+          {"kernels", to_string(setup.kernels)},
           {"program", std::to_string(program)}};
 }
 
 std::string dump(const Json& json, int indent = -1) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+/// Since arithmetic 2, our own f32 kernels give the same bits on any machine.
+std::string deciding(Json conditions) {
+  if (conditions["arithmetic"] >= 2 && conditions["dtype"] == "f32" && conditions["kernels"] == "lockstep") {
+    for (const char* name : {"threads", "build", "cpu"}) conditions.erase(name);
+  }
+  return dump(conditions);
 }
 
 /// What no scenario has an option for stays as text, since a record may carry any notes there.
@@ -102,7 +111,8 @@ RecordHeader parse(const std::string& content) {
   Json conditions = conditions_json("", {}, 0);
   for (const auto& entry : conditions.items()) entry.value() = json.value(entry.key(), Json());
   conditions["arithmetic"] = field(json, "arithmetic", 1);
-  header.conditions = dump(conditions);
+  conditions["kernels"] = field<std::string>(json, "kernels", "lockstep");
+  header.conditions = deciding(conditions);
   return header;
 }
 
@@ -118,7 +128,7 @@ RecordHeader read_header(const std::filesystem::path& file) {
 }
 
 std::string conditions_of(const std::string& scenario, const Setup& setup, std::uint64_t program) {
-  return dump(conditions_json(scenario, setup, program));
+  return deciding(conditions_json(scenario, setup, program));
 }
 
 void write_header(const std::filesystem::path& folder, const std::string& scenario, const Setup& setup,

@@ -229,7 +229,10 @@ class Training:
             rate = {"lr": float(group["lr"])} if "lr" in group and group["lr"] is not None else {}
             settings = plain_settings({name: value for name, value in {**group, **rate}.items() if name not in _UNSEEN})
             self._updating += [
-                _Parameter(each, self._read(each), self._gradient(each), settings, conventions.of_optimizer(optimizer, group)) for each in group["params"]
+                _Parameter(
+                    each, self._read(each), self._gradient(each), settings, conventions.of_optimizer(optimizer, group)
+                )
+                for each in group["params"]
             ]
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: Json) -> tuple[tuple[Any, ...], Json] | None:

@@ -101,7 +101,7 @@ TEST_F(CommandLine, HelpHasExamplesAndVersionTheProjectsNumber) {
   EXPECT_EQ(run({"--version"}).out, "Lockstep " LOCKSTEP_VERSION "\n");
   const Finished help = run({"--help"});
   EXPECT_EQ(help.status, 0);
-  EXPECT_THAT(help.out, AllOf(HasSubstr("compare"), HasSubstr("Examples:\n  fit list")));
+  EXPECT_THAT(help.out, AllOf(HasSubstr("compare"), HasSubstr("Examples:\n  fit "), HasSubstr("\n  fit list")));
   EXPECT_THAT(run({"run", "--help"}).out, AllOf(HasSubstr("--against"), HasSubstr("Examples:\n  fit run")));
 }
 

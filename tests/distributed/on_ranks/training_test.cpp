@@ -112,7 +112,7 @@ TEST_F(Checkpoints, NameWeightsThatHavePartedUntilTheyAreBroadcast) {
   distributed::save_checkpoint(path, model, 1);
 }
 
-enum class Slip { none, summed_loss, own_statistic, per_replica, stale_constant, stale_on_last_rank };
+enum class Slip { none, summed_loss, own_statistic, per_replica, stale_constant, stale_on_last_rank, writing_rule };
 
 struct Slipping : parity::Program {
   Slipping(const parity::Setup& given, Slip chosen) : Program(given), slip(chosen) {}
@@ -122,7 +122,12 @@ struct Slipping : parity::Program {
     // Rank 0 writes what one process does, so only a comparison of the replicas can tell.
     if (slip == Slip::own_statistic) centre.assign(scalar(rank()));
     if (slip == Slip::stale_on_last_rank) calls.assign(scalar(rank() == rank_count() - 1 ? turns : 0));
-    const Tensor loss = slip == Slip::summed_loss ? sum(errors) : mean(errors);
+    Tensor loss = slip == Slip::summed_loss ? sum(errors) : mean(errors);
+    const auto counting = [this](const Tensor& gradient, const Tensors&, const Tensor&) {
+      calls.assign(calls + 1);
+      return Tensors{gradient};
+    };
+    if (slip == Slip::writing_rule) loss = custom_gradient(loss, {loss}, counting);
     sgd.minimize(loss);
     return loss;
   }
@@ -155,6 +160,15 @@ TEST(Checker, PassesARightProgramAndTellsAllRanks) {
   EXPECT_EQ(check_with(Slip::none, false).verdict, parity::Verdict::identical);
   EXPECT_EQ(check_with(Slip::per_replica, false).verdict, parity::Verdict::identical);
   EXPECT_EQ(check_with(Slip::summed_loss, true).verdict, parity::Verdict::diverged);
+}
+
+TEST(Checker, StatesTheRuleThatItUsedWhenAStepCannotBeReplayed) {
+  const parity::Report measured = check_with(Slip::none, true);
+  const parity::Report bounded = check_with(Slip::writing_rule, true);
+  EXPECT_EQ(bounded.verdict, parity::Verdict::rounding);
+  if (rank() != 0) return;
+  EXPECT_THAT(measured.rule, HasSubstr("noise, measured"));
+  EXPECT_THAT(bounded.rule, HasSubstr("fixed bounds"));
 }
 
 TEST(Checker, NamesARankWhoseStateIsItsOwn) {

@@ -9,11 +9,14 @@
 #include "sides/program/rule.hpp"
 
 namespace lockstep::parity {
+namespace {
 
 using detail::context;
 using detail::TensorSpan;
 using Kind = Node::Kind;
 using Known = std::pair<std::uint64_t, Value>;
+
+}  // namespace
 
 Logger::Logger(VariableTable& variables, GradientTaps& taps, std::shared_ptr<Draft> draft)
     : variables_(variables), taps_(taps), draft_(std::move(draft)) {}

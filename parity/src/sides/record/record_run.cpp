@@ -135,7 +135,7 @@ SecondRecordRun::SecondRecordRun(const Record& record, const RecordRun& first, s
   }
   if (!leader.conditions.empty() && leader.conditions == record.header().conditions) return;
   if (const std::optional<Key> key = state_apart(first.state(), state());
-      key && !(follows_ && start > first.record().start())) {
+      key && (!follows_ || start == first.record().start())) {
     throw Error(text("nothing to compare: ", printable(first.record().folder().string()), " and ",
                      printable(record.folder().string()), " do not start from the same state; they differ in ",
                      printable(to_string(*key))));

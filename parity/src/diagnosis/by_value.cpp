@@ -287,16 +287,29 @@ class Search {
     keep_sure_pairs();
     part_crossing_pairs(alignment_);
     for (const Which side : both_sides) find_times(side);
-    const std::vector<Described> described = describe_changes();
+    std::vector<Described> described = describe_changes();
     if (described.empty()) return false;
-    // The backward pass is left until the forward pass agrees and it lines up by value, unless
-    // the patch cannot run without it.
+    // The backward pass is left until the forward pass agrees and it lines up by value, unless a patch needs it to run.
+    const bool forward_first = !described.front().in_backward;
+    const auto late = std::ranges::stable_partition(
+        described, [&](const Described& each) { return !(forward_first && each.in_backward); });
+    std::ptrdiff_t first_open = 0;
     std::vector<Suspect> suspects;
-    std::vector<Suspect> followers;
-    for (const Described& each : described)
-      (each.in_backward && !described.front().in_backward ? followers : suspects).push_back(each.suspect);
-    suspects = group_by_origin(suspects);
-    std::ranges::copy(group_by_origin(followers), std::back_inserter(suspects));
+    suspects.reserve(described.size());
+    // The same mistake in later layers and in the backward pass is patched at once. An origin alone is too little to
+    // go by for that, since it may have been guessed from the text.
+    for (const Described& each : described) {
+      if (!late.empty() && &each == &late.front()) first_open = std::ssize(suspects);
+      const auto same = std::find_if(suspects.begin() + first_open, suspects.end(), [&](const Suspect& other) {
+        return other.origins == each.suspect.origins && other.finding.sources == each.suspect.finding.sources;
+      });
+      if (same == suspects.end()) {
+        suspects.push_back(each.suspect);
+      } else {
+        same->edits.insert(same->edits.end(), each.suspect.edits.begin(), each.suspect.edits.end());
+        same->finding.other_sites.push_back(each.suspect.finding.site);
+      }
+    }
     // Shapes fit only once all that goes with them is patched, so twice as many suspects are tried each time.
     Suspect earliest = suspects.front();
     for (std::size_t taken = 1; !try_patch(earliest.edits);) {

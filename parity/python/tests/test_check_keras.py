@@ -1,0 +1,136 @@
+"""`parity-test check` on Keras and TensorFlow scripts, and on ports from PyTorch."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from checking import assert_cause, assert_passes, confirmed, edit, report_of, summary
+from warm import warm_python
+
+SAMPLES = Path(__file__).parents[3] / "samples"
+
+LOOP = """\
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+keras.utils.set_random_seed(0)
+random = np.random.default_rng(0)
+xs, ys = random.normal(size=(2, 8, 6)).astype("float32"), random.integers(0, 3, (2, 8))
+hidden = layers.Dense(5, "tanh")
+model = keras.Sequential([keras.Input((6,)), hidden, layers.Dense(3)])
+optimizer = keras.optimizers.SGD(0.1)
+entropy = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+def step(x, y):
+    with tf.GradientTape() as tape:
+        logits = model(x, training=True)
+        loss = entropy(y, logits)
+    optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+for count, (x, y) in enumerate(zip(xs, ys), 1):
+    step(x, y)
+"""
+FIT = LOOP[: LOOP.index("def step")] + "model.compile(optimizer, entropy)\nmodel.fit(xs[0], ys[0], batch_size=4)\n"
+GRAPH = edit(LOOP, "def step", "@tf.function\ndef step")
+
+
+@pytest.fixture(scope="module")
+def python():
+    with warm_python("keras") as warm:
+        yield warm
+
+
+@pytest.fixture
+def check(tmp_path, python):
+    def check_texts(*scripts):
+        names = ["left.py", "right.py"][: len(scripts)]
+        for name, script in zip(names, scripts, strict=True):
+            (tmp_path / name).write_text(script)
+        return report_of(tmp_path, *names, "--python", python)
+
+    return check_texts
+
+
+def test_ganomaly_has_three_causes_which_explain_it(python):
+    sides = [f"ganomaly_{mode}.py --batch 4 --width 2 --steps 1" for mode in ("eager", "graph")]
+    report = report_of(SAMPLES / "keras", *sides, "--python", python)
+    found = {(each["subject"], each["left"], each["right"]) for each in confirmed(report)}
+    assert found == {("momentum", "0.99", "1.0"), ("phase", "eval", "train"), ("constant", "50", "1")}, summary(report)
+    assert report["explained"]
+
+
+def test_a_gradient_that_tensorflow_drops_is_named_at_its_layer(python):
+    report = report_of(SAMPLES / "keras", "upsampling_penalty.py --interpolation bilinear", "--python", python)
+    assert [(each["kind"], each["site"]) for each in confirmed(report)] == [("gradient", "critic/up_sampling2d")]
+
+
+def test_a_python_value_that_a_graph_has_frozen_is_named(tmp_path, check):
+    script = edit(GRAPH, "entropy(y, logits)", "entropy(y, logits) + count * tf.reduce_mean(logits**2)  # cause")
+    assert_cause(tmp_path, check(script), 2, "stale-trace")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind"),
+    [
+        ('"tanh")', '"relu")  # cause', "attribute"),
+        ("SGD(0.1)", "SGD(0.11)  # cause", "attribute"),
+        ('"tanh")', '"tanh", trainable=False)  # cause', "state-write"),
+    ],
+)
+def test_a_setting_under_fit_is_named_where_it_was_made(tmp_path, check, old, new, kind):
+    assert_cause(tmp_path, check(FIT, edit(FIT, old, new)), 1, kind)
+
+
+def test_loops_branches_and_draws_in_a_graph_agree_with_eager_code(check):
+    body = """\
+for _ in tf.range(2):
+            x = tf.tanh(x + tf.random.normal((8, 6)))
+        logits = model(x, training=True)
+        for _ in tf.range(2):
+            logits = tf.sin(logits) if tf.reduce_sum(logits) > 0 else logits * logits"""
+    report = check(edit(GRAPH, "logits = model(x, training=True)", body))
+    assert_passes(report)
+    assert any("random draws" in note for note in report["notes"])
+
+
+def test_xla_passes_where_it_is_right(check):
+    assert_passes(check(edit(GRAPH, "@tf.function", "@tf.function(jit_compile=True)")))
+
+
+def test_a_wrong_result_of_a_compiled_function_is_named(check):
+    """No fault of XLA's is at hand, so the real call is made to return other numbers than its graph says."""
+    sabotage = """\
+from tensorflow.python.eager import context
+call = context.Context.call_function
+context.Context.call_function = lambda *arguments: [each * 1.01 for each in call(*arguments)]
+@tf.function(jit_compile=True)
+def prepare(x):
+    return tf.tanh(x)
+def step"""
+    report = check(edit(LOOP, "def step", sabotage, "    step(x, y)", "    step(prepare(x), y)"))
+    assert [(each["kind"], each["subject"]) for each in confirmed(report)] == [("kernel", "tanh")], summary(report)
+
+
+def test_two_replicas_agree_with_one_where_the_batch_norm_is_frozen(python):
+    script = "time_distributed.py --frozen --time loop --frames 2 --batch 4 --image 6"
+    report = report_of(SAMPLES / "keras", script, f"{script} --replicas 2", "--steps", 2, "--python", python)
+    assert_passes(report)
+
+
+def test_a_port_with_each_frameworks_defaults_has_five_causes():
+    sides = "classifier_torch.py", "classifier_keras.py"
+    report = report_of(SAMPLES / "port", *sides, "--steps", 1, "--python", sys.executable)
+    assert sorted((each["subject"], each["site"]) for each in confirmed(report)) == [
+        ("epsilon", "Adam"),
+        ("epsilon", "model/norm1"),
+        ("momentum", "model/norm1"),
+        ("place of epsilon", "Adam"),
+        ("stored variance", "model/norm1"),
+    ]
+    assert report["explained"]
+
+
+def test_a_port_with_equal_settings_passes_and_says_what_was_shared():
+    sides = "classifier_keras.py --sgd --epsilon 1e-5 --momentum 0.9", "classifier_torch.py --sgd"
+    report = report_of(SAMPLES / "port", *sides, "--ignore", "*/moving_variance", "--python", sys.executable)
+    assert (report["verdict"], report["judged_steps"]) == ("rounding", 5), summary(report)
+    assert any("first weights, batches and random masks" in note for note in report["notes"])

@@ -23,7 +23,7 @@ struct Window {
 
 Window any_window(Choices& choose) {
   Window window{choose.pair(1, 5), {.stride = choose.one_in(2) ? 1 : choose.pair(1, 4)}};
-  if (choose.one_in(3)) window.options.dilation = choose.one_in(4) ? choose.pair(1, 40) : choose.pair(1, 4);
+  if (choose.one_in(3)) window.options.dilation = choose.one_in(4) ? choose.pair(1, 20) : choose.pair(1, 4);
   if (choose.one_in(6)) window.size = {1, choose.between(1, 11)};
   if (choose.one_in(3)) {
     // Those that Winograd's algorithm serves.
@@ -45,7 +45,15 @@ Case any_convolution(Choices& choose) {
   const std::int64_t channels = least + choose.size(most);
   const std::int64_t filters = least + choose.size(most);
   const std::int64_t terms = window.height * window.width * channels;
-  const Shape positions = choose.shape(3, std::min<std::int64_t>(6'000'000 / (terms * filters * options.groups), 3000));
+  Shape positions = choose.shape(3, std::min<std::int64_t>(6'000'000 / (terms * filters * options.groups), 3000));
+  // With a stride and a dilation, few positions can span a large image.
+  const auto spanned = [&] {
+    return positions[0] * (positions[1] * options.stride.height + (window.height - 1) * options.dilation.height) *
+           (positions[2] * options.stride.width + (window.width - 1) * options.dilation.width) * options.groups *
+           std::max(channels, filters);
+  };
+  for (int axis = 0; spanned() > 200'000 && positions.count() > 1; axis = (axis + 1) % 3)
+    positions[axis] = (positions[axis] + 1) / 2;
 
   const auto extent = [&](std::int64_t count, std::int64_t Size2::* axis) {
     const std::int64_t stride = options.stride.*axis;

@@ -1,7 +1,6 @@
 #include "shared_weights.hpp"
 
 #include "lockstep/ops.hpp"
-#include "ops/matmul.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -13,8 +12,7 @@ constexpr std::int64_t enough_rows = 256;
 }  // namespace
 
 bool SharedWeights::fits(const History& op) {
-  const auto* product = op.op.as<Matmul>();
-  if (product == nullptr || product->transpose_left || op.inputs[1].variable == nullptr) return false;
+  if (!op.op.traits().row_by_row || op.inputs[1].variable == nullptr) return false;
   const Shape& weights = op.inputs[1].type.shape;
   if (weights.rank() != 2) return false;
   const std::int64_t rows = op.inputs[0].type.shape[0];
@@ -24,37 +22,40 @@ bool SharedWeights::fits(const History& op) {
 
 void SharedWeights::count(const History& op) { ++uses_of(op).count; }
 
-bool SharedWeights::gather(const History& op, const Tensor& rows, const Tensor& gradient) {
+bool SharedWeights::gather(const History& op, TensorSpan inputs, const Tensor& gradient) {
+  const Tensor& rows = inputs[0];
   Uses& uses = uses_of(op);
   if (uses.count < least_uses) return false;
   uses.latest = &op;
+  uses.weights = inputs[1];
   uses.rows.push_back(rows);
   uses.gradients.push_back(gradient);
   uses.row_count += rows.dim(0);
-  if (uses.row_count >= enough_rows) multiply(uses);
+  if (uses.row_count >= enough_rows) hand_over(uses);
   return true;
 }
 
 void SharedWeights::finish() {
   for (Uses& uses : uses_) {
-    if (uses.row_count > 0) multiply(uses);
+    if (uses.row_count > 0) hand_over(uses);
   }
 }
 
 SharedWeights::Uses& SharedWeights::uses_of(const History& op) {
-  const auto [known, first] =
-      indices_.try_emplace({op.inputs[1].variable, op.op.as<Matmul>()->transpose_right}, uses_.size());
+  std::string key;
+  op.op.append_key(key);
+  const auto [known, first] = indices_.try_emplace({op.inputs[1].variable, std::move(key)}, uses_.size());
   return first ? uses_.emplace_back() : uses_[known->second];
 }
 
-void SharedWeights::multiply(Uses& uses) {
+void SharedWeights::hand_over(Uses& uses) {
   const History& op = *uses.latest;
   const Override<Site> at_op(context().site, op.site);
-  Tensor left = concat(std::exchange(uses.rows, {}), 0);
-  Tensor right = concat(std::exchange(uses.gradients, {}), 0);
+  const Tensors inputs{concat(std::exchange(uses.rows, {}), 0), std::exchange(uses.weights, {})};
+  const Tensors gradients{concat(std::exchange(uses.gradients, {}), 0)};
   uses.row_count = 0;
-  if (op.op.as<Matmul>()->transpose_right) std::swap(left, right);
-  receiver_(op.inputs[1], matmul(left, right, {.transpose_left = true}));
+  // Of the output, the rule needs the type alone.
+  receiver_(op.inputs[1], op.op.gradient({inputs, gradients, gradients, {false, true}})[1]);
 }
 
 }  // namespace lockstep::detail

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -19,12 +20,12 @@ class SharedWeights {
   using Receiver = std::function<void(const TensorData& weights, const Tensor& gradient)>;
   explicit SharedWeights(Receiver receiver) : receiver_(std::move(receiver)) {}
 
-  /// Whether the op is a short product whose second input is read from a variable.
+  /// Whether the op works on a few rows, one by one, and its second input is read from a variable.
   static bool fits(const History& op);
   /// Called for each op that fits, before any is gathered.
   void count(const History& op);
   /// Whether it takes over the gradient of the op's second input. The op must fit, and live until `finish`.
-  bool gather(const History& op, const Tensor& rows, const Tensor& gradient);
+  bool gather(const History& op, TensorSpan inputs, const Tensor& gradient);
   /// Hands over what is still gathered.
   void finish();
 
@@ -32,19 +33,20 @@ class SharedWeights {
   struct Uses {
     int count = 0;
     const History* latest = nullptr;
+    Tensor weights;
     Tensors rows;
     Tensors gradients;
     std::int64_t row_count = 0;
   };
 
   Uses& uses_of(const History& op);
-  void multiply(Uses& uses);
+  void hand_over(Uses& uses);
 
   Receiver receiver_;
   /// In the order of their first use, since an order of addresses would differ from run to run.
   std::vector<Uses> uses_;
-  /// By the variable, and whether the products transpose it.
-  std::map<std::pair<const VariableState*, bool>, std::size_t> indices_;
+  /// By the variable, and the op.
+  std::map<std::pair<const VariableState*, std::string>, std::size_t> indices_;
 };
 
 }  // namespace lockstep::detail

@@ -162,7 +162,7 @@ class Sweep {
     // No op before this one can need what it made.
     for (const TensorData& output : history->outputs) recomputed_.erase(output.identity);
 
-    if (may_gather(*history) && shared_weights_.gather(*history, inputs[0], given[0])) wanted[1] = false;
+    if (may_gather(*history) && shared_weights_.gather(*history, inputs, given[0])) wanted[1] = false;
 
     const Override<Site> at_op(context().site, history->site);
     const Tensors gradients = history->op.gradient({inputs, outputs, given, wanted});

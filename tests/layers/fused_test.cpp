@@ -96,6 +96,31 @@ TEST(Attention, RefusesOperandsThatDoNotFit) {
   EXPECT_EQ(refusal({1, 0, 2, 2}), "no error");
 }
 
+TEST(Embedding, AGraphUpdatesItFromTheGatheredRowsWithTheBitsOfTheDenseGradient) {
+  for (const std::int64_t units : {1, 7, 32, 5000}) {
+    const std::int64_t vocabulary = 3 + 70'000 / units;
+    std::vector<Named> states;
+    for (const Mode mode : {Mode::eager, Mode::graph}) {
+      Model model;
+      auto& table = model.add<Embedding>("table", {.vocabulary = vocabulary, .units = units});
+      AdamW optimizer(model);
+      Step train(
+          [&](const Tensor& ids) {
+            optimizer.minimize(sum(sin(table(ids) * cast(expand_dims(arange(50), 1), DType::f32))));
+          },
+          {.mode = mode});
+      const Profile profile;
+      Sampler data(1);
+      // Low ids repeat.
+      for (int step = 0; step < 3; ++step) train(cast(pow(data.uniform({4, 50}), 4) * vocabulary, DType::i64));
+      EXPECT_EQ(profile.table(3).find("scatter_add") == std::string::npos, mode == Mode::graph);
+      states.push_back(model.state());
+    }
+    for (const auto& [name, value] : states[0])
+      EXPECT_TRUE(same_bits(value, states[1].at(name))) << name << ", " << units;
+  }
+}
+
 template <class Cell>
 void expect_sequence_like_unroll(Mode mode) {
   Model model({.dtype = DType::f64});

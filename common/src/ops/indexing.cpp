@@ -2,6 +2,7 @@
 
 #include "core/conversion.hpp"
 #include "kernels/movement.hpp"
+#include "ops/sparse_update.hpp"
 #include "ops/support.hpp"
 
 namespace lockstep {
@@ -87,6 +88,12 @@ struct OneHot {
 };
 
 }  // namespace
+
+bool scatters_rows(const Op& op) {
+  const auto* scatter = op.as<ScatterAdd>();
+  return scatter != nullptr && scatter->axis == 0;
+}
+
 }  // namespace detail
 
 Tensor gather(const Tensor& x, const Tensor& indices, int axis, Line line) {

@@ -15,7 +15,7 @@ struct Matmul {
 
   void attributes(AttributeVisitor& visit);
   Numerics numerics() const { return cancelling_op; }
-  Traits traits() const { return {.keeps_inputs = Traits::all}; }
+  Traits traits() const { return {.keeps_inputs = Traits::all, .row_by_row = !transpose_left}; }
   Types infer(TypeSpan inputs) const;
   Tensors gradient(const Backward& backward) const;
   Kernel prepare(TypeSpan inputs, TypeSpan outputs) const;

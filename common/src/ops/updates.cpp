@@ -6,6 +6,7 @@
 
 #include "kernels/adam.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/sparse_update.hpp"
 #include "ops/support.hpp"
 
 namespace lockstep::detail {
@@ -67,6 +68,8 @@ struct UpdateMoments {
 struct AdamOp {
   static constexpr std::string_view name = "adam";
   AdamSettings settings;
+  /// Set only by a graph pass, after all gradients are taken.
+  bool sparse = false;
 
   void attributes(AttributeVisitor& visit) {
     visit("beta1", settings.beta1);
@@ -74,6 +77,7 @@ struct AdamOp {
     visit("epsilon", settings.epsilon);
     visit("weight_decay", settings.weight_decay);
     visit("epsilon_before_correction", settings.epsilon_before_correction);
+    if (sparse) visit("sparse", sparse);
   }
   Numerics numerics() const { return inexact_op.with(Purpose::update); }
   Traits traits() const { return {.keeps_inputs = Traits::all}; }
@@ -101,11 +105,22 @@ struct AdamOp {
     return pull_back(plain, backward.inputs, backward.gradients, backward.wanted);
   }
   Kernel prepare(TypeSpan inputs, TypeSpan /*outputs*/) const {
+    if (sparse) {
+      const std::int64_t count = inputs.back().shape.count();
+      const std::int64_t width = inputs[gradient_input].shape.count() / count;
+      return kernels::sparse_adam(settings, inputs[0].shape.count() / width, width, count);
+    }
     return (is_fast(inputs) ? kernels::adam : reference::adam)(settings, inputs[0].shape.count());
   }
 };
 
 }  // namespace
+
+std::optional<Op> with_sparse_gradient(const Op& op) {
+  const auto* adam = op.as<AdamOp>();
+  if (adam == nullptr) return std::nullopt;
+  return AdamOp{adam->settings, true};
+}
 
 Tensor flush_denormals(const Tensor& x) { return bind(Elementwise{Function::flush_denormals}, {x}); }
 

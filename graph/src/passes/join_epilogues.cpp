@@ -4,6 +4,7 @@
 #include "ops/elementwise.hpp"
 #include "ops/matmul.hpp"
 #include "ops/normalization.hpp"
+#include "ops/sparse_update.hpp"
 #include "passes/passes.hpp"
 
 namespace lockstep::detail {
@@ -44,6 +45,7 @@ class Joiner {
   }
 
   void join(Node& node) {
+    if (const std::optional<Op> sparse = with_sparse_gradient(node.op)) join_scatter(node, *sparse);
     if (!is_fast(node)) return;
     if (const auto* gradient = node.op.as<BatchNormGradient>()) {
       join_gates(node, *gradient);
@@ -120,6 +122,18 @@ class Joiner {
     }
     op.after = bypass_gate(node, 3, *norm);
     node.op = op;
+  }
+
+  /// Spares an update the dense gradient of an embedding, if nothing else reads that.
+  void join_scatter(Node& update, const Op& sparse) {
+    const Use gradient = update.inputs[gradient_input];
+    const Node* scatter = producers_[gradient.value];
+    if (scatter == nullptr || !scatters_rows(scatter->op) || uses_[gradient.value] != 1) return;
+    if (gradient.type.dtype != DType::f32 || scatter->inputs[0].type.shape.count() == 0) return;
+    update.op = sparse;
+    update.inputs[gradient_input] = scatter->inputs[0];
+    update.inputs.push_back(scatter->inputs[1]);
+    for (const Use& input : scatter->inputs) ++uses_[input.value];
   }
 
   /// Turns an addition into the matmul that makes its operand `side`.

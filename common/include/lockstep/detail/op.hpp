@@ -50,6 +50,9 @@ struct Traits {
   /// An effect that may be merged after all, with an equal one at the same site. Ranks that run one program agree on
   /// such pairs, while ops at two sites may be equal on some ranks only, through the size of their shards.
   bool repeats = false;
+  /// Where its second input is a matrix, each row of its first input makes one row of its output. The gradient of that
+  /// matrix can then be taken once, for the rows of many uses together.
+  bool row_by_row = false;
 };
 
 /// Any op, as a value. A definition is a struct with

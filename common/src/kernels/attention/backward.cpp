@@ -108,7 +108,7 @@ class TiledAttentionGradient {
     tiles_.code.multiply({.rows = keys.count(),
                           .depth = block.queries.count(),
                           .columns = side.size,
-                          .left = {tile, tiles_.tile_rows.data(), tiles_.neighbours.data()},
+                          .left = {tile, tiles_.row_starts.data(), tiles_.neighbours.data()},
                           .right = scratch + side.rows_at,
                           .right_stride = round_up(side.size, line),
                           .result = sums,

@@ -34,7 +34,7 @@ ScoreTiles::ScoreTiles(const AttentionShape& given, ScratchLayout& layout)
       keys_of_head(head_rows(shape.keys, shape.key_size, layout)),
       values_of_head(head_rows(shape.keys, shape.value_size, layout)),
       neighbours(multiples(1, std::max({shape.key_size, shape.value_size, attention_tile}))),
-      tile_rows(multiples(attention_tile, std::ssize(neighbours))),
+      row_starts(multiples(attention_tile, std::ssize(neighbours))),
       scales_(attention_tile, static_cast<float>(shape.scale)),
       queries_at_(layout.add(shape.key_size * attention_tile)),
       scores_at_(layout.add(tile_size)),
@@ -88,7 +88,7 @@ void ScoreTiles::project(const HeadRows& rows, Range keys, const float* columns,
                  .right = columns,
                  .right_stride = attention_tile,
                  .result = tile,
-                 .result_rows = tile_rows.data(),
+                 .result_rows = row_starts.data(),
                  .intermediate = true});
 }
 
@@ -101,7 +101,7 @@ void ScoreTiles::accumulate(const HeadRows& rows, Range keys, const float* tile,
                  .right = tile,
                  .right_stride = attention_tile,
                  .result = columns,
-                 .result_rows = tile_rows.data(),
+                 .result_rows = row_starts.data(),
                  .carried = columns,
                  .intermediate = true});
 }

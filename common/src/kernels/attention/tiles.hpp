@@ -66,7 +66,7 @@ class ScoreTiles {
   const AttentionShape shape;
   const HeadRows keys_of_head, values_of_head;
   /// Multiples of 1 and of `attention_tile`.
-  const std::vector<std::int64_t> neighbours, tile_rows;
+  const std::vector<std::int64_t> neighbours, row_starts;
 
  private:
   enum class Visible { none, some, all };

@@ -1,6 +1,7 @@
 #include "kernels/matmul/blocked.hpp"
 
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "kernels/backend.hpp"
@@ -15,25 +16,24 @@ namespace {
 constexpr std::int64_t most_rows = 256;
 constexpr std::int64_t most_columns = 1024;
 constexpr std::int64_t most_depth = 384;
+/// A matrix of fewer floats is likely to be in the second-level cache.
+constexpr std::int64_t cached_floats = 1 << 16;
 
 /// Where the panels of the right operand are read from.
 enum class Panels { in_place, packed_ahead, packed_on_the_way };
 
 Panels choose_panels(const MatmulShape& shape, std::int64_t lanes) {
-  if (!shape.transpose_right && shape.columns % lanes == 0) {
-    // Long strides crowd into a few sets of the cache, which matters once a panel is read several times.
-    return shape.columns <= 128 || shape.rows <= 32 || shape.depth <= 32 ? Panels::in_place : Panels::packed_on_the_way;
-  }
-  // A small matrix is likely to be weights, which a recurrence uses many times. A copy of a large one costs memory.
-  return shape.batch == 1 && shape.depth * shape.columns <= 1 << 18 && shape.depth <= 1024 ? Panels::packed_ahead
-                                                                                           : Panels::packed_on_the_way;
+  // Long strides crowd into a few sets of the cache, which matters once a panel is read several times.
+  const bool short_use = shape.columns <= 128 || shape.rows <= 32 || shape.depth <= 32;
+  return !shape.transpose_right && shape.columns % lanes == 0 && short_use ? Panels::in_place
+                                                                           : Panels::packed_on_the_way;
 }
 
 /// Whether fetching the right operand is a good part of the work, so that a packed copy helps if it is used again.
-bool gains_from_reuse(const MatmulShape& shape) {
-  const std::int64_t count = shape.depth * shape.columns;
-  return shape.batch == 1 && !shape.transpose_left && shape.rows <= most_rows && shape.columns > 128 &&
-         shape.depth > 32 && count <= 1 << 24;
+bool gains_from_reuse(const MatmulShape& shape, Panels panels) {
+  return shape.batch == 1 && !shape.transpose_left && shape.rows <= most_rows &&
+         shape.depth * shape.columns <= 1 << 24 &&
+         (panels == Panels::packed_on_the_way || (shape.columns > 128 && shape.depth > 32));
 }
 
 /// A task is one block of one product. It keeps a slab of the left operand in the second-level cache, and passes the
@@ -119,6 +119,37 @@ class BlockedMatmul {
     return lookahead(next.data, depth.count() * next.stride, turns);
   }
 
+  /// Runs the block, whose first tiles each fetch a column of cache lines of the stored panel that is packed next. The
+  /// hardware does not foresee short runs that lie pages apart.
+  void multiply_and_fetch(MatmulBlock block, Strided next) const {
+    // A tile has a turn for every second term, and so gets half way down a panel, or through several transposed ones.
+    const std::int64_t rows = next.transposed ? tile_rows : 2 * tile_rows;
+    for (std::int64_t at = 0; at < (next.transposed ? block.depth : code_.panel) && block.rows >= rows + tile_rows;
+         at += line) {
+      Lookahead ahead{reinterpret_cast<std::uintptr_t>(next.data) + float_bytes(at), next.stride * 4};
+      MatmulBlock part = block;
+      part.rows = rows;
+      part.lookahead = &ahead;
+      code_.multiply(part);
+      block.rows -= rows;
+      block.left.rows += rows;
+      block.result_rows += rows;
+    }
+    code_.multiply(block);
+  }
+
+  /// The stored panel that follows the one at `column`, if it should be fetched now.
+  std::optional<Strided> panel_to_fetch(const Operands& operands, std::int64_t item, Range depth, Range columns,
+                                        std::int64_t column) const {
+    if (panels_ != Panels::packed_on_the_way || shape_.depth * shape_.columns < cached_floats) return std::nullopt;
+    const std::int64_t fetched_together =
+        shape_.transpose_right ? std::max<std::int64_t>(depth.count() / 2 / code_.panel, 1) : 1;
+    if (column / code_.panel % fetched_together != 0) return std::nullopt;
+    const Strided right = right_of(shape_, operands.input(1) + item * shape_.depth * shape_.columns);
+    if (column + code_.panel < columns.count()) return right.from(depth.first, columns.first + column + code_.panel);
+    return depth.end < shape_.depth ? std::optional(right.from(depth.end, columns.first)) : std::nullopt;
+  }
+
   Scattered slab(const Operands& operands, std::int64_t item, Range rows, Range depth, float* scratch) const {
     const Strided whole{operands.input(0) + item * shape_.rows * shape_.depth,
                         shape_.transpose_left ? shape_.rows : shape_.depth, shape_.transpose_left};
@@ -147,17 +178,24 @@ class BlockedMatmul {
         const bool fetches = panels_ == Panels::packed_ahead && column + width < columns.count();
         Lookahead next;
         if (fetches) next = fetch_panel(operands, depth, columns.first + column + width, turns);
-        code_.multiply({.rows = rows.count(),
-                        .depth = depth.count(),
-                        .columns = width,
-                        .left = left,
-                        .right = right.data,
-                        .right_stride = right.stride,
-                        .result = sums + column,
-                        .result_rows = result_rows_.data(),
-                        .carried = carried == nullptr ? nullptr : carried + column,
-                        .finish = depth.end == shape_.depth && !sums_aside_ ? finish.from_column(column) : Finish{},
-                        .lookahead = fetches ? &next : nullptr});
+        const MatmulBlock block{
+            .rows = rows.count(),
+            .depth = depth.count(),
+            .columns = width,
+            .left = left,
+            .right = right.data,
+            .right_stride = right.stride,
+            .result = sums + column,
+            .result_rows = result_rows_.data(),
+            .carried = carried == nullptr ? nullptr : carried + column,
+            .finish = depth.end == shape_.depth && !sums_aside_ ? finish.from_column(column) : Finish{},
+            .lookahead = fetches ? &next : nullptr,
+            .fetches_result = shape_.rows * shape_.columns >= cached_floats};
+        if (const std::optional<Strided> stored = panel_to_fetch(operands, item, depth, columns, column)) {
+          multiply_and_fetch(block, *stored);
+        } else {
+          code_.multiply(block);
+        }
       }
     }
     for (std::int64_t row = 0; sums_aside_ && row < rows.count(); ++row) {
@@ -207,7 +245,7 @@ Kernel repeated_matmul(const MatmulShape& shape) {
 Kernel matmul(const MatmulShape& shape, Addend addend) {
   if (std::optional<Kernel> other = other_matmul(shape, addend)) return std::move(*other);
   Kernel kernel = blocked_matmul(shape, addend, {});
-  if (kernel.packings.empty() && gains_from_reuse(shape)) {
+  if (gains_from_reuse(shape, choose_panels(shape, microkernels().lanes))) {
     kernel.for_reuse = std::make_shared<Kernel>(kernel_with(Panels::packed_ahead, shape, addend, {}));
   }
   return kernel;

@@ -13,6 +13,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/matmul/finish-inl.hpp"
+#include "kernels/memory-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::detail::kernels::HWY_NAMESPACE {
@@ -22,7 +23,7 @@ namespace {
 /// integer registers.
 constexpr int most_vectors = HWY_TARGET == HWY_AVX3 || (HWY_ARCH_ARM_A64 && lanes > 1) ? 4 : 2;
 constexpr std::int64_t panel = most_vectors * lanes;
-constexpr int rows_for(int vectors) { return vectors == most_vectors ? 6 : 8; }
+constexpr int rows_for(int vectors) { return vectors == most_vectors ? tile_rows : 8; }
 
 void finish_row(const float* sums, const float* carried, const Finish& finish, std::int64_t count, float* result) {
   for_each_vector(count, [&](std::int64_t index, auto access) LOCKSTEP_LAMBDA {
@@ -112,6 +113,11 @@ void multiply_tiles(const MatmulBlock& block, std::int64_t column, std::int64_t 
       asm("" : "+r"(left[i]));
     });
     for_each_sum<Rows, Vectors>([&](int i, int j) LOCKSTEP_LAMBDA { sums[i][j] = hn::Zero(float_tag); });
+    if (block.fetches_result) {
+      const float* touched = (block.carried != nullptr ? block.carried : block.result) + column;
+      for_each_sum<Rows, 1>([&](int i, int)
+                                LOCKSTEP_LAMBDA { prefetch(touched + block.result_rows[first + i], Vectors * lanes); });
+    }
     const float* right = block.right + column;
     const auto update = [&](std::int64_t offset) LOCKSTEP_LAMBDA {
       Floats factors[Vectors];

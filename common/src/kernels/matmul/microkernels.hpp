@@ -8,6 +8,9 @@
 
 namespace lockstep::detail::kernels {
 
+/// The rows of the widest register tile.
+inline constexpr int tile_rows = 6;
+
 /// What is done to a finished sum, in this order. The bias has one value per column.
 struct Finish {
   const float* bias = nullptr;
@@ -55,6 +58,8 @@ struct MatmulBlock {
   bool stream = false;
   /// Whether the kernel goes on to compute with the result, so that the bits of a NaN do not matter yet.
   bool intermediate = false;
+  /// Whether the result is likely to be out of the caches. Each tile then asks for its own while it multiplies.
+  bool fetches_result = false;
 };
 
 /// A row-major matrix whose stored rows are `stride` apart, or the transpose of one.

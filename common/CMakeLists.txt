@@ -1,5 +1,5 @@
 lockstep_add_module(common)
-target_link_libraries(lockstep_common PRIVATE Eigen3::Eigen hwy::hwy lockstep_dnnl nlohmann_json::nlohmann_json
+target_link_libraries(lockstep_common PRIVATE hwy::hwy lockstep_dnnl nlohmann_json::nlohmann_json
                       OpenMP::OpenMP_CXX spdlog::spdlog Threads::Threads)
 
 if(NOT LOCKSTEP_SANITIZE)

@@ -154,9 +154,12 @@ constexpr std::int64_t batch_size = 256;
 template <class Number>
 using Batch = std::array<Number, batch_size>;
 
+/// The elements where they lie if they can be used so, and else in `batch`.
 template <class Number>
-void read(const Type& type, const void* data, const Shape& shape, std::int64_t begin, std::int64_t count,
-          Batch<Number>& batch) {
+const Number* read(const Type& type, const void* data, const Shape& shape, std::int64_t begin, std::int64_t count,
+                   Batch<Number>& batch) {
+  constexpr DType own = std::is_same_v<Number, double> ? DType::f64 : DType::i64;
+  if (type.dtype == own && type.shape == shape) return static_cast<const Number*>(data) + begin;
   with_element(type.dtype, [&]<class Element>(Element) {
     const auto* elements = static_cast<const Element*>(data);
     if (type.shape == shape) {
@@ -170,14 +173,15 @@ void read(const Type& type, const void* data, const Shape& shape, std::int64_t b
       });
     }
   });
+  return batch.data();
 }
 
-/// Leaves the results in the first operand's place. Each function has a loop of its own, which the compiler vectorises.
+/// Each function has a loop of its own, which the compiler vectorises.
 template <class Number, Function function>
-void evaluate_batch(std::array<Batch<Number>, 3>& batches, std::int64_t count, double parameter) {
-  auto& [a, b, c] = batches;
+void evaluate_batch(std::array<const Number*, 3> operands, double parameter, std::int64_t count, Number* results) {
+  const auto [a, b, c] = operands;
   for (std::int64_t index = 0; index < count; ++index) {
-    a[index] = evaluate(function, Arguments<Number>{a[index], b[index], c[index], parameter});
+    results[index] = evaluate(function, Arguments<Number>{a[index], b[index], c[index], parameter});
   }
 }
 
@@ -190,15 +194,19 @@ template <class Number>
 void run_range(const Call& call, const Operands& operands, std::int64_t begin, std::int64_t end) {
   static constexpr auto routines =
       batch_routines<Number>(std::make_index_sequence<static_cast<std::size_t>(Function::where) + 1>());
-  std::array<Batch<Number>, 3> batches{};
+  std::array<Batch<Number>, 3> batches;
+  Batch<Number> results;
   for (; begin < end; begin += batch_size) {
     const std::int64_t count = std::min(batch_size, end - begin);
-    for (std::size_t input = 0; input < call.inputs.size(); ++input) {
-      read(call.inputs[input], operands.inputs[input], call.output.shape, begin, count, batches.at(input));
+    std::array<const Number*, 3> sources{};
+    for (std::size_t input = 0; input < sources.size(); ++input) {
+      sources[input] = input < call.inputs.size() ? read(call.inputs[input], operands.inputs[input], call.output.shape,
+                                                         begin, count, batches[input])
+                                                  : sources[0];
     }
-    routines[static_cast<std::size_t>(call.function)](batches, count, call.parameter);
+    routines[static_cast<std::size_t>(call.function)](sources, call.parameter, count, results.data());
     with_element(call.output.dtype, [&]<class Element>(Element) {
-      std::transform(batches[0].begin(), batches[0].begin() + count, operands.output<Element>(0) + begin,
+      std::transform(results.begin(), results.begin() + count, operands.output<Element>(0) + begin,
                      convert<Element, Number>);
     });
   }

@@ -9,6 +9,10 @@ struct Factor {
   const double* data;
   std::int64_t stride;
   bool transposed = false;
+
+  Factor from(std::int64_t row, std::int64_t column) const {
+    return {data + (transposed ? column * stride + row : row * stride + column), stride, transposed};
+  }
 };
 
 /// Adds left [rows, depth] times right [depth, columns] to `sum`, on the calling thread.

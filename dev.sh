@@ -28,7 +28,7 @@ TEXT
 
 build_packages=(
   g++ cmake ninja-build ccache pkgconf
-  libcli11-dev libdnnl-dev libgmock-dev libgtest-dev libhwy-dev libspdlog-dev nlohmann-json3-dev
+  libcli11-dev libdnnl-dev libeigen3-dev libgmock-dev libgtest-dev libhwy-dev libspdlog-dev nlohmann-json3-dev
   libexif-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libzip-dev zlib1g-dev
   libonnx-dev libprotobuf-dev libopenmpi-dev openmpi-bin dataset-fashion-mnist
 )

@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from edits import rewritten, with_fault
+from lockstep_check.program import find_program
 from oracle import first_effect
 from warm import warm_python
-
-from lockstep_check.program import find_program
 
 SUBJECTS = Path(__file__).parent / "subjects"
 

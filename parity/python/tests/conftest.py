@@ -1,6 +1,7 @@
 import os
 
 import pytest
+
 from checking import report_of
 from warm import warm_python
 

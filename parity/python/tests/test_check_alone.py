@@ -1,6 +1,7 @@
 """One script against f64 and against finite differences."""
 
 import pytest
+
 from checking import CLASSIFIER, assert_cause, assert_passes, edit
 
 RULE = """\

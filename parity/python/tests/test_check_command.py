@@ -1,7 +1,6 @@
 """What `parity-test check` does with scripts that misbehave, and what it leaves behind."""
 
 import itertools
-import os
 import signal
 import subprocess
 import sys
@@ -9,9 +8,9 @@ import time
 from pathlib import Path
 
 import pytest
+
 from checking import CLASSIFIER, edit, environment, run
 from exam import SUBJECTS, trials
-
 from lockstep_check import assert_agree
 from lockstep_check.program import find_program
 
@@ -54,7 +53,8 @@ def test_a_missing_script_is_named(tmp_path):
 def test_no_process_or_file_outlives_the_check(tmp_path, stop):
     child = "import os, time; print(os.getpid(), file=open('child', 'w'), flush=True); time.sleep(600)"
     (tmp_path / "a.py").write_text(
-        f"import subprocess, sys, tempfile\ntempfile.mkdtemp()\nsubprocess.run([sys.executable, '-c', {child!r}], start_new_session=True)\n"
+        "import subprocess, sys, tempfile\ntempfile.mkdtemp()\n"
+        f"subprocess.run([sys.executable, '-c', {child!r}], start_new_session=True)\n"
     )
     (tmp_path / "tmp").mkdir()
     variables = {**environment(), "TMPDIR": str(tmp_path / "tmp")}
@@ -67,7 +67,7 @@ def test_no_process_or_file_outlives_the_check(tmp_path, stop):
         checker.communicate()
     status = Path(f"/proc/{int((tmp_path / 'child').read_text())}/cmdline")
     assert not status.exists() or not status.read_bytes()
-    assert not os.listdir(tmp_path / "tmp")
+    assert not list((tmp_path / "tmp").iterdir())
 
 
 def test_an_endless_script_is_ended_and_an_idle_optimizer_named(check):

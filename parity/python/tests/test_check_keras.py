@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from checking import assert_cause, assert_passes, confirmed, edit, report_of, summary
 from warm import warm_python
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+
 from checking import CLASSIFIER, assert_cause, assert_passes, confirmed, edit, report_of, summary
 
 LOSS = "loss = F.cross_entropy(model(x), y)"
@@ -80,7 +81,8 @@ TWO_OPTIMIZERS = edit(
     CLASSIFIER,
     *(
         OPTIMIZER,
-        "optimizer = torch.optim.Adam(model[:2].parameters(), lr=0.01)\nhead = torch.optim.Adam(model[2:].parameters(), lr=0.01)",
+        "optimizer = torch.optim.Adam(model[:2].parameters(), lr=0.01)\n"
+        "head = torch.optim.Adam(model[2:].parameters(), lr=0.01)",
     ),
     *("optimizer.zero_grad()", "model.zero_grad()", STEP, STEP + "    head.step()\n"),
 )
@@ -89,7 +91,10 @@ CORRECT = {
     "foreach": (CLASSIFIER, edit(CLASSIFIER, "lr=0.01", "lr=0.01, foreach=True")),
     "fused": (CLASSIFIER, edit(CLASSIFIER, "lr=0.01", "lr=0.01, fused=True")),
     "scaler": (CLIPPED, SCALED),
-    "fused scaler": (CLASSIFIER, edit(SCALED, "lr=0.01", "lr=0.01, fused=True", "    scaler.unscale_(optimizer)\n", "", "0.1)", "1e30)")),
+    "fused scaler": (
+        CLASSIFIER,
+        edit(SCALED, "lr=0.01", "lr=0.01, fused=True", "    scaler.unscale_(optimizer)\n", "", "0.1)", "1e30)"),
+    ),
     "parts": (CLASSIFIER, IN_PARTS),
     "resumed": (CLASSIFIER, RESUMED),
     "by hand": (WITH_SGD, BY_HAND),
@@ -106,36 +111,139 @@ CORRECT = {
         WITH_DROPOUT,
         edit(WITH_DROPOUT, "model(x)", "torch.utils.checkpoint.checkpoint(model[1:], model[0](x), use_reentrant=True)"),
     ),
-    "unseeded": (edit(CLASSIFIER, "torch.manual_seed(0)", "", "model(x)", "model(x * np.random.default_rng().random())"),) * 2,
-    "closure": (CLASSIFIER, edit(CLASSIFIER, f"    {LOSS}\n{BACKWARD}{STEP}", "    optimizer.step(lambda: F.cross_entropy(model(x), y).backward())\n")),
-}  # fmt: skip
+    "unseeded": (
+        edit(CLASSIFIER, "torch.manual_seed(0)", "", "model(x)", "model(x * np.random.default_rng().random())"),
+    )
+    * 2,
+    "closure": (
+        CLASSIFIER,
+        edit(
+            CLASSIFIER,
+            f"    {LOSS}\n{BACKWARD}{STEP}",
+            "    optimizer.step(lambda: F.cross_entropy(model(x), y).backward())\n",
+        ),
+    ),
+}
 
 FAULTY = {
-    "gradient 0.1% too large": (CLASSIFIER, edit(CLASSIFIER, LOSS, "h = model(x)\n    h.register_hook(lambda g: g * 1.001)  # cause\n    loss = F.cross_entropy(h, y)"), 1, "gradient"),
-    "gradient 1% too large in bf16": (IN_BF16, edit(IN_BF16, LOSS, "h = model(x)\n        h.register_hook(lambda g: g * 1.01)  # cause\n        loss = F.cross_entropy(h, y)"), 1, "gradient"),
-    "no zero_grad": (edit(CLASSIFIER, "zero_grad()", "zero_grad()  # cause"), edit(CLASSIFIER, "    optimizer.zero_grad()\n", ""), 2, "gradient"),
-    "frozen": (CLASSIFIER, edit(CLASSIFIER, OPTIMIZER, "model[0].weight.requires_grad = False  # cause\n" + OPTIMIZER), 1, "state-write"),
-    "left out of the optimizer": (CLASSIFIER, edit(CLASSIFIER, "model.parameters(), lr=0.01)", "model[1:].parameters(), lr=0.01)  # cause"), 1, "state-write"),
-    "clipped too late": (edit(CLIPPED, "0.1)\n", "0.1)  # cause\n"), edit(CLASSIFIER, STEP, STEP + "    nn.utils.clip_grad_norm_(model.parameters(), 0.1)  # cause\n"), 1, "constant"),
-    "clipped while scaled": (edit(SCALED, "unscale_(optimizer)", "unscale_(optimizer)  # cause"), edit(SCALED, "    scaler.unscale_(optimizer)\n", ""), 1, "constant"),
-    "schedule stepped first": (edit(SCHEDULED, "schedule.step()", "schedule.step()  # cause"), edit(SCHEDULED, STEP + "    schedule.step()\n", "    schedule.step()  # cause\n" + STEP), 1, "attribute"),
-    "schedule never stepped": (edit(SCHEDULED, "schedule.step()", "schedule.step()  # cause"), edit(SCHEDULED, "    schedule.step()\n", ""), 2, "attribute"),
-    "rate set by hand": (CLASSIFIER, edit(CLASSIFIER, STEP, "    if step == 3:\n        optimizer.param_groups[0]['lr'] = 0.1  # cause\n" + STEP), 3, "attribute"),
+    "gradient 0.1% too large": (
+        CLASSIFIER,
+        edit(
+            CLASSIFIER,
+            LOSS,
+            "h = model(x)\n    h.register_hook(lambda g: g * 1.001)  # cause\n    loss = F.cross_entropy(h, y)",
+        ),
+        1,
+        "gradient",
+    ),
+    "gradient 1% too large in bf16": (
+        IN_BF16,
+        edit(
+            IN_BF16,
+            LOSS,
+            "h = model(x)\n        h.register_hook(lambda g: g * 1.01)  # cause\n        loss = F.cross_entropy(h, y)",
+        ),
+        1,
+        "gradient",
+    ),
+    "no zero_grad": (
+        edit(CLASSIFIER, "zero_grad()", "zero_grad()  # cause"),
+        edit(CLASSIFIER, "    optimizer.zero_grad()\n", ""),
+        2,
+        "gradient",
+    ),
+    "frozen": (
+        CLASSIFIER,
+        edit(CLASSIFIER, OPTIMIZER, "model[0].weight.requires_grad = False  # cause\n" + OPTIMIZER),
+        1,
+        "state-write",
+    ),
+    "left out of the optimizer": (
+        CLASSIFIER,
+        edit(CLASSIFIER, "model.parameters(), lr=0.01)", "model[1:].parameters(), lr=0.01)  # cause"),
+        1,
+        "state-write",
+    ),
+    "clipped too late": (
+        edit(CLIPPED, "0.1)\n", "0.1)  # cause\n"),
+        edit(CLASSIFIER, STEP, STEP + "    nn.utils.clip_grad_norm_(model.parameters(), 0.1)  # cause\n"),
+        1,
+        "constant",
+    ),
+    "clipped while scaled": (
+        edit(SCALED, "unscale_(optimizer)", "unscale_(optimizer)  # cause"),
+        edit(SCALED, "    scaler.unscale_(optimizer)\n", ""),
+        1,
+        "constant",
+    ),
+    "schedule stepped first": (
+        edit(SCHEDULED, "schedule.step()", "schedule.step()  # cause"),
+        edit(SCHEDULED, STEP + "    schedule.step()\n", "    schedule.step()  # cause\n" + STEP),
+        1,
+        "attribute",
+    ),
+    "schedule never stepped": (
+        edit(SCHEDULED, "schedule.step()", "schedule.step()  # cause"),
+        edit(SCHEDULED, "    schedule.step()\n", ""),
+        2,
+        "attribute",
+    ),
+    "rate set by hand": (
+        CLASSIFIER,
+        edit(CLASSIFIER, STEP, "    if step == 3:\n        optimizer.param_groups[0]['lr'] = 0.1  # cause\n" + STEP),
+        3,
+        "attribute",
+    ),
     "moments lost": (CLASSIFIER, edit(RESUMED, "        optimizer.load_state_dict(moments)\n", ""), 3, "initial-state"),
     "other seed": (CLASSIFIER, edit(CLASSIFIER, "manual_seed(0)", "manual_seed(1)  # cause"), 1, "initial-state"),
     "further draw": (WITH_DROPOUT, edit(WITH_DROPOUT, STEP, STEP + "    torch.rand(3)  # cause\n"), 2, "random"),
-    "setting changed later": (WITH_DROPOUT, edit(WITH_DROPOUT, DATA, "model[2].p = 0.1  # cause\n" + DATA), 1, "attribute"),
+    "setting changed later": (
+        WITH_DROPOUT,
+        edit(WITH_DROPOUT, DATA, "model[2].p = 0.1  # cause\n" + DATA),
+        1,
+        "attribute",
+    ),
     "data in a worker": (LOADED, edit(LOADED, "x / 2, index % 3", "x / 4, index % 3  # cause"), 1, "data"),
     "not shuffled": (LOADED, edit(LOADED, "shuffle=True, num_workers=1)", "num_workers=1)  # cause"), 1, "data"),
-    "written through NumPy": (CLASSIFIER, edit(CLASSIFIER, "    optimizer.zero_grad()\n", "    optimizer.zero_grad()\n    x.numpy()[0] = 0  # cause\n"), 1, "data"),
+    "written through NumPy": (
+        CLASSIFIER,
+        edit(CLASSIFIER, "    optimizer.zero_grad()\n", "    optimizer.zero_grad()\n    x.numpy()[0] = 0  # cause\n"),
+        1,
+        "data",
+    ),
     "parts not divided": (CLASSIFIER, edit(IN_PARTS, " / 4\n", "  # cause\n"), 1, "gradient"),
-    "parts cleared": (CLASSIFIER, edit(IN_PARTS, "        loss.backward()", "        optimizer.zero_grad()  # cause\n        loss.backward()"), 1, "gradient"),
-    "batch norm in parts": (WITH_NORM, edit(IN_PARTS, "nn.LayerNorm", "nn.BatchNorm1d", " / 4\n", " / 4  # cause\n"), 1, "structure"),
-    "epsilon in parts": (CLASSIFIER, edit(IN_PARTS, "(16), nn.ReLU(), nn.Linear(16, 3))", "(16, 1e-3), nn.ReLU(), nn.Linear(16, 3))  # cause"), 1, "attribute"),
+    "parts cleared": (
+        CLASSIFIER,
+        edit(IN_PARTS, "        loss.backward()", "        optimizer.zero_grad()  # cause\n        loss.backward()"),
+        1,
+        "gradient",
+    ),
+    "batch norm in parts": (
+        WITH_NORM,
+        edit(IN_PARTS, "nn.LayerNorm", "nn.BatchNorm1d", " / 4\n", " / 4  # cause\n"),
+        1,
+        "structure",
+    ),
+    "epsilon in parts": (
+        CLASSIFIER,
+        edit(IN_PARTS, "(16), nn.ReLU(), nn.Linear(16, 3))", "(16, 1e-3), nn.ReLU(), nn.Linear(16, 3))  # cause"),
+        1,
+        "attribute",
+    ),
     "weight average": (AVERAGED, edit(AVERAGED, "0.1)\n", "0.2)  # cause\n"), 2, "attribute"),
-    "second optimizer": (TWO_OPTIMIZERS, edit(TWO_OPTIMIZERS, "model[2:].parameters(), lr=0.01)", "model[2:].parameters(), lr=0.02)  # cause"), 1, "attribute"),
-    "loss through Python": (edit(CLASSIFIER, BACKWARD, "    loss = loss + model[0].weight.norm()  # cause\n" + BACKWARD), edit(CLASSIFIER, BACKWARD, "    loss = loss + model[0].weight.norm().item()  # cause\n" + BACKWARD), 1, "gradient"),
-}  # fmt: skip
+    "second optimizer": (
+        TWO_OPTIMIZERS,
+        edit(TWO_OPTIMIZERS, "model[2:].parameters(), lr=0.01)", "model[2:].parameters(), lr=0.02)  # cause"),
+        1,
+        "attribute",
+    ),
+    "loss through Python": (
+        edit(CLASSIFIER, BACKWARD, "    loss = loss + model[0].weight.norm()  # cause\n" + BACKWARD),
+        edit(CLASSIFIER, BACKWARD, "    loss = loss + model[0].weight.norm().item()  # cause\n" + BACKWARD),
+        1,
+        "gradient",
+    ),
+}
 
 
 @pytest.mark.parametrize("name", CORRECT)
@@ -175,7 +283,8 @@ def test_skip_lines_a_resumed_run_up_with_the_unbroken_one(check):
     unbroken = (
         CLASSIFIER + "    if step == 2:\n        torch.save([model.state_dict(), optimizer.state_dict()], 'saved.pt')\n"
     )
-    loading = "weights, moments = torch.load('saved.pt')\nmodel.load_state_dict(weights)\noptimizer.load_state_dict(moments)\n"
+    loading = "weights, moments = torch.load('saved.pt')\n"
+    loading += "model.load_state_dict(weights)\noptimizer.load_state_dict(moments)\n"
     resumed = edit(CLASSIFIER, "for step, (x, y) in enumerate(data, 1)", loading + "for x, y in data[2:]")
     report = check(unbroken, resumed, flags=["--skip", "2,0"])
     assert (report["verdict"], report["steps"]) == ("identical", 2)

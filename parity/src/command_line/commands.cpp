@@ -31,7 +31,9 @@ CheckOptions two_sides(const Request& request, const Progress& progress) {
   CheckOptions options = one_side(request, Mode::eager, progress);
   std::error_code error;
   if (request.against == "eager" || request.against == "graph") {
-    options.right = {.mode = request.against == "eager" ? Mode::eager : Mode::graph, .dtype = request.dtype, .kernels = request.kernels};
+    options.right = {.mode = request.against == "eager" ? Mode::eager : Mode::graph,
+                     .dtype = request.dtype,
+                     .kernels = request.kernels};
   } else if (request.against == "onednn") {
     options.right = {.mode = options.left.mode, .dtype = request.dtype, .kernels = Kernels::onednn};
   } else if (request.against == "reference") {
@@ -41,8 +43,9 @@ CheckOptions two_sides(const Request& request, const Progress& progress) {
   } else if (std::filesystem::exists(request.against, error) || error) {
     options.record = request.against;
   } else {
-    throw Error(text("--against takes eager, graph, reference, onednn, single or a record's folder, and there is no folder '",
-                     request.against, "'"));
+    throw Error(
+        text("--against takes eager, graph, reference, onednn, single or a record's folder, and there is no folder '",
+             request.against, "'"));
   }
   return options;
 }

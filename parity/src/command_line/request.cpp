@@ -106,7 +106,8 @@ std::string examples(const std::string& program, std::initializer_list<std::stri
 
 Subcommand run_command(const std::string& program, Request& request) {
   const Argument against{"--against", "SIDE",
-                         "The right side: eager, graph (default), reference (eager f64), onednn (its kernels), a record's folder, or under "
+                         "The right side: eager, graph (default), reference (eager f64), onednn (its kernels), a "
+                         "record's folder, or under "
                          "mpirun single (one process)",
                          into(request.against)};
   const Argument rename{"--rename", "FROM=TO", "Compare a layer, variable or loss under another path; may repeat",

@@ -193,8 +193,10 @@ Cause tell_kind(const ScriptDifference& what) {
                        text("Checkpointing on the ", side, " runs ", what.owner,
                             " a second time, which updates its statistics twice."));
     case ScriptKind::further_call:
-      return one_sided(what, CauseKind::state_write, "moving statistics", "updated by this call", "left alone",
-                       text("Only the ", side, " runs ", what.owner, " here while it is training, which updates its statistics. A validation pass needs eval() first."));
+      return one_sided(
+          what, CauseKind::state_write, "moving statistics", "updated by this call", "left alone",
+          text("Only the ", side, " runs ", what.owner,
+               " here while it is training, which updates its statistics. A validation pass needs eval() first."));
     case ScriptKind::part_weights:
       return {.kind = CauseKind::gradient,
               .subject = "weights of the batch's parts",

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from catalogue import WORKLOADS
 from safetensors.numpy import save_file
 from workloads import Workload
+
+from catalogue import WORKLOADS
 
 
 def write_record(out: Path, trainer: Any, workload: Workload, steps: int, dtype: str, header: dict[str, Any]) -> None:

@@ -86,9 +86,8 @@ def outline(name: str) -> list[dict[str, Any]]:
     for token in tokenize.generate_tokens(io.StringIO(source).readline):
         if token.type != tokenize.COMMENT and token.string.strip():
             number = token.start[0]
-            lines.setdefault(number, {"number": number, "text": "", "reads": [], "assigns": [], "inside": []})[
-                "text"
-            ] += token.string
+            line = lines.setdefault(number, {"number": number, "text": "", "reads": [], "assigns": [], "inside": []})
+            line["text"] += token.string
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             for number in lines.keys() & range(node.lineno, (node.end_lineno or 0) + 1):
@@ -101,6 +100,5 @@ def outline(name: str) -> list[dict[str, Any]]:
         elif isinstance(node, ast.keyword) and node.arg and node.lineno in lines:
             lines[node.lineno]["assigns"].append(node.arg)
         elif isinstance(node, ast.expr) and node.lineno in lines and (read := _name_of(node)):
-            if isinstance(getattr(node, "ctx", None), ast.Load):
-                lines[node.lineno]["reads"].append(read)
+            lines[node.lineno]["reads"] += [read] if isinstance(getattr(node, "ctx", None), ast.Load) else []
     return list(lines.values())

@@ -29,7 +29,8 @@ Plan::Plan(const Scenario& scenario, const CheckOptions& options)
     checkpoint_ = read_checkpoint(checkpoint_path_);
     seed_ = checkpoint_->seed;
     if (checkpoint_->averaged)
-      throw Error(text(printable(checkpoint_path_.string()), ": it holds averaged weights, from which training cannot go on"));
+      throw Error(
+          text(printable(checkpoint_path_.string()), ": it holds averaged weights, from which training cannot go on"));
     if (checkpoint_->step > std::int64_t{1} << 60)
       throw Error(text(printable(checkpoint_path_.string()), ": its step is too large"));
   }

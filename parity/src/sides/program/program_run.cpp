@@ -227,7 +227,9 @@ void ProgramRun::finish(Which side, Diagnosis& diagnosis) {
 std::uint64_t ProgramRun::fingerprint(const Turn& turn) const { return parity::fingerprint(own_trace(turn)); }
 
 SideSummary ProgramRun::summary() const {
-  SideSummary side{.description = text(setup_.mode, ' ', setup_.dtype, setup_.kernels == Kernels::onednn ? " on oneDNN" : "", rank_count() > 1 ? " in one process" : "")};
+  SideSummary side{.description =
+                       text(setup_.mode, ' ', setup_.dtype, setup_.kernels == Kernels::onednn ? " on oneDNN" : "",
+                            rank_count() > 1 ? " in one process" : "")};
   std::vector<double> times(milliseconds_.begin(), milliseconds_.end());
   std::ranges::sort(times);
   if (!times.empty()) side.step_ms = times[(times.size() - 1) / 2];

@@ -77,7 +77,8 @@ std::vector<std::string> names_of(const std::vector<HostSetting>& settings) {
 }
 
 bool do_the_same(const Node& left, const Node& right) {
-  return left.op && right.op && left.op->name == right.op->name && left.op->code == right.op->code && differing_attributes(*left.op, *right.op).empty();
+  return left.op && right.op && left.op->name == right.op->name && left.op->code == right.op->code &&
+         differing_attributes(*left.op, *right.op).empty();
 }
 
 /// Leaves the nodes that have no twin on the other side, unless that would leave none at all.
@@ -267,11 +268,17 @@ Both<const Layer*> Describer::layers_of(const Focus& focus) const {
 std::optional<Suspect> Describer::as_further_call(const Focus& focus) const {
   for (const Which side : both_sides) {
     const Node* last = focus.operand[side];
-    if (last == nullptr || focus.own[side].empty() || !std::ranges::all_of(focus.own[opposite(side)], is_data) || is_data(last)) continue;
+    if (last == nullptr || focus.own[side].empty() || !std::ranges::all_of(focus.own[opposite(side)], is_data) ||
+        is_data(last))
+      continue;
     const Site& site = site_of(*last);
-    const auto is_statistic = [&](const StateTensor& tensor) { return !tensor.is_parameter && tensor.changed && tensor.layer == site.layer; };
+    const auto is_statistic = [&](const StateTensor& tensor) {
+      return !tensor.is_parameter && tensor.changed && tensor.layer == site.layer;
+    };
     const Site& user = site_of(*focus.user[side]);
-    if (site.training != true || user.layer != site.layer || (user.lines == site.lines && focus.user[side]->op) || std::ranges::none_of(scripts_[side]->step().state, is_statistic)) continue;
+    if (site.training != true || user.layer != site.layer || (user.lines == site.lines && focus.user[side]->op) ||
+        std::ranges::none_of(scripts_[side]->step().state, is_statistic))
+      continue;
     Leads leads{.words = {"eval", "train"}};
     if (!site.lines.empty()) leads.lines[side] = {site.lines.back()};
     return place({.kind = Kind::further_call, .owner = site.layer->type, .side = side}, leads, last);
@@ -458,7 +465,8 @@ std::optional<std::pair<Which, const Node*>> Describer::own_stop() const {
     for (const Loss& loss : step.losses) needed[loss.root.node] = true;
     // What made a parameter is no part of the forward pass.
     std::set<int> parameters;
-    for (const StateTensor& tensor : step.state) parameters.insert(tensor.update != nullptr ? tensor.before.node : tensor.after.node);
+    for (const StateTensor& tensor : step.state)
+      parameters.insert(tensor.update != nullptr ? tensor.before.node : tensor.after.node);
     for (int index = step.trace.size() - 1; index >= 0; --index) {
       const Node& node = step.trace[index];
       if (needed[index] && is_stop(node) && !(in_built_in_layer(site_of(node)) && is_the_librarys(node)))

@@ -43,6 +43,12 @@ def _draws(schema: Schema, named: Json) -> bool:
     return schema.is_random and not off
 
 
+def _is_forward(schema: Schema, tensors: list[Any]) -> bool:
+    if not torch.is_grad_enabled() or schema.written or schema.is_view:
+        return False
+    return any(each.requires_grad for each in tensors) and torch._C._current_autograd_node() is None
+
+
 def _one_by_one(schema: Schema, named: Json) -> list[Json]:
     """A foreach op as one call for each tensor, so that it lines up with a loop over them."""
     count = len(named["self"]) if schema.takes_lists and isinstance(named.get("self"), list | tuple) else 0
@@ -119,9 +125,8 @@ class Capture(TorchDispatchMode):
         tensors = tensors_in(list(named.values()))
         if any(each.is_meta for each in tensors) or named.get("device") == torch.device("meta"):
             return func(*args, **kwargs)
-        if self.on_forward is not None and torch.is_grad_enabled() and not schema.written and not schema.is_view:
-            if any(each.requires_grad for each in tensors) and torch._C._current_autograd_node() is None:
-                self.on_forward()
+        if self.on_forward is not None and _is_forward(schema, tensors):
+            self.on_forward()
         try:
             finish = self._prepare(func, schema, named, tensors, self.sites.here())
         except OSError as error:
@@ -146,10 +151,9 @@ class Capture(TorchDispatchMode):
         if name in _FILLS and not schema.takes_lists and not isinstance(named.get("value"), torch.Tensor):
             fill = _FILLS[name]
             return lambda result: self._fill(result, named[fill] if isinstance(fill, str) else fill, site)
-        if name in _COPIES and not schema.takes_lists:
-            source = self._operand(named.get("src", tensors[0]), site) if len(tensors) > (name == "copy") else None
-            if source is not None:
-                return lambda result: self._copy(result, source, named.get("src", tensors[0]), site)
+        if name in _COPIES and not schema.takes_lists and len(tensors) > (name == "copy"):
+            source = self._operand(named.get("src", tensors[0]), site)
+            return lambda result: self._copy(result, source, named.get("src", tensors[0]), site)
         if name == "native_dropout" and _draws(schema, named):
             source = self._operand(tensors[0], site)
             return lambda result: self._dropout(source, named, result, site)

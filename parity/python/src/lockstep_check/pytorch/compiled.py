@@ -21,6 +21,7 @@ from ..trace import Json, Site
 from . import audit
 from .capture import Capture
 from .operators import describe, flatten, named_arguments, schema_of, tensors_in
+from .tensors import widen
 
 
 class _InF64(TorchDispatchMode):
@@ -109,7 +110,7 @@ class Region:
             if node.target is torch.ops.aten.native_dropout.default:
                 mask = self._draws[node][1]
                 return interpreter.env[node.args[0]] * mask / max(1 - node.args[1], 1e-30), mask
-            return torch.utils._pytree.tree_map_only(torch.Tensor, audit.widen, self._draws[node])
+            return torch.utils._pytree.tree_map_only(torch.Tensor, widen, self._draws[node])
 
         interpreter = _Interpreter(self._module, self._graph, run)
         with _InF64(self._capture):
@@ -189,7 +190,7 @@ def install(module: Any, capture: Capture) -> None:
 
         return compile_graph(*args, **{"inner_compile": inner_compile, **kwargs})
 
-    @torch._dynamo.disable  # type: ignore[untyped-decorator]
+    @torch._dynamo.disable
     def call(graph: Any, inputs: list[Any]) -> Any:
         region = regions.get(graph._fx_graph_cache_key or graph.cache_key)
         if region is None:

@@ -1,4 +1,4 @@
-"""The settings and layouts of PyTorch's modules and optimizers in terms that every framework shares, for checking a port."""
+"""The settings and layouts of modules and optimizers in terms that every framework shares, for checking a port."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Keras on its PyTorch back end. Its layers are modules, but keep their children, variables and phase in Keras's way."""
+"""Keras on its PyTorch back end. Its layers are modules, but keep their children, variables and phase its own way."""
 
 import functools
 import sys

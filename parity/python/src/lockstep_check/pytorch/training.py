@@ -19,7 +19,6 @@ from .capture import Capture
 from .modules import Modules, names_in_script, plain_settings
 from .tensors import checksum
 
-
 # Settings of an optimizer that choose its implementation, or that only schedulers read.
 _UNSEEN = {"foreach", "fused", "capturable", "differentiable", "initial_lr", "max_lr", "min_lr"}
 

@@ -23,6 +23,7 @@ usage: ./dev.sh COMMAND [ARGUMENTS]
   fuzz           fuzz each parser, for 10 seconds or as many as given
   lint           clang-format, clang-tidy, ruff and mypy
   bench          install PyTorch, TensorFlow and JAX, and time them and Lockstep in turn; see --help
+  costs          measure how time and memory grow, and what generating, padding and checking cost
 TEXT
 }
 
@@ -180,6 +181,11 @@ case $command in
     build release parity-test
     build release flops
     python3 -B tests/bench/race.py "$@"
+    ;;
+  costs)
+    install "${python_packages[@]}"
+    build release costs
+    python3 -B tests/bench/costs.py "$(parity/python/environment)/bin/python"
     ;;
   help | --help | -h) usage ;;
   *)

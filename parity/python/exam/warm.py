@@ -4,6 +4,8 @@ Importing PyTorch takes several times as long as checking a small script. `warm_
 does the import, and gives a program for `--python` that has it fork for each script.
 """
 
+import atexit
+import gc
 import importlib
 import json
 import os
@@ -62,13 +64,16 @@ def _run_script(connection: socket.socket) -> None:
     except Exception:
         sys.excepthook(*sys.exc_info())
         connection.send(b"1")
-    # The client waits for the end of this process.
-    connection.detach()
+    # Taking the framework's modules apart would take longer than the script did.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def _serve(address: str, modules: list[str]) -> None:
     for module in modules:
         importlib.import_module(module)
+    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(address)

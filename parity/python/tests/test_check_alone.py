@@ -43,6 +43,21 @@ def test_a_gradient_that_is_as_meant_passes(check, name):
     assert_passes(check(edit(CLASSIFIER, "model(x)", MEANT[name], "optimizer = ", preamble + "optimizer = ")))
 
 
+def test_one_update_that_feeds_the_next_loss_is_no_dropped_gradient(check):
+    script = """\
+import torch
+from torch import nn
+maker, critic = nn.Linear(4, 5), nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 1))
+optimizers = [torch.optim.SGD(net.parameters(), 0.5) for net in (critic, maker)]
+fake = maker(torch.randn(6, 4))
+for optimizer, x in zip(optimizers, (fake.detach(), fake)):
+    optimizer.zero_grad()
+    critic(x).square().mean().backward()
+    optimizer.step()
+"""
+    assert_passes(check(script))
+
+
 def test_a_wrong_rule_is_found_by_finite_differences(check, tmp_path):
     assert "1.001 times" in assert_cause(tmp_path, check(WRONG_RULE), 1, "gradient")["advice"]
 

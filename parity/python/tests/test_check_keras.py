@@ -30,7 +30,8 @@ def step(x, y):
 for count, (x, y) in enumerate(zip(xs, ys), 1):
     step(x, y)
 """
-FIT = LOOP[: LOOP.index("def step")] + "model.compile(optimizer, entropy)\nmodel.fit(xs[0], ys[0], batch_size=4)\n"
+FIT = LOOP[: LOOP.index("def step")]
+FIT += "model.compile(optimizer, entropy, metrics=['accuracy'])\nmodel.fit(xs[0], ys[0], batch_size=4)\n"
 GRAPH = edit(LOOP, "def step", "@tf.function\ndef step")
 
 
@@ -79,6 +80,16 @@ def test_a_python_value_that_a_graph_has_frozen_is_named(tmp_path, check):
 )
 def test_a_setting_under_fit_is_named_where_it_was_made(tmp_path, check, old, new, kind):
     assert_cause(tmp_path, check(FIT, edit(FIT, old, new)), 1, kind)
+
+
+def test_a_layer_that_is_frozen_after_tracing_is_named_where_it_was_frozen(tmp_path, check):
+    script = edit(GRAPH, "SGD(0.1)", "Adam()") + "    hidden.trainable = False  # cause\n"
+    assert_cause(tmp_path, check(script), 2, "state-write")
+
+
+def test_a_call_without_training_is_one_cause_for_all_its_layers(tmp_path, check):
+    script = edit(LOOP, "hidden, layers", "hidden, layers.BatchNormalization(), layers.Dropout(0.2), layers")
+    assert_cause(tmp_path, check(script, edit(script, "(x, training=True)", "(x)  # cause")), 1, "phase")
 
 
 def test_loops_branches_and_draws_in_a_graph_agree_with_eager_code(check):

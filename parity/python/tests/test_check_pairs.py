@@ -87,7 +87,14 @@ TWO_OPTIMIZERS = edit(
     *("optimizer.zero_grad()", "model.zero_grad()", STEP, STEP + "    head.step()\n"),
 )
 
+FUSED = "h = F.scaled_dot_product_attention(q, q, q, is_causal=True)"
+ATTENDING = edit(CLASSIFIER, LOSS, f"q = model(x)[None, None]\n    {FUSED}\n    loss = F.cross_entropy(h[0, 0], y)")
+BY_SCORES = """scores = q @ q.mT / 3**0.5
+    scores = scores.masked_fill(torch.ones(8, 8).triu(1) > 0, -torch.inf)
+    h = scores.softmax(-1) @ q"""
+
 CORRECT = {
+    "attention by hand": (ATTENDING, edit(ATTENDING, FUSED, BY_SCORES)),
     "foreach": (CLASSIFIER, edit(CLASSIFIER, "lr=0.01", "lr=0.01, foreach=True")),
     "fused": (CLASSIFIER, edit(CLASSIFIER, "lr=0.01", "lr=0.01, fused=True")),
     "scaler": (CLIPPED, SCALED),
@@ -126,6 +133,35 @@ CORRECT = {
 }
 
 FAULTY = {
+    "mask of attention by hand": (
+        ATTENDING,
+        edit(ATTENDING, FUSED, BY_SCORES, "(1) > 0, -torch.inf)", "(2) > 0, -torch.inf)  # cause"),
+        1,
+        "structure",
+    ),
+    "masks drawn again": (
+        WITH_DROPOUT,
+        edit(
+            WITH_DROPOUT,
+            LOSS,
+            "h = torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False, preserve_rng_state=False)  # cause\n"
+            "    loss = F.cross_entropy(h, y)",
+        ),
+        1,
+        "random",
+    ),
+    "parts of other examples": (
+        CLASSIFIER,
+        edit(IN_PARTS, "x.chunk(4), y.chunk(4)):", "x[:2].repeat(4, 1).chunk(4), y.chunk(4)):  # cause"),
+        1,
+        "data",
+    ),
+    "validation while training": (
+        WITH_NORM,
+        WITH_NORM + "    with torch.no_grad():\n        model(x + 1)  # cause\n",
+        2,
+        "state-write",
+    ),
     "gradient 0.1% too large": (
         CLASSIFIER,
         edit(
@@ -220,7 +256,7 @@ FAULTY = {
     ),
     "batch norm in parts": (
         WITH_NORM,
-        edit(IN_PARTS, "nn.LayerNorm", "nn.BatchNorm1d", " / 4\n", " / 4  # cause\n"),
+        edit(IN_PARTS, "nn.LayerNorm", "nn.BatchNorm1d", "16, 3))\n", "16, 3))  # cause\n"),
         1,
         "structure",
     ),

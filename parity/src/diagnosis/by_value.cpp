@@ -109,12 +109,15 @@ class Search {
           several_[side][node.inputs[0].node] = true;
       }
     }
-    values_.left.summaries = search.summarise(*traces_.left).summaries;
+    Summarised left = search.summarise(*traces_.left);
+    values_.left.summaries = std::move(left.summaries);
+    inner_.left = std::move(left.inner);
     for (int node = 0; node < traces_.left->size(); ++node) {
       if (is_known(Which::left, node)) by_size_.emplace(values_.left.summaries[node].squares, node);
     }
     Summarised right = search.summarise(*traces_.right);
     values_.right.summaries = std::move(right.summaries);
+    inner_.right = std::move(right.inner);
     note_results(right.results);
   }
 
@@ -187,11 +190,29 @@ class Search {
           candidates.push_back({(same_op ? 0 : 2) + (other.place.path == node.place.path ? 0 : 1), {ours, theirs}});
       }
     }
+    for (const Which side : both_sides) match_inner_values(side);
     std::ranges::sort(candidates);
     EqualNodes equal;
     for (const auto& [rank, nodes] : candidates) equal.push_back(nodes);
     for (const int node : spliced_) equal_.left[node] = values_.left.matched[node] = true;
     return equal;
+  }
+
+  /// Code that does by hand what the other side has fused is right as far as it gives the values inside the fused op.
+  void match_inner_values(Which side) {
+    const Trace& trace = *traces_[side];
+    std::vector<bool> is_right(trace.nodes.size());
+    for (int node = trace.size() - 1; node >= 0; --node) {
+      const auto is_same = [&](const auto& inner) {
+        return inner.first == trace[node].shape.count() &&
+               same_elements(values_[side].summaries[node], inner.second, inner.first);
+      };
+      if (equal_[side][node] ||
+          !(is_right[node] || (is_known(side, node) && std::ranges::any_of(inner_[opposite(side)], is_same))))
+        continue;
+      values_[side].matched[node] = true;
+      for (const Value input : trace[node].inputs) is_right[input.node] = true;
+    }
   }
 
   /// Ops that only share a name would be patched piece by piece, and each piece would look like a cause.
@@ -284,6 +305,7 @@ class Search {
       for (int node = 0; node < traces_.left->size(); ++node) {
         if (places[traces_.right->size() + node] != none) spliced_.insert(node);
       }
+      inner_.right = patched.inner;
       note_results(patched.results);
       return true;
     } catch (const Error& error) {
@@ -322,8 +344,11 @@ class Search {
     for (const Edit& edit : earliest.edits) applied_.insert(identity_of(edit));
     if (described.front().may_follow) {
       // Its origins are dropped, since they could join two causes that have nothing to do with each other.
-      if (const Suspect* cause = cause_behind(earliest))
-        earliest = {cause->finding, cause->origins, std::move(earliest.edits)};
+      const auto is_plain_cause = [](const Described& each) { return each.in_backward && !each.may_follow; };
+      const auto plain = std::ranges::find_if(described, is_plain_cause);
+      const Suspect* cause = cause_behind(earliest);
+      if (cause == nullptr && described.front().in_backward && plain != described.end()) cause = &plain->suspect;
+      if (cause != nullptr) earliest = {cause->finding, cause->origins, std::move(earliest.edits)};
     }
     causes_.push_back(std::move(earliest));
     return true;
@@ -351,6 +376,7 @@ class Search {
   /// The left's nodes by their sums of squares.
   std::multimap<double, int> by_size_;
   Both<NodeValues> values_;
+  Both<decltype(Summarised::inner)> inner_;
   /// Whether the other side has the very same tensor.
   Both<std::vector<bool>> equal_;
   /// The results that still differ.

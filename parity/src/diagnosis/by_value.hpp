@@ -29,6 +29,8 @@ struct Summarised {
   Values results;
   /// By node.
   std::vector<Summary> summaries;
+  /// Of the values that fused ops have inside them, each with its number of elements.
+  std::vector<std::pair<std::int64_t, Summary>> inner;
 };
 
 /// What the values say of one side's nodes, under the patches so far.

@@ -32,9 +32,11 @@ struct ScriptDifference {
     not_updated,      ///< `side` leaves the parameter `owner` alone
     optimizer_state,  ///< `side` does not go on from the state that the other does
     recomputed,       ///< `side` writes statistics again when it recomputes `owner`
+    redrawn,          ///< `side` draws other numbers when it recomputes `owner`
     further_call,     ///< `side` updates the statistics of `owner` in a call where the other does not
     part_weights,     ///< `side` splits the batch; `numbers` has each part's weight on each side
     mixes_examples,   ///< `side` splits the batch, and `owner` works across it
+    other_examples,   ///< `side` splits the batch, into parts that are not the other's examples
     wrong_gradient,   ///< of `owner`; `numbers` has the slopes by the backward pass and by differences
     inaccurate,       ///< `owner` on `side`; `numbers` has its error and its noise, relative to its size
   };

@@ -72,8 +72,8 @@ Cause other_ops(const ScriptDifference& what) {
     told.advice += detail::text("Only the ", side, " runs ", names_on(what, side),
                                 " here: remove it, or add it to the ", opposite(side), '.');
   } else if (told.left == told.right) {
-    told.advice += detail::text("Both run ", told.left,
-                                " here, but on other tensors or in another order: compare the two lines' arguments.");
+    told.advice += detail::text("Both sides use ", told.left,
+                                " here, but with other arguments or in another order: compare the two lines.");
   } else {
     told.advice += detail::text("From the same inputs the left runs ", told.left, " and the right ", told.right,
                                 ", which give other results.");
@@ -192,6 +192,15 @@ Cause tell_kind(const ScriptDifference& what) {
                        "updated once",
                        text("Checkpointing on the ", side, " runs ", what.owner,
                             " a second time, which updates its statistics twice."));
+    case ScriptKind::redrawn:
+      return one_sided(what, CauseKind::random, "random numbers", "drawn again in the backward pass", "drawn once",
+                       text("Checkpointing on the ", side, " runs ", what.owner,
+                            " a second time with other numbers, so its gradient is that of another mask: preserve the "
+                            "generator's state."));
+    case ScriptKind::other_examples:
+      return one_sided(what, CauseKind::data, "batch", "parts with other examples", "whole",
+                       text("Together, the parts that the ", side, " gives to ", what.owner, " are not the ",
+                            opposite(side), "'s batch: look at how the data is split or sampled."));
     case ScriptKind::further_call:
       return one_sided(
           what, CauseKind::state_write, "moving statistics", "updated by this call", "left alone",
@@ -236,7 +245,9 @@ Cause cause_of(const ScriptDifference& what, bool one_script) {
   Cause told = tell_kind(what);
   if (what.stage == ScriptDifference::Stage::first_values) told.kind = CauseKind::initial_state;
   if (what.stage == ScriptDifference::Stage::data) told.kind = CauseKind::data;
-  if (what.compiled && (told.kind == CauseKind::attribute || told.kind == CauseKind::constant)) {
+  const bool is_value =
+      told.kind == CauseKind::attribute || told.kind == CauseKind::constant || told.kind == CauseKind::data;
+  if (what.compiled && is_value) {
     if (one_script) told.kind = CauseKind::stale_trace;
     told.advice += detail::text(" If the code is the same, the ", *what.compiled,
                                 "'s compiled graph has kept a Python value from an earlier call: pass it as a tensor.");

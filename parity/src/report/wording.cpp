@@ -73,7 +73,8 @@ std::string verdict_detail(const Report& report) {
   if (report.verdict == Verdict::diverged) {
     if (!report.first) return text("within ", counted(report.steps, "step"));
     if (report.first->step == 0) return text("before the first step, first in ", report.first->name);
-    return text("at step ", report.first->step, " of ", report.steps, ", first in ", report.first->name);
+    const std::int64_t last = report.curve_steps.empty() ? report.steps : report.curve_steps.back();
+    return text("at step ", report.first->step, " of ", last, ", first in ", report.first->name);
   }
   const std::string span = report.judged_steps < report.steps ? text("in the ", report.judged_steps, " of ",
                                                                      report.steps, " steps that could be judged")

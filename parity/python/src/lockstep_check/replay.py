@@ -1,5 +1,6 @@
 """Runs a graph that the checker sends. It may hold the nodes of both sides, so nothing here depends on the script."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -19,6 +20,9 @@ class Backend(Protocol):
 
     def execute(self, node: Json, inputs: list[Any], spent: Sequence[bool], wide: bool) -> tuple[list[Any], bool]:
         """The outputs, and whether the op has no f64 form and so was rounded. It may overwrite `spent` inputs."""
+
+    def inner_values(self, node: Json, inputs: list[Any]) -> list[Any]:
+        """Of a fused op: what code that does the same by hand would compute on its way."""
 
     def is_rounded(self, tensor: Any) -> bool:
         """False for None, and for whole numbers in any dtype: moving a label that is kept as a float can change it."""
@@ -58,7 +62,7 @@ def replay(backend: Backend, request: Json) -> Json:
     last_use = {(source, output): index for index, node in enumerate(nodes) for source, output in node["inputs"]}
     values: dict[tuple[int, int], Any] = {}
     aliased: set[tuple[int, int]] = set()
-    reply: Json = {"sketches": [], "saved": [], "summaries": [], "rounded": []}
+    reply: Json = {"sketches": [], "saved": [], "summaries": [], "inner": [], "rounded": []}
     with backend.replaying(wide):
         for index, node in enumerate(nodes):
             sources = [(source, output) for source, output in node["inputs"]]
@@ -83,6 +87,8 @@ def replay(backend: Backend, request: Json) -> Json:
             reply["saved"] += [backend.save(outputs[output]) for output in node.get("save", ())]
             if request.get("summaries"):
                 reply["summaries"].append([None if each is None else backend.summary(each) for each in outputs])
+                for each in backend.inner_values(node, [values[key] for key in sources]):
+                    reply["inner"].append([math.prod(each.shape), backend.summary(each)])
             values.update(((index, output), each) for output, each in enumerate(outputs) if (index, output) in last_use)
             del outputs
             for key in sources:

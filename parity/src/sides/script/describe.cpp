@@ -227,11 +227,16 @@ Described Describer::describe(const Focus& focus) const {
     if (const std::optional<Suspect> stop = suspect ? as_stop() : std::nullopt) suspect = stop;
     described.may_follow = described.may_follow || suspect.has_value();
   }
-  if (!suspect) suspect = as_further_call(focus);
   if (!suspect) suspect = as_phase(focus);
+  if (!suspect) suspect = as_further_call(focus);
   if (!suspect) suspect = as_layer_setting(focus);
   if (!suspect) suspect = as_draw(focus);
+  // A library's optimizer with equal settings computes with other numbers if it has lost count along with its state.
+  const Site& site = site_of(*lead_of(focus));
+  described.may_follow = described.may_follow || (!suspect && site.stage == Stage::update && site.library);
   described.suspect = suspect ? std::move(*suspect) : as_ops(focus);
+  if (const auto setting = suspect ? std::nullopt : as_setting_at(described.suspect.finding.first_source))
+    described.suspect.finding = setting->finding;
   auto& difference = std::get<ScriptDifference>(described.suspect.finding.what);
   difference.stage = focus.stage;
   const auto compiled = [&](Which side) { return focus.user[side] != nullptr && site_of(*focus.user[side]).compiled; };
@@ -266,22 +271,28 @@ Both<const Layer*> Describer::layers_of(const Focus& focus) const {
 
 /// One side runs a layer once more while it is training, and only the layer's statistics keep a trace of that.
 std::optional<Suspect> Describer::as_further_call(const Focus& focus) const {
+  if (scripts_.left->step().losses.size() != scripts_.right->step().losses.size()) return std::nullopt;
   for (const Which side : both_sides) {
-    const Node* last = focus.operand[side];
-    if (last == nullptr || focus.own[side].empty() || !std::ranges::all_of(focus.own[opposite(side)], is_data) ||
-        is_data(last))
-      continue;
-    const Site& site = site_of(*last);
-    const auto is_statistic = [&](const StateTensor& tensor) {
-      return !tensor.is_parameter && tensor.changed && tensor.layer == site.layer;
-    };
-    const Site& user = site_of(*focus.user[side]);
-    if (site.training != true || user.layer != site.layer || (user.lines == site.lines && focus.user[side]->op) ||
-        std::ranges::none_of(scripts_[side]->step().state, is_statistic))
-      continue;
-    Leads leads{.words = {"eval", "train"}};
-    if (!site.lines.empty()) leads.lines[side] = {site.lines.back()};
-    return place({.kind = Kind::further_call, .owner = site.layer->type, .side = side}, leads, last);
+    for (const Node* node : {focus.operand[side], focus.user[side]}) {
+      if (node == nullptr || !node->op || site_of(*node).training != true) continue;
+      const Site& site = site_of(*node);
+      const auto is_statistic = [&](const StateTensor& tensor) {
+        return !tensor.is_parameter && tensor.changed && tensor.layer == site.layer;
+      };
+      const auto calls_on = [&](Which each) {
+        return std::ranges::count_if(scripts_[each]->step().trace.nodes, [&](const Node& other) {
+          const Site& there = site_of(other);
+          return other.op && other.op->name == node->op->name && there.stage == Stage::forward &&
+                 there.training == true && there.layer != nullptr && there.layer->path == site.layer->path;
+        });
+      };
+      if (site.layer == nullptr || std::ranges::none_of(scripts_[side]->step().state, is_statistic) ||
+          calls_on(opposite(side)) == 0 || calls_on(side) <= calls_on(opposite(side)))
+        continue;
+      Leads leads{.words = {"eval", "train"}};
+      if (!site.lines.empty()) leads.lines[side] = {site.lines.back()};
+      return place({.kind = Kind::further_call, .owner = site.layer->type, .side = side}, leads, node);
+    }
   }
   return std::nullopt;
 }
@@ -332,6 +343,18 @@ std::optional<Suspect> Describer::as_layer_setting(const Focus& focus) const {
   return place(difference, {{layers.left->made, layers.right->made}, names_of(difference.settings)}, lead);
 }
 
+std::optional<Suspect> Describer::as_setting_at(const Source& line) const {
+  for (const auto& theirs : scripts_.right->step().layers) {
+    if (theirs->made.empty() || theirs->made.front() != lines_.on_right(line) || !theirs->built_in) continue;
+    for (const auto& ours : scripts_.left->step().layers) {
+      if (ours->path != theirs->path || ours->type != theirs->type) continue;
+      const ScriptDifference difference{Kind::settings, theirs->type, differing(ours->settings, theirs->settings)};
+      if (!difference.settings.empty()) return place(difference, {{ours->made, theirs->made}}, nullptr);
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<Suspect> Describer::as_optimizer(const Focus& focus) const {
   const Node* lead = lead_of(focus);
   const Site& site = site_of(*lead);
@@ -365,7 +388,7 @@ std::optional<Suspect> Describer::as_optimizer(const Focus& focus) const {
       if (scheduled) append(leads.lines[side], updates[side]->schedulers);
       if (scheduled) append(leads.lines[side], updates[side]->scheduled);
       append(leads.lines[side], updates[side]->loaded);
-      if (scheduled) append(leads.lines[side], updates[side]->site->lines);
+      if (scheduled && updates[side]->schedulers.empty()) append(leads.lines[side], updates[side]->site->lines);
       if (updates[side]->type.empty()) append(leads.lines[side], lines_of(focus, side));
     }
     const auto goes_on = [&](Which side) { return std::ranges::any_of(focus.own[side], is_data); };
@@ -380,7 +403,7 @@ std::optional<Suspect> Describer::as_optimizer(const Focus& focus) const {
       leads.lines[side].insert(leads.lines[side].begin(), updates[side]->loaded.begin(), updates[side]->loaded.end());
     fallback = place(difference, leads, lead);
   }
-  return fallback;
+  return as_missing_update(focus) ? std::nullopt : fallback;
 }
 
 std::optional<Suspect> Describer::as_missing_update(const Focus& focus) const {
@@ -394,6 +417,8 @@ std::optional<Suspect> Describer::as_missing_update(const Focus& focus) const {
   for (const Which side : both_sides) {
     const StateTensor* own = missing->tensors[side];
     const auto& updates = scripts_[side]->step().updates;
+    if (tensor != nullptr && tensor->frozen && own != nullptr && own->layer != nullptr)
+      append(leads.lines[side], own->layer->frozen);
     // A parameter that no optimizer was given is the doing of the line that made the optimizer.
     if (tensor != nullptr && tensor->update == nullptr && !tensor->frozen)
       append(leads.lines[side], (own != nullptr && own->update ? own->update : updates.front())->made);
@@ -499,11 +524,12 @@ std::optional<Suspect> Describer::as_gradient_flow(const Focus& focus) const {
     const auto has = [&](const auto& test) { return std::ranges::find_if(focus.own[side], test); };
     const auto none_has = focus.own[side].end();
     if (const auto again = has([](const Node* node) { return site_of(*node).recomputed; });
-        again != none_has && focus.own[opposite(side)].empty()) {
+        again != none_has && std::ranges::all_of(focus.own[opposite(side)], is_draw)) {
       const Site& site = site_of(**again);
       Leads leads{.words = {"checkpoint"}};
       leads.lines[side] = site.lines;
-      return place({.kind = Kind::recomputed, .owner = site.layer->type, .side = side}, leads, *again);
+      const Kind kind = has(is_draw) != none_has ? Kind::redrawn : Kind::recomputed;
+      return place({.kind = kind, .owner = site.layer->type, .side = side}, leads, *again);
     }
     const auto adds = has([](const Node* node) { return site_of(*node).stage == Stage::accumulate; });
     const auto is_old = [](const Node* node) {
@@ -542,7 +568,13 @@ Suspect Describer::as_ops(const Focus& focus) const {
   Leads leads = leads_of(focus);
   ScriptDifference difference{.kind = Kind::ops, .owner = called_name(*lead), .factor = focus.factor};
   difference.names = {called_names(focus.own.left), called_names(focus.own.right)};
-  if (difference.names.left == difference.names.right)
+  for (const Which side : both_sides) {
+    const Node* last = focus.operand[side];
+    if (first[side] == nullptr && last != nullptr && difference.names[opposite(side)] == called_names({last}))
+      difference.names[side] = called_names({last});
+  }
+  if (difference.names.left == difference.names.right && first.left != nullptr && first.right != nullptr &&
+      site_of(*lead).function.empty())
     difference.names = {called_names(focus.own.left, true), called_names(focus.own.right, true)};
   if (first.left == nullptr && first.right == nullptr) {
     difference.kind = Kind::operand;

@@ -21,7 +21,11 @@ struct Slopes {
 
 class GradientCheck {
  public:
-  GradientCheck(const Script& script, const Loss& loss) : script_(script), trace_(script.step().trace), loss_(loss) {}
+  GradientCheck(const Script& script, const Loss& loss)
+      : script_(script),
+        trace_(script.step().trace),
+        loss_(loss),
+        leaves_(nodes_of(gradients_where([](const Gradient& gradient) { return gradient.is_leaf; }))) {}
 
   std::optional<Finding> run() const {
     std::vector<const Gradient*> suspects =
@@ -58,11 +62,17 @@ class GradientCheck {
     return {nodes.begin(), nodes.end()};
   }
 
+  /// An earlier update of the same turn may have made one parameter from others, and no gradient goes through that.
+  bool is_fixed(int node) const {
+    return is_stop(trace_[node]) || site_of(trace_[node]).stage == Stage::update ||
+           std::ranges::binary_search(leaves_, node);
+  }
+
   std::vector<bool> depending_on(int node) const {
     std::vector<bool> depends(trace_.nodes.size());
     depends[node] = true;
     for (int index = node + 1; index <= loss_.root.node; ++index)
-      depends[index] = !is_stop(trace_[index]) &&
+      depends[index] = !is_fixed(index) &&
                        std::ranges::any_of(trace_[index].inputs, [&](Value input) { return depends[input.node]; });
     return depends;
   }
@@ -103,7 +113,7 @@ class GradientCheck {
       bool depends = false;
       for (Value& input : node.inputs) {
         const auto found = moved.find({input.node, input.output});
-        if (found == moved.end() || is_stop(node)) continue;
+        if (found == moved.end() || is_fixed(index)) continue;
         input = found->second;
         depends = true;
       }
@@ -197,6 +207,7 @@ class GradientCheck {
   const Script& script_;
   const Trace& trace_;
   const Loss& loss_;
+  std::vector<int> leaves_;
 };
 
 }  // namespace

@@ -97,11 +97,14 @@ LineFinder::LineFinder(const Outline& left, const Outline& right)
     : outlines_{&left, &right}, changed_(changed_lines(own_texts(left, right), own_texts(right, left))) {
   const Texts ours = own_texts(left, right);
   const Texts theirs = own_texts(right, left);
-  for (std::size_t our = 0, their = 0; our < ours.size() && their < theirs.size();) {
-    const Both<bool> changed{is_changed(Which::left, ours[our].first), is_changed(Which::right, theirs[their].first)};
-    if (changed.left && changed.right) replaced_.emplace(ours[our].first, theirs[their].first);
-    our += changed.left || !changed.right ? 1 : 0;
-    their += changed.right || !changed.left ? 1 : 0;
+  for (std::size_t our = 0, their = 0; our < ours.size() && their < theirs.size(); ++our, ++their) {
+    const Both<std::size_t> start{our, their};
+    while (our < ours.size() && is_changed(Which::left, ours[our].first)) ++our;
+    while (their < theirs.size() && is_changed(Which::right, theirs[their].first)) ++their;
+    for (std::size_t line = 0; line < std::min(our - start.left, their - start.right); ++line) {
+      replaced_.emplace(ours[start.left + line].first, theirs[start.right + line].first);
+      if (our - start.left == their - start.right) edited_.insert(ours[start.left + line].first);
+    }
   }
 }
 
@@ -133,7 +136,12 @@ std::map<Source, int> LineFinder::distances(Which side, const Leads& leads) cons
     }
   }
   std::erase_if(reached, [&](const auto& entry) { return !is_changed(side, entry.first); });
-  for (auto& [source, cost] : reached) cost += mentions(lines.at(source), leads.words) ? for_a_word : 0;
+  for (auto& [source, cost] : reached) {
+    // A line that only repeats one of the other script's says nothing new of the word.
+    const auto repeats = [&](const auto& other) { return other.second.text == lines.at(source).text; };
+    if (mentions(lines.at(source), leads.words) && std::ranges::none_of(outlines_[opposite(side)]->lines(), repeats))
+      cost += for_a_word;
+  }
   return reached;
 }
 
@@ -151,6 +159,9 @@ Blame LineFinder::blame(const Leads& leads, Which preferred) const {
       blame.is_changed = true;
     }
   }
+  // The right is usually the newer script, and so the one to mend.
+  if (edited_.contains(blame.first) || on_right(blame.first) == blame.sources.right)
+    blame.first = on_right(blame.first);
   if (!blame.is_changed) blame.first = blame.sources[blame.sources[preferred] ? preferred : opposite(preferred)];
   return blame;
 }

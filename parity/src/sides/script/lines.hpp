@@ -70,6 +70,8 @@ class LineFinder {
   Both<const Outline*> outlines_;
   Both<std::set<Source>> changed_;
   std::map<Source, Source> replaced_;
+  /// The left's lines that the right replaces one for one.
+  std::set<Source> edited_;
 };
 
 }  // namespace lockstep::parity::script

@@ -38,6 +38,8 @@ Sketch decode(const Json& json) {
           from_values(values, {std::ssize(values)}, DType::f64)};
 }
 
+Summary summary_of(const Json& json) { return {true, json[0], json[1], json[2], json[3] != 0, json[4] != 0}; }
+
 /// The places of `values` in the order in which an adapter answers.
 std::vector<std::size_t> in_node_order(const std::vector<Value>& values) {
   std::vector<std::size_t> order(values.size());
@@ -107,9 +109,9 @@ Shadow::Reply Shadow::run(const Trace& trace, const Request& request) const {
     reply.saved[place] = std::make_shared<const Stored>(*saved++);
   for (std::size_t place = 0; place < answer.at("summaries").size(); ++place) {
     const Json& first = answer["summaries"][place][0];
-    if (!first.is_null())
-      reply.summaries[sent[place]] = {true, first[0], first[1], first[2], first[3] != 0, first[4] != 0};
+    if (!first.is_null()) reply.summaries[sent[place]] = summary_of(first);
   }
+  for (const Json& inner : answer.at("inner")) reply.inner.emplace_back(inner[0], summary_of(inner[1]));
   for (const std::size_t place : answer.at("rounded")) reply.rounded.push_back(sent.at(place));
   return reply;
 }
@@ -121,7 +123,7 @@ Summarised Shadow::results(const Trace& trace, Request request) const {
     request.sketched.insert(request.sketched.end(), node.inputs.begin(), node.inputs.end());
   }
   Reply reply = run(trace, request);
-  Summarised found{.summaries = std::move(reply.summaries)};
+  Summarised found{.summaries = std::move(reply.summaries), .inner = std::move(reply.inner)};
   auto sketch = reply.sketches.begin();
   for (const Node& node : trace.nodes) {
     if (node.kind != Node::Kind::result) continue;

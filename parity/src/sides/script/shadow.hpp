@@ -38,6 +38,7 @@ class Shadow final : public Replayer {
     std::vector<std::shared_ptr<const Stored>> saved;
     /// By node.
     std::vector<Summary> summaries;
+    decltype(Summarised::inner) inner;
     /// The nodes that have no f64 form.
     std::vector<int> rounded;
   };

@@ -81,17 +81,28 @@ class Split {
     std::map<int, Identity> in_order;
     for (const auto& [identity, node] : forward_pass(whole, 1)) in_order.emplace(node, identity);
 
-    for (const auto& [node, identity] : in_order) {
-      if (!std::ranges::all_of(parts, [&](const auto& part) { return part.contains(identity); })) continue;
+    const auto differs = [&](int node, const std::vector<int>& pieces) {
       Summary sum{true};
       std::int64_t count = 0;
-      for (const auto& part : parts) {
-        sum.sum += of_parts[part.at(identity)].sum;
-        sum.squares += of_parts[part.at(identity)].squares;
-        count += split[part.at(identity)].shape.count();
+      for (const int piece : pieces) {
+        sum.sum += of_parts[piece].sum;
+        sum.squares += of_parts[piece].squares;
+        count += split[piece].shape.count();
       }
-      if (count != whole[node].shape.count()) continue;
-      if (!same_elements(of_whole[node], sum, count)) return at_op(whole[node], split[parts.front().at(identity)]);
+      return count == whole[node].shape.count() && !same_elements(of_whole[node], sum, count);
+    };
+    for (const auto& [node, identity] : in_order) {
+      if (!std::ranges::all_of(parts, [&](const auto& part) { return part.contains(identity); })) continue;
+      std::vector<int> pieces(parts.size());
+      std::ranges::transform(parts, pieces.begin(), [&, &key = identity](const auto& part) { return part.at(key); });
+      if (!differs(node, pieces)) continue;
+      const Node& first = split[pieces.front()];
+      for (std::size_t slot = 0; slot < std::min(first.inputs.size(), whole[node].inputs.size()); ++slot) {
+        std::vector<int> inputs(pieces.size());
+        std::ranges::transform(pieces, inputs.begin(), [&](int piece) { return split[piece].inputs.at(slot).node; });
+        if (differs(whole[node].inputs[slot].node, inputs)) return at_input(first, split[inputs.front()]);
+      }
+      return at_op(whole[node], first);
     }
     return std::nullopt;
   }
@@ -194,6 +205,17 @@ class Split {
     return nodes;
   }
 
+  Finding at_input(const Node& user, const Node& input) const {
+    Leads leads{.words = {"sampler", "rank"}, .in_unseen_code = true};
+    leads.lines[side_] = site_of(input).lines;
+    const std::string_view name = site_of(user).function.empty() ? user.op->name : site_of(user).function;
+    const ScriptDifference difference{
+        .kind = ScriptDifference::Kind::other_examples, .owner = std::string(name), .side = side_};
+    Finding finding = describer_.place(difference, leads, nullptr).finding;
+    finding.confirmed = true;
+    return finding;
+  }
+
   /// Another number is given to all such ops, forward and backward. With none, the op itself sees the split: the
   /// replays have given it the same examples, and it has made something else of them.
   Finding at_op(const Node& whole, const Node& part) {
@@ -219,7 +241,9 @@ class Split {
     } else if (difference.kind == ScriptDifference::Kind::ops ||
                difference.kind == ScriptDifference::Kind::draw_order) {
       difference = {.kind = ScriptDifference::Kind::mixes_examples, .owner = difference.owner, .side = side_};
-      finding.confirmed = part.op != nullptr && site_of(part).layer != nullptr;
+      const Layer* layer = site_of(part).layer.get();
+      finding.confirmed = part.op != nullptr && layer != nullptr;
+      if (finding.confirmed && layer->built_in && !layer->made.empty()) finding.first_source = layer->made.front();
     }
     return finding;
   }

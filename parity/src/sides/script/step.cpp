@@ -71,7 +71,7 @@ class RankReader {
       layers_[number] = std::make_shared<const Layer>(
           Layer{layer.at("path"), layer.at("class"), layer.at("built_in"), lines_at(layer, "made"),
                 layer.at("settings").get<Settings>(), training_of(layer), lines_at(layer, "phase_lines"),
-                layer.value("conventions", Conventions())});
+                layer.value("conventions", Conventions()), lines_at(layer, "frozen")});
     }
     for (const Json& site : turn.at("sites")) sites_.push_back(std::make_shared<const Site>(read_site(site)));
   }

@@ -30,6 +30,8 @@ struct Layer {
   std::optional<bool> training;
   Lines phase_lines;
   Conventions conventions;
+  /// The lines that last froze or thawed it.
+  Lines frozen;
 };
 
 enum class Stage { forward, backward, accumulate, update };

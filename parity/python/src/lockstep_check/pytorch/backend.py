@@ -71,6 +71,14 @@ class TorchBackend:
         finally:
             torch.set_default_dtype(default)
 
+    def inner_values(self, node: Json, inputs: list[Any]) -> list[Any]:
+        if not node["op"].startswith("scaled_dot_product") or "backward" in node["op"]:
+            return []
+        named = {name: inputs[place] for name, place in node["call"]["tensors"].items()}
+        return stand_ins.inside_attention(
+            **named, **{name: decode(each, True) for name, each in node["attributes"].items()}
+        )
+
     def is_rounded(self, tensor: Any) -> bool:
         return tensor is not None and tensor.is_floating_point() and not torch.equal(tensor, tensor.round())
 

@@ -35,6 +35,16 @@ _UNRECORDED = {"detach", "alias", "as_strided", "lift_fresh", "set", "resize", "
 # Their results' shapes would change if f64 took a comparison the other way.
 _SHAPED_BY_VALUES = {"nonzero", "unique2", "unique_dim", "unique_consecutive"}
 _COMMUTATIVE = {"add", "mul", "maximum", "minimum"}
+# Functions that are written in C++ are not on the stack. Their ops tell what the user called.
+_FUNCTIONS = {
+    **dict.fromkeys(("mm", "bmm", "mv"), "matmul"),
+    **{
+        f"scaled_dot_product_{kind}": "scaled_dot_product_attention"
+        for kind in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
+    },
+    "addmm": "linear",
+    "unsafe_view": "reshape",
+}
 
 
 def _draws(schema: Schema, named: Json) -> bool:
@@ -128,7 +138,10 @@ class Capture(TorchDispatchMode):
         if self.on_forward is not None and _is_forward(schema, tensors):
             self.on_forward()
         try:
-            finish = self._prepare(func, schema, named, tensors, self.sites.here())
+            site = self.sites.here()
+            if not site.function and schema.name in _FUNCTIONS:
+                site = site._replace(function=_FUNCTIONS[schema.name])
+            finish = self._prepare(func, schema, named, tensors, site)
         except OSError as error:
             self.session.fail(f"cannot keep the run's tensors in {self.session.settings.folder}: {error}")
         result = func(*args, **kwargs)

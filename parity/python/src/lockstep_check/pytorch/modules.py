@@ -25,7 +25,6 @@ class History:
     module: Any
     made: tuple[str, ...]
     phase: tuple[str, ...] = ()
-    loaded: tuple[str, ...] = ()
     # Once given, a model keeps its name.
     name: str = ""
 
@@ -81,7 +80,6 @@ class Modules:
         after("__init__", "made")
         after("__setstate__", "made")
         after("train", "phase")
-        after("_load_from_state_dict", "loaded")
 
         def note_phase(layer: Any) -> None:
             self.history(layer).phase = user_lines()
@@ -134,7 +132,6 @@ class Modules:
             "class": type(module).__name__,
             "built_in": classify(getattr(sys.modules.get(type(module).__module__), "__file__", None) or "")[0] != USER,
             "made": history.made,
-            "loaded": history.loaded,
             "training": module.training,
             "phase_lines": history.phase,
             "settings": settings,

@@ -225,7 +225,8 @@ class Training:
     def _take_gradients(self, optimizer: Any) -> None:
         self._updating = []
         for group in optimizer.param_groups:
-            rate = {"lr": float(group["lr"])} if "lr" in group and group["lr"] is not None else {}
+            # Without the last digits, which schedules fill with their rounding.
+            rate = {"lr": float(f"{float(group['lr']):.12g}")} if "lr" in group and group["lr"] is not None else {}
             settings = plain_settings({name: value for name, value in {**group, **rate}.items() if name not in _UNSEEN})
             self._updating += [
                 _Parameter(

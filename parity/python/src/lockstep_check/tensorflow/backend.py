@@ -58,6 +58,9 @@ class TensorFlowBackend:
         with unwatched():
             yield
 
+    def inner_values(self, node: Json, inputs: list[Any]) -> list[Any]:
+        return []
+
     def is_rounded(self, tensor: Any) -> bool:
         return bool(tensor.dtype.is_floating and (np.rint(array := arrays.array_of(tensor)) != array).any())
 
@@ -79,7 +82,8 @@ class TensorFlowBackend:
         if not wide:
             return _run(node, inputs, False), False
         try:
-            outputs = _run(node, inputs, True)
+            # The bits of an f64 would make other numbers, and twice as many.
+            outputs = _run(node, inputs, call["kernel"] != "Bitcast")
         except tf.errors.OpError:
             outputs = _run(node, inputs, False)
         widened = [arrays.widen(each) for each in outputs]

@@ -30,7 +30,6 @@ class History:
     number: int
     reference: Any
     made: tuple[str, ...] = ()
-    loaded: tuple[str, ...] = ()
     # The lines that last set `trainable`, and the line that applied it to symbolic tensors.
     frozen: tuple[str, ...] = ()
     wired: tuple[str, ...] = ()
@@ -102,16 +101,13 @@ class KerasObjects:
             around(regularizer, "__init__")(made)
             around(regularizer, "__call__")(self._regularize)
 
-        def note_lines(field: str) -> Any:
-            def noting(original: Any, layer: Any, *arguments: Any) -> Any:
-                setattr(self._history(layer), field, sites.stack())
-                return original(layer, *arguments)
+        trainable = keras.Layer.trainable
 
-            return noting
+        def set_trainable(layer: Any, value: bool) -> None:
+            self._history(layer).frozen = sites.stack()
+            trainable.fset(layer, value)
 
-        around(keras.Layer, "load_own_variables")(note_lines("loaded"))
-        trainable, note_frozen = keras.Layer.trainable, note_lines("frozen")
-        keras.Layer.trainable = trainable.setter(lambda layer, value: note_frozen(trainable.fset, layer, value))
+        keras.Layer.trainable = trainable.setter(set_trainable)
 
     def _history(self, owner: Any) -> History:
         key = id(owner)
@@ -184,7 +180,7 @@ class KerasObjects:
             history = self._history(owner)
             file = getattr(sys.modules.get(type(owner).__module__), "__file__", None) or ""
             entry = layers[str(history.number)] = {"path": path, "class": type(owner).__name__}
-            entry.update(built_in=classify(file)[0] != USER, made=history.made, loaded=history.loaded)
+            entry.update(built_in=classify(file)[0] != USER, made=history.made, frozen=history.frozen)
             entry.update(settings=settings_of(owner), training=history.training, phase_lines=history.phase_lines)
             if not isinstance(owner, keras.Layer):
                 continue
@@ -198,8 +194,9 @@ class KerasObjects:
             ):
                 for member in members:
                     if (variable := self._training.variable_of(member)) and variable.dtype is not None:
+                        described = {"name": f"{path}/{member.name}", "role": role, "layer": history.number}
                         variables.setdefault(
-                            variable, {"name": f"{path}/{member.name}", "role": role, "layer": history.number}
+                            variable, {**described, "frozen": role == "parameter" and not member.trainable}
                         )
         return layers, variables
 

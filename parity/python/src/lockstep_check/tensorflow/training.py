@@ -183,7 +183,8 @@ class Training:
         value = self.value(variable)
         first = max(self._first_forward or 0, self._session.first_unsent)
         is_new = value.node.number >= first and value.node.op != "@data" and not variable.is_initial
-        entry.update(value=value, changed=is_new, frozen=entry["role"] == "parameter" and not variable.trainable)
+        entry.update(value=value, changed=is_new)
+        entry.setdefault("frozen", not variable.trainable)
         return entry
 
     def _describe(self, parameter: Parameter, variables: dict[Variable, Json]) -> Json:

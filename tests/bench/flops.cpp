@@ -1,11 +1,10 @@
-// `flops peak` prints the GFLOP/s of fused multiply-adds alone on the kernels' threads; `flops SIZE` those of
-// Lockstep's product of two square matrices.
+// `flops peak` prints the GFLOP/s of fused multiply-adds alone on one core, times the kernels' threads; `flops SIZE`
+// those of Lockstep's product of two square matrices.
 #include <algorithm>
 #include <chrono>
 #include <functional>
 #include <iostream>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "lockstep/lockstep.hpp"
@@ -61,11 +60,7 @@ std::vector<double> rates_of(double operations, const std::function<void()>& wor
 
 double peak_rate() {
   const auto work = [] { return HWY_DYNAMIC_DISPATCH(multiply_and_add)(); };
-  const auto on_all_threads = [&] {
-    std::vector<std::jthread> threads(thread_count());
-    for (std::jthread& thread : threads) thread = std::jthread(work);
-  };
-  return rates_of(thread_count() * work(), on_all_threads).back();
+  return thread_count() * rates_of(work(), work).back();
 }
 
 double matmul_rate(std::int64_t size) {

@@ -48,6 +48,15 @@ void move_to_own_place(int index) {
   sched_setaffinity(0, sizeof set, &set);
 }
 
+/// Linux may wake a thread on the core of its waker, and in a virtual machine leave it there beside an idle one.
+void leave_core(int cpu) {
+  cpu_set_t allowed{};
+  if (sched_getcpu() != cpu || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 /// Runs one job at a time. Worker 0 is the calling thread.
 class Pool {
  public:
@@ -57,6 +66,7 @@ class Pool {
     if (!lock) return false;
     grow_to(job.workers);
     job_ = job;
+    callers_core_.store(sched_getcpu(), std::memory_order_relaxed);
     job_.workers = std::min(job.workers, static_cast<int>(workers_.size()));
     for (int index = 0; index < job_.workers; ++index) workers_[index].taken.store(0, std::memory_order_relaxed);
     for (int index = 1; index < job_.workers; ++index) {
@@ -92,6 +102,7 @@ class Pool {
     const StandardFloats floats;
     while (true) {
       wait_while(self.state, WorkerState::idle);
+      leave_core(callers_core_.load(std::memory_order_relaxed));
       WorkerState offer = WorkerState::offered;
       if (!self.state.compare_exchange_strong(offer, WorkerState::working)) continue;
       take_tasks(index);
@@ -117,6 +128,7 @@ class Pool {
 
   std::mutex mutex_;
   Job job_{};
+  std::atomic<int> callers_core_{0};
   std::deque<Worker> workers_{1};
 };
 

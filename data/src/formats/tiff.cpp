@@ -145,7 +145,8 @@ class TiffReader {
     const std::ptrdiff_t pixel_bytes = picture.channel_stride * (planar ? 1 : samples);
     const std::ptrdiff_t kept_bytes = planar ? picture.channel_stride : picture.column_stride;
     const Block tile(static_cast<std::size_t>(rows * columns * pixel_bytes));
-    for (std::uint16_t plane = 0; plane < (planar ? channels : 1); ++plane) {
+    const auto planes = static_cast<std::uint16_t>(planar ? channels : 1);
+    for (std::uint16_t plane = 0; plane < planes; ++plane) {
       for (std::int64_t top = 0; top < height; top += rows) {
         for (std::int64_t left = 0; left < width; left += columns) {
           const std::int64_t used_rows = std::min(rows, height - top);

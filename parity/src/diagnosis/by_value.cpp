@@ -207,9 +207,8 @@ class Search {
         return inner.first == trace[node].shape.count() &&
                same_elements(values_[side].summaries[node], inner.second, inner.first);
       };
-      if (equal_[side][node] ||
-          !(is_right[node] || (is_known(side, node) && std::ranges::any_of(inner_[opposite(side)], is_same))))
-        continue;
+      is_right[node] = is_right[node] || (is_known(side, node) && std::ranges::any_of(inner_[opposite(side)], is_same));
+      if (equal_[side][node] || !is_right[node]) continue;
       values_[side].matched[node] = true;
       for (const Value input : trace[node].inputs) is_right[input.node] = true;
     }
@@ -359,14 +358,14 @@ class Search {
     for (const Suspect& cause : causes_) {
       if (std::ranges::find_first_of(cause.origins, consequence.origins) != cause.origins.end()) return &cause;
     }
-    for (auto cause = causes_.rbegin(); cause != causes_.rend(); ++cause) {
+    const auto harmful = std::find_if(causes_.rbegin(), causes_.rend(), [&](const Suspect& cause) {
       try {
-        if (!tolerance_.agrees(splice(alignment_, cause->edits))) return &*cause;
+        return !tolerance_.agrees(splice(alignment_, cause.edits));
       } catch (const Error&) {
-        return &*cause;
+        return true;
       }
-    }
-    return nullptr;
+    });
+    return harmful == causes_.rend() ? nullptr : &*harmful;
   }
 
   Tolerance& tolerance_;

@@ -130,6 +130,7 @@ class Recurrent : public Layer<Recurrent<Cell>>, detail::BuiltIn {
 
   /// With `Returns::last` it gives the output of each example's last step that counts.
   template <class... Arguments>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): a reference would lose to the overload above
   Tensor forward(const Tensor& x, Sequences sequences, Arguments&&... arguments) {
     const Unrolled<State> result = unrolled(x, sequences, arguments...);
     return returns_ == Returns::last ? detail::output_of(result.state) : result.sequence();

@@ -79,10 +79,10 @@ inline std::size_t bytes_of(const std::vector<std::int64_t>& table) { return tab
 
 /// Copies of the kernel share the plan and its tables.
 template <class Plan>
-Kernel kernel_of(const std::shared_ptr<Plan>& plan, std::string algorithm) {
+Kernel kernel_of(const std::shared_ptr<Plan>& plan, const std::string& algorithm) {
   Kernel kernel{.run = [plan](const Operands& operands) { std::as_const(*plan).run(operands); },
                 .scratch_bytes = plan->scratch_bytes(),
-                .algorithm = std::move(algorithm)};
+                .algorithm = algorithm};
   if constexpr (requires { plan->table_bytes(); }) kernel.table_bytes = plan->table_bytes();
   return kernel;
 }

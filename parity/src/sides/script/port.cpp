@@ -111,6 +111,7 @@ class Flow {
       while (trace_[chain.back().node].inputs.size() == 1) chain.push_back(trace_[chain.back().node].inputs[0]);
     }
     std::vector<std::vector<Value>> inputs;
+    inputs.reserve(by_use.size());
     for (auto& [use, chain] : by_use) inputs.push_back(std::move(chain));
     return inputs;
   }

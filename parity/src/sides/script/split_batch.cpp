@@ -75,9 +75,9 @@ class Split {
     const Trace& split = tolerance_.step()[side_].trace();
     const std::vector<Summary> of_whole = whole_.shadow().summarise(whole).summaries;
     const std::vector<Summary> of_parts = parts_.shadow().summarise(split).summaries;
-    std::vector<std::map<Identity, int>> parts;
-    for (std::size_t part = 0; part < parts_.step().losses.size(); ++part)
-      parts.push_back(forward_pass(split, static_cast<int>(part) + 1));
+    std::vector<std::map<Identity, int>> parts(parts_.step().losses.size());
+    for (std::size_t part = 0; part < parts.size(); ++part)
+      parts[part] = forward_pass(split, static_cast<int>(part) + 1);
     std::map<int, Identity> in_order;
     for (const auto& [identity, node] : forward_pass(whole, 1)) in_order.emplace(node, identity);
 
@@ -198,7 +198,8 @@ class Split {
     for (int index = 0; index < trace.size(); ++index) {
       const Node& node = trace[index];
       const bool is_draw = node.kind == Node::Kind::data && payload_of(node).origin.kind == DataOrigin::Kind::draw;
-      if (!needed[index] || !(is_draw || (node.op && !is_stop(node) && !payload_of(node).is_view))) continue;
+      const bool computes = node.op && !is_stop(node) && !payload_of(node).is_view;
+      if (!needed[index] || (!is_draw && !computes)) continue;
       const std::string_view name = is_draw ? "" : node.op->name;
       nodes.emplace(Identity{node.place.path, name, counts[{node.place.path, name}]++}, index);
     }

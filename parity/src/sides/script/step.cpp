@@ -269,8 +269,7 @@ class RankReader {
 
 Stored::~Stored() {
   std::error_code ignored;
-  if (const auto file = description_.find("file"); file != description_.end())
-    std::filesystem::remove(file->get_ref<const std::string&>(), ignored);
+  std::filesystem::remove(file_, ignored);
 }
 
 double number_of(const Json& json) {

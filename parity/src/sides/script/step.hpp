@@ -55,7 +55,7 @@ struct Site {
 /// A tensor in a file, which is removed with the last reference to it.
 class Stored {
  public:
-  explicit Stored(Json description) : description_(std::move(description)) {}
+  explicit Stored(Json description) : description_(std::move(description)), file_(description_.value("file", "")) {}
   Stored(const Stored&) = delete;
   Stored& operator=(const Stored&) = delete;
   ~Stored();
@@ -64,6 +64,7 @@ class Stored {
 
  private:
   Json description_;
+  std::filesystem::path file_;
 };
 
 /// How data entered the trace.

@@ -72,6 +72,23 @@ TEST(Passes, JoinRectifiersToBatchNormToTheSecondOrder) {
   EXPECT_THAT(ops, ::testing::Each(::testing::Not(HasSubstr("gate("))));
 }
 
+TEST(Passes, JoinAClipToBatchNormUnlessItsPartsAreNeeded) {
+  // The first channel's outputs all lie on the lower bound, where the gradient passes.
+  const Tensor gamma = from_values({0, 1, 2, 3, 4, 5, 6, -7}, {8});
+  const auto normalized = [&](const Tensor& x) { return batch_norm(x, gamma + 0 * mean(x), zeros({8}), 1e-3).output; };
+  const auto slope = [&](const Tensor& x) { return grad(softmax(clip(normalized(x), 0, 6)) * x, x); };
+  const std::vector<std::string> ops = compiled(slope);
+  EXPECT_THAT(ops, ::testing::Contains(AllOf(op("batch_norm("), HasSubstr("low=0, high=6"))));
+  EXPECT_THAT(ops, ::testing::Contains(AllOf(op("batch_norm_gradient"), HasSubstr("low=0, high=6"))));
+  EXPECT_THAT(ops, ::testing::Each(::testing::Not(HasSubstr("where"))));
+
+  const auto is_joined = ::testing::Contains(AllOf(op("batch_norm("), HasSubstr("low=")));
+  EXPECT_THAT(compiled([&](const Tensor& x) { return grad(square(slope(x)), x); }), ::testing::Not(is_joined));
+  EXPECT_THAT(compiled([&](const Tensor& x) { return clip(normalized(x), -1, 1) + normalized(x); }),
+              ::testing::Not(is_joined));
+  EXPECT_THAT(compiled([&](const Tensor& x) { return clip(clip(normalized(x), -1, 1), 0, 2); }), is_joined);
+}
+
 void expect_tight_layout(unsigned seed) {
   SCOPED_TRACE(seed);
   std::mt19937 generator(seed);

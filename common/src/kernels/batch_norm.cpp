@@ -30,12 +30,26 @@ struct Tables {
   HWY_INLINE Floats load(int table, const Strip& strip) const { return Whole{}.load((*this)[table] + strip.column); }
 };
 
-/// A `FusedRelu` in a form that stays in registers.
+/// A `FusedRelu` or a clip, in a form that stays in registers.
 struct Activation {
-  explicit Activation(FusedRelu relu) : present(relu.has_value()), slope(relu.value_or(1.0F)) {}
+  explicit Activation(FusedRelu relu, std::optional<Bounds> clip = {})
+      : present(relu || clip), clips(clip.has_value()), slope(relu.value_or(1.0F)), bounds(clip.value_or(Bounds{})) {}
+
+  HWY_INLINE Floats of(Floats x) const {
+    if (!clips) return present ? relu(float_tag, x, slope) : x;
+    return hn::IfThenElse(x < splat(bounds.low), splat(bounds.low),
+                          hn::IfThenElse(x > splat(bounds.high), splat(bounds.high), x));
+  }
+  /// A ReLU keeps the sign, so its gate may look at `x` in place of its output.
+  HWY_INLINE Floats gate(Floats gradient, Floats x) const {
+    return clips ? hn::IfThenZeroElse(hn::Or(x<splat(bounds.low), x> splat(bounds.high)), gradient)
+                 : relu_gradient(float_tag, gradient, x, slope);
+  }
 
   bool present;
+  bool clips;
   float slope;
+  Bounds bounds;
 };
 
 /// The forward pass for one strip. The gradients recompute the output through it too, and so get its very bits.
@@ -44,9 +58,8 @@ struct Affine {
       : mean(tables.load(means, strip)), scale(tables.load(scales, strip)), beta(tables.load(betas, strip)) {}
 
   HWY_INLINE Floats output(Floats centered) const { return mul_add(centered, scale, beta); }
-  /// A ReLU keeps the sign, so the gate may look at the output ahead of it.
   HWY_INLINE Floats gated(Floats gradient, Floats centered, Activation after) const {
-    return after.present ? relu_gradient(float_tag, gradient, output(centered), after.slope) : gradient;
+    return after.present ? after.gate(gradient, output(centered)) : gradient;
   }
 
   Floats mean;
@@ -140,7 +153,7 @@ void apply_statistics(const Plan& plan, const Operands& operands, const float* m
     const Affine affine(tables, strip);
     for (std::int64_t index = strip.begin; index < strip.end; index += strip.stride) {
       const Floats value = affine.output(access.load(x + index) - affine.mean);
-      access.store(canonical(after.present ? relu(float_tag, value, after.slope) : value), y + index);
+      access.store(canonical(after.of(value)), y + index);
     }
   });
 }
@@ -302,8 +315,8 @@ struct Pass {
 
 Kernel prepare(const Pass& pass, const NormalizationShape& shape, const Gates& gates,
                std::vector<Overwrite> overwrites) {
-  const Plan plan{shape, Columns(shape.rows, shape.channels, pass.sums, pass.tables), Activation(gates.after),
-                  Activation(gates.before)};
+  const Plan plan{shape, Columns(shape.rows, shape.channels, pass.sums, pass.tables),
+                  Activation(gates.after, gates.clip), Activation(gates.before)};
   return {.run = [plan, run = pass.run](const Operands& operands) { run(plan, operands); },
           .scratch_bytes = plan.columns.scratch_bytes(),
           .overwrites = std::move(overwrites),
@@ -312,8 +325,8 @@ Kernel prepare(const Pass& pass, const NormalizationShape& shape, const Gates& g
 
 }  // namespace
 
-Kernel prepare_batch_norm(const NormalizationShape& shape, FusedRelu relu) {
-  return prepare({run_batch_norm, 2, first_free, 7}, shape, {relu}, {{0, 0}});
+Kernel prepare_batch_norm(const NormalizationShape& shape, FusedRelu relu, std::optional<Bounds> clip) {
+  return prepare({run_batch_norm, 2, first_free, 7}, shape, {.after = relu, .clip = clip}, {{0, 0}});
 }
 
 Kernel prepare_normalize(const NormalizationShape& shape, FusedRelu relu) {
@@ -340,8 +353,8 @@ HWY_EXPORT(prepare_normalize);
 HWY_EXPORT(prepare_gradient);
 HWY_EXPORT(prepare_second_gradient);
 
-Kernel batch_norm(const NormalizationShape& shape, FusedRelu relu) {
-  return LOCKSTEP_BEST(prepare_batch_norm)(shape, relu);
+Kernel batch_norm(const NormalizationShape& shape, FusedRelu relu, std::optional<Bounds> clip) {
+  return LOCKSTEP_BEST(prepare_batch_norm)(shape, relu, clip);
 }
 
 Kernel normalize(const NormalizationShape& shape, FusedRelu relu) {

@@ -18,19 +18,27 @@ struct NormalizationShape {
   bool across_ranks = false;
 };
 
-/// Leaky ReLUs around a batch norm, for its gradients.
+/// Of a `clip` that a kernel applies on the way, with exactly the bits of a separate one.
+struct Bounds {
+  float low;
+  float high;
+};
+
+/// Activations around a batch norm, for its gradients.
 struct Gates {
   /// One follows it: dy first passes `relu_gradient`, on the ReLU's output computed anew from x. Adds beta as a last
   /// input.
   FusedRelu after;
   /// One made x: dx finally passes `relu_gradient` on x.
   FusedRelu before;
+  /// In place of `after`, and likewise with beta.
+  std::optional<Bounds> clip;
 };
 
 namespace kernels {
 
 /// (x, gamma, beta) -> (y, mean, variance), with statistics over the rows.
-Kernel batch_norm(const NormalizationShape& shape, FusedRelu relu);
+Kernel batch_norm(const NormalizationShape& shape, FusedRelu relu, std::optional<Bounds> clip = {});
 /// (x, gamma, beta, mean, variance) -> y, with given statistics.
 Kernel normalize(const NormalizationShape& shape, FusedRelu relu);
 /// (dy, x, gamma, mean, variance[, beta]) -> (dx, dgamma, dbeta), where mean and variance are those of x.

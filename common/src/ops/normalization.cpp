@@ -13,6 +13,14 @@ NormalizationShape shape_of(const Type& x, double epsilon, bool across_ranks = f
   return {split.outer, split.extent, epsilon, across_ranks};
 }
 
+void visit_clip(AttributeVisitor& visit, const std::optional<Bounds>& clip) {
+  if (!clip) return;
+  double low = clip->low;
+  double high = clip->high;
+  visit("low", low);
+  visit("high", high);
+}
+
 void visit_ranks(AttributeVisitor& visit, bool& across_ranks) {
   if (across_ranks) visit("across_ranks", across_ranks);
 }
@@ -98,6 +106,7 @@ void BatchNormOp::attributes(AttributeVisitor& visit) {
   visit("epsilon", epsilon);
   visit_ranks(visit, across_ranks);
   visit_relu(visit, "rectifier", relu);
+  visit_clip(visit, clip);
 }
 
 Types BatchNormOp::infer(TypeSpan inputs) const {
@@ -116,7 +125,7 @@ Tensors BatchNormOp::gradient(const Backward& backward) const {
 Kernel BatchNormOp::prepare(TypeSpan inputs, TypeSpan /*outputs*/) const {
   const NormalizationShape shape = shape_of(inputs[0], epsilon, across_ranks);
   if (!is_fast(inputs)) return reference::batch_norm(shape);
-  return any_empty(inputs) ? kernels::batch_norm_of_nothing(shape) : kernels::batch_norm(shape, relu);
+  return any_empty(inputs) ? kernels::batch_norm_of_nothing(shape) : kernels::batch_norm(shape, relu, clip);
 }
 
 void BatchNormGradient::attributes(AttributeVisitor& visit) {
@@ -124,6 +133,7 @@ void BatchNormGradient::attributes(AttributeVisitor& visit) {
   visit_ranks(visit, across_ranks);
   visit_relu(visit, "gate_after", gates.after);
   visit_relu(visit, "gate_before", gates.before);
+  visit_clip(visit, gates.clip);
 }
 
 Tensors BatchNormGradient::gradient(const Backward& backward) const {

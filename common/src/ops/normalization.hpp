@@ -4,7 +4,7 @@
 #include "lockstep/detail/op.hpp"
 #include "lockstep/detail/updates.hpp"
 
-// Inputs and outputs are those of the kernels. ReLUs and gates are set only by a graph pass, after all gradients
+// Inputs and outputs are those of the kernels. ReLUs, clips and gates are set only by graph passes, after all gradients
 // are taken. The mean and variance that the gradient ops take only save work: the rules treat them as functions of x.
 namespace lockstep::detail {
 
@@ -25,6 +25,7 @@ struct BatchNormOp {
   double epsilon;
   bool across_ranks = false;
   FusedRelu relu;
+  std::optional<Bounds> clip;
 
   void attributes(AttributeVisitor& visit);
   Numerics numerics() const { return cancelling_op.with(Terms::per_channel); }

@@ -15,6 +15,8 @@ Graph drop_unused(Graph graph);
 Graph fold_constants(Graph graph);
 /// Moves leaky ReLUs, their gradients and additions into the kernels beside them.
 Graph join_epilogues(Graph graph);
+/// Moves a clip between two numbers into the batch norm before it, and into that norm's gradient.
+Graph join_clips(Graph graph);
 /// Runs connected elementwise ops of one shape as one pass over memory.
 Graph fuse_elementwise(Graph graph);
 
@@ -24,7 +26,7 @@ inline Graph optimise(Graph graph) {
   graph = drop_unused(std::move(graph));
   graph = fold_constants(std::move(graph));
   graph = join_epilogues(std::move(graph));
-  graph = drop_unused(std::move(graph));
+  graph = join_clips(drop_unused(std::move(graph)));
   return fuse_elementwise(std::move(graph));
 }
 

@@ -245,8 +245,8 @@ Cause cause_of(const ScriptDifference& what, bool one_script) {
   Cause told = tell_kind(what);
   if (what.stage == ScriptDifference::Stage::first_values) told.kind = CauseKind::initial_state;
   if (what.stage == ScriptDifference::Stage::data) told.kind = CauseKind::data;
-  const bool is_value =
-      told.kind == CauseKind::attribute || told.kind == CauseKind::constant || told.kind == CauseKind::data;
+  const bool is_value = told.kind == CauseKind::attribute || told.kind == CauseKind::constant ||
+                        (told.kind == CauseKind::data && one_script);
   if (what.compiled && is_value) {
     if (one_script) told.kind = CauseKind::stale_trace;
     told.advice += detail::text(" If the code is the same, the ", *what.compiled,

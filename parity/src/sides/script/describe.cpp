@@ -225,6 +225,7 @@ Described Describer::describe(const Focus& focus) const {
                    focus.user.left == nullptr || focus.user.right == nullptr)) {
     suspect = as_missing_update(focus);
     if (const std::optional<Suspect> stop = suspect ? as_stop() : std::nullopt) suspect = stop;
+    if (!suspect) suspect = as_other_size();
     described.may_follow = described.may_follow || suspect.has_value();
   }
   if (!suspect) suspect = as_phase(focus);
@@ -234,6 +235,10 @@ Described Describer::describe(const Focus& focus) const {
   // A library's optimizer with equal settings computes with other numbers if it has lost count along with its state.
   const Site& site = site_of(*lead_of(focus));
   described.may_follow = described.may_follow || (!suspect && site.stage == Stage::update && site.library);
+  // Neither side does anything of its own here, and each has another gradient to give.
+  if (!suspect && focus.own.left.empty() && focus.own.right.empty() && focus.operand.right != nullptr &&
+      is_automatic(focus.operand.right))
+    described.may_follow = true;
   described.suspect = suspect ? std::move(*suspect) : as_ops(focus);
   if (const auto setting = suspect ? std::nullopt : as_setting_at(described.suspect.finding.first_source))
     described.suspect.finding = setting->finding;
@@ -355,6 +360,17 @@ std::optional<Suspect> Describer::as_setting_at(const Source& line) const {
   return std::nullopt;
 }
 
+std::optional<Suspect> Describer::as_other_size() const {
+  for (const auto& [key, values, tensors] : results_) {
+    if (key.group != Group::param || tensors.left == nullptr || tensors.right == nullptr) continue;
+    const Layer* layer = tensors.right->layer.get();
+    if (layer != nullptr && !layer->made.empty() &&
+        scripts_.left->sketch(tensors.left->after).shape != scripts_.right->sketch(tensors.right->after).shape)
+      return as_setting_at(layer->made.front());
+  }
+  return std::nullopt;
+}
+
 std::optional<Suspect> Describer::as_optimizer(const Focus& focus) const {
   const Node* lead = lead_of(focus);
   const Site& site = site_of(*lead);
@@ -451,7 +467,7 @@ std::optional<Suspect> Describer::as_draw(const Focus& focus) const {
 Suspect Describer::as_stream(const Both<const Node*>& draws) const {
   const Both<std::string> seeds{payload_of(*draws.left).origin.seed, payload_of(*draws.right).origin.seed};
   Both<std::vector<const Event*>> earlier;
-  Leads leads{.words = {"seed", "manual_seed", "set_rng_state", "set_state"}};
+  Leads leads{.words = {"seed", "_seed", "seed_", "set_rng_state", "set_state"}};
   for (const Which side : both_sides) {
     for (const Event& event : scripts_[side]->step().events) {
       if (event.seed != seeds[side]) continue;

@@ -13,6 +13,7 @@ constexpr int to_same_statement = 1;
 constexpr int to_assignment = 3;
 constexpr int to_definition = 5;
 constexpr int for_a_word = -3;
+constexpr int for_making_data = -8;
 constexpr int furthest = 20;
 
 /// Longer scripts are compared as sets of lines, which does not show a line that has moved.
@@ -141,6 +142,8 @@ std::map<Source, int> LineFinder::distances(Which side, const Leads& leads) cons
     const auto repeats = [&](const auto& other) { return other.second.text == lines.at(source).text; };
     if (mentions(lines.at(source), leads.words) && std::ranges::none_of(outlines_[opposite(side)]->lines(), repeats))
       cost += for_a_word;
+    // Data that enters already different was made so before the line that uses it.
+    if (leads.in_unseen_code && mentions(lines.at(source), {"np", "numpy"})) cost += for_making_data;
   }
   return reached;
 }

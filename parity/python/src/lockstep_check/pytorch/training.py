@@ -127,6 +127,9 @@ class Training:
         atexit.register(self._look_for_update)
 
     def _history(self, optimizer: Any) -> _OptimizerHistory:
+        # Accelerate hands schedulers a wrapper that never was an optimizer of its own.
+        while optimizer not in self._optimizers and isinstance(vars(optimizer).get("optimizer"), torch.optim.Optimizer):
+            optimizer = optimizer.optimizer
         return self._optimizers.setdefault(optimizer, _OptimizerHistory())
 
     def _read(self, tensor: Any) -> Value:

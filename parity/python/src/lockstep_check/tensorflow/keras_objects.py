@@ -63,6 +63,9 @@ def as_setting(value: Any) -> str | None:
 
 def settings_of(owner: Any) -> dict[str, str]:
     values = vars(owner) | getattr(owner, "_fn_kwargs", {})
+    if values.get("_init_seed", 0) is None:
+        # An initializer that was given no seed draws one, which says nothing of its layer.
+        values["seed"] = None
     texts = {name: as_setting(value) for name, value in values.items() if name[0] != "_" and name not in _BOOKKEEPING}
     return {name: text for name, text in texts.items() if text is not None}
 
@@ -80,6 +83,8 @@ class KerasObjects:
         self._training.layers = self._describe_all
         self._training.framework = f"Keras {keras.__version__} on {self._training.framework}"
 
+        owners: dict[int, History] = {}
+
         def made(original: Any, owner: Any, *arguments: Any, **keywords: Any) -> None:
             stack, scope = sites.stack(), sites.thread.scope
             # What a library's layer or loss makes for itself comes from the line that made that one.
@@ -92,11 +97,22 @@ class KerasObjects:
             with sites.within(scope=Scope(history.number, type(layer).__name__, stack=stack, shown=history.made)):
                 return original(layer, *arguments, **keywords)
 
+        @around(keras.Layer, "add_weight")
+        def add_weight(original: Any, layer: Any, *arguments: Any, **keywords: Any) -> Any:
+            variable = building(original, layer, *arguments, **keywords)
+            owners[id(variable)] = self._history(layer)
+            return variable
+
+        @around(keras.src.backend.Variable, "_deferred_initialize")
+        def initialize(original: Any, variable: Any) -> None:
+            """A model that is built from symbolic tensors gives all its layers their weights afterwards."""
+            layer = owners[id(variable)].reference() if id(variable) in owners else None
+            original(variable) if layer is None else building(lambda _: original(variable), layer)
+
         for kind in (Operation, keras.Loss):
             around(kind, "__init__")(made)
             around(kind, "__call__")(self._call)
-        for method in ("add_weight", "_maybe_build"):
-            around(keras.Layer, method)(building)
+        around(keras.Layer, "_maybe_build")(building)
         for regularizer in (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2):
             around(regularizer, "__init__")(made)
             around(regularizer, "__call__")(self._regularize)

@@ -128,6 +128,14 @@ def test_two_replicas_agree_with_one_where_the_batch_norm_is_frozen(python):
     assert_passes(report)
 
 
+def test_batch_norm_over_each_replicas_share_is_named(python):
+    script = "time_distributed.py --time folded --frames 2 --batch 4 --image 6"
+    report = report_of(SAMPLES / "keras", script, f"{script} --replicas 2", "--steps", 1, "--python", python)
+    assert [(each["subject"], each["site"]) for each in confirmed(report)] == [
+        ("batch", "each_frame/sequential/batch_normalization")
+    ], summary(report)
+
+
 def test_a_port_with_each_frameworks_defaults_has_five_causes():
     sides = "classifier_torch.py", "classifier_keras.py"
     report = report_of(SAMPLES / "port", *sides, "--steps", 1, "--python", sys.executable)

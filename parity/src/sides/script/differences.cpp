@@ -179,13 +179,18 @@ class GradientCheck {
     const Site* rule = own_rule(*forward);
     const Source line =
         forward->lines.empty() ? Source() : forward->lines[rule != nullptr && forward->lines.size() > 1 ? 1 : 0];
+    // One line calls all of a model's layers, so a library's layer is named where it was made.
+    const Layer* layer = forward->layer.get();
+    const bool is_layers = layer != nullptr && layer->built_in && layer->type == op && !layer->made.empty();
     const ScriptDifference difference{.kind = ScriptDifference::Kind::wrong_gradient,
                                       .owner = rule != nullptr ? "" : op,
                                       .numbers = {{slopes.by_backward}, {slopes.by_differences}}};
     return {.what = difference,
             .site = forward->layer != nullptr ? forward->layer->path : "",
             .sources = {line, line},
-            .first_source = rule != nullptr ? rule->lines[0] : line,
+            .first_source = rule != nullptr ? rule->lines[0]
+                            : is_layers     ? layer->made.front()
+                                            : line,
             .library_source = forward->library,
             .confirmed = true};
   }

@@ -49,6 +49,11 @@ class _Interpreter(torch.fx.Interpreter):
         super().__init__(module, graph=graph)
         self._run = run
 
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        # Inductor lays out the tensors that it saves as suits it, and the graph's views may not fit those strides.
+        is_view = target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
+        return args[0].reshape(args[1]) if is_view else super().call_function(target, args, kwargs)
+
     def run_node(self, node: Any) -> Any:
         return self._run(node, functools.partial(super().run_node, node))
 

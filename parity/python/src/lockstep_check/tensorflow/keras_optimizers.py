@@ -1,5 +1,6 @@
 """Finds the updates of Keras's optimizers, whether they run eagerly or in a graph."""
 
+import threading
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
@@ -61,14 +62,14 @@ class KerasOptimizers:
         given = None if trainable_variables is None else list(trainable_variables)
         members, is_first = optimizer._trainable_variables if given is None else given, _in_first_replica()
         variables = [variable for each in members if (variable := self._training.variable_of(each))]
-        capture.sites.updating += 1
+        capture.sites.updaters.append(threading.get_ident())
         try:
             site = capture.sites.here()._replace(function="", library="")
             if is_first:
                 capture.when_run([], lambda _: self._begin(variables))
             result = original(optimizer, grads, given)
         finally:
-            capture.sites.updating -= 1
+            capture.sites.updaters.remove(threading.get_ident())
         if is_first:
             slots = {self._training.variable_of(each): self._slots(optimizer, each) for each in members}
             capture.when_run([], lambda _: self._finish(optimizer, slots, site))

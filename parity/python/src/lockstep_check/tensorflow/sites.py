@@ -63,10 +63,17 @@ def _library_file(file: str) -> str:
 class Sites:
     def __init__(self) -> None:
         self.thread = _Thread()
-        # Not per thread, since replicas hand their updates to the main one.
-        self.updating = 0
+        # The threads that are inside an optimizer's update.
+        self.updaters: list[int] = []
         # By the file that AutoGraph generated: the user's file and line for each of its lines.
         self._origins: dict[str, dict[int, tuple[str, int]]] = {}
+
+    @property
+    def updating(self) -> bool:
+        """Replicas hand their updates to the main thread, and one may be there while another is in its forward pass."""
+        return bool(self.updaters) and (
+            threading.get_ident() in self.updaters or tf.distribute.in_cross_replica_context()
+        )
 
     def install(self) -> None:
         @around(autograph, "_convert_actual")

@@ -97,8 +97,8 @@ wheel() {
   install "${build_packages[@]}" "${python_packages[@]}"
   rm -rf build/wheel
   python3 -m venv build/wheel-tools
-  # With the flags of the release build, and as deep in the tree, it finds that build's objects in ccache.
-  build/wheel-tools/bin/pip wheel --quiet --no-deps --wheel-dir build/wheel . \
+  # With the compiler and flags of the release build, and as deep in the tree, it finds that build's objects in ccache.
+  CXX=${CXX:-c++} build/wheel-tools/bin/pip wheel --quiet --no-deps --wheel-dir build/wheel . \
     --config-settings=build-dir=build-wheel --config-settings=cmake.define.LOCKSTEP_WARNINGS_AS_ERRORS=ON
   ls build/wheel/*.whl
 }

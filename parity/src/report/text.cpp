@@ -36,7 +36,11 @@ std::string heading(const Report& report, bool colour) {
 
 std::string source_text(std::string_view label, const std::string& place, bool colour) {
   if (place.empty()) return "";
-  std::string lines = text(label, inked(place, Ink::cyan, colour), '\n');
+  // An installed library's file is known by its path in the package.
+  constexpr std::string_view packages = "-packages/";
+  const std::size_t installed = place.rfind(packages);
+  const std::string shown(installed == std::string::npos ? place : place.substr(installed + packages.size()));
+  std::string lines = text(label, inked(shown, Ink::cyan, colour), '\n');
   for (const SourceLine& line : read_source(place, 0)) {
     lines += text(std::string(label.size(), ' '), inked("| ", Ink::faint, colour), visible(line.text), '\n');
   }

@@ -56,6 +56,9 @@ void keep_split(Arrays& arrays, Split wanted) {
   if (present.empty() && unnamed.size() > 1 && any_unnamed_has("train") &&
       (any_unnamed_has("test") || any_unnamed_has("val")))
     doubt();
+  if (present.empty() && unnamed.size() > 1 && wanted == Split::test)
+    detail::log_warning("the arrays " + printable(detail::list_some(names)) +
+                        " name no split, so all are taken as test images");
   if (present.empty()) return;
   const NamedSplit chosen = choose_split(present, wanted, names);
   if (wanted == Split::train && chosen != NamedSplit::train && !unnamed.empty()) doubt();

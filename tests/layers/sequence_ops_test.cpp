@@ -78,6 +78,23 @@ TEST_P(SequenceOps, SamplingDrawsEachClassAsOftenAsItsChanceSays) {
   EXPECT_THAT(shares({.top_p = 0.75}), close_to({0, 0, 4.0 / 9, 2.0 / 9, 3.0 / 9}, 0.012));
 }
 
+TEST_P(SequenceOps, SamplingGivesOnlyClassesThatHaveAChance) {
+  Model model;
+  auto& random = model.add<Random>("random");
+  const auto draws = [&](const std::vector<double>& logits, const SamplingOptions& options) {
+    Step draw([&](const Tensor& x) { return random.categorical(x, options); }, {.mode = GetParam()});
+    return draw(broadcast_to(from_values(logits, {3}), {50, 3})).to_vector();
+  };
+  using ::testing::Each;
+  EXPECT_THAT(draws({-INFINITY, INFINITY, 3}, {}), Each(1));
+  EXPECT_THAT(draws({-INFINITY, 10, 30}, {.temperature = 1e-38}), Each(2));
+  EXPECT_THAT(draws({-3e38, -3e38, -3e38}, {.temperature = 0.5}), Each(::testing::Le(2)));
+  for (const double spoiled : {-INFINITY, NAN}) {
+    for (const SamplingOptions& options : {SamplingOptions{}, SamplingOptions{.top_k = 2}})
+      EXPECT_THAT(error_of([&] { draws({-INFINITY, spoiled, -INFINITY}, options); }), HasSubstr("no class a chance"));
+  }
+}
+
 TEST_P(SequenceOps, BucketsAndMasksKeepTheResultWithFewTraces) {
   Model model;
   auto& attention = model.add<MultiHeadAttention>("attention", {.heads = 2, .key_size = 3});
@@ -148,7 +165,7 @@ TEST_P(SequenceOps, ACacheGivesCausalAttentionTokenByTokenFromTwoTraces) {
     for (int token = 3; token < 7; ++token) parts.push_back(feed(token, token + 1));
     EXPECT_THAT(concat(parts, 1).to_vector(),
                 close_to(dot_product_attention(queries, keys, values, {.causal = true}).to_vector()));
-    EXPECT_THAT(error_of([&] { feed(0, 1); }), HasSubstr("index 7 is outside [0, 7)"));
+    EXPECT_THAT(error_of([&] { feed(0, 1); }), HasSubstr("is full: its capacity is 7 tokens"));
     EXPECT_EQ(cache.positions(1).item(), 7);
     cache.reset();
   }

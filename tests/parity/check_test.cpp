@@ -263,5 +263,21 @@ TEST(Ganomaly, AGeneratorThatIsNeverThawedIsTheCauseAtStepOne) {
   EXPECT_THAT(sites, testing::UnorderedElementsAre("g_encoder", "g_decoder"));
 }
 
+TEST(Check, SeesThroughAnUpdateUnderACondition) {
+  const auto guarded = [](double (*factor)(const Net&)) {
+    return net([=](Net& own, const Tensor& x, const Tensor& y) {
+      Tensor loss = factor(own) * mean(square(own.predict(x) - y));
+      const Gradients gradients = own.adam.gradients(loss);
+      update_if(all_finite(gradients), [&] { own.adam.apply(gradients); });
+      return loss;
+    });
+  };
+  const ProgramFactory plain = guarded([](const Net&) { return 1.0; });
+  const ProgramFactory stale = guarded([](const Net& own) { return static_cast<double>(own.turn); });
+  EXPECT_EQ(sole_cause(check(stale, batch_of, {.steps = 3})).kind, CauseKind::stale_trace);
+  EXPECT_EQ(sole_cause(check_pair(plain, guarded([](const Net&) { return 2.0; }))).kind, CauseKind::constant);
+  EXPECT_TRUE(check_pair(net(), plain));
+}
+
 }  // namespace
 }  // namespace lockstep::parity

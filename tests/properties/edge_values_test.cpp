@@ -203,6 +203,12 @@ TEST(EdgeValues, NormsOfDoublesNeitherOverflowNorUnderflow) {
     expect_values(norm2(from_values({3 * size, 4 * size}, {2}, DType::f64)), {5 * size});
 }
 
+TEST(EdgeValues, ANormWhoseVarianceOverflowsGivesNaNAndNoZeros) {
+  const Tensor x = from_values({1e20, -1e20, 3e20, 0}, {4, 1});
+  EXPECT_EQ(sum(cast(is_finite(layer_norm(reshape(x, {1, 4}), ones({4}), zeros({4}), 1e-5)), DType::i64)).item(), 0);
+  EXPECT_EQ(sum(cast(is_finite(batch_norm(x, ones({1}), zeros({1}), 1e-5).output), DType::i64)).item(), 0);
+}
+
 TEST(EdgeValues, EveryNormKeepsItsDigitsWhereverAnOutlierStands) {
   constexpr std::int64_t count = 1000;
   const auto normalized = [](const Tensor& x) -> Tensors {

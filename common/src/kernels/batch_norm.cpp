@@ -132,7 +132,9 @@ void compute_statistics(const Plan& plan, const Operands& operands, float* mean,
   std::vector<double> own(plan.shape.across_ranks ? 2 * channels : 0);
   for (std::int64_t channel = 0; channel < channels; ++channel) {
     const double shift = totals[channel] * share;
-    const double spread = std::max(totals[tables.pitch + channel] * share - shift * shift, 0.0);
+    double spread = std::max(totals[tables.pitch + channel] * share - shift * shift, 0.0);
+    // A variance that overflows would give a channel of zeros, which nothing would notice.
+    if (spread > std::numeric_limits<float>::max()) spread = NAN;
     if (plan.shape.across_ranks) {
       own[channel] = origins[channel] + shift;
       own[channels + channel] = spread;

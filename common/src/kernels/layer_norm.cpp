@@ -55,7 +55,9 @@ void measure_group(const NormalizationShape& shape, const float* group, std::int
       const Floats centered = statistics[row].centered(access.load(group + row * channels + index));
       return centered * centered;
     });
-    statistics[row].inverse_deviation = 1 / std::sqrt(squares * share + static_cast<float>(shape.epsilon));
+    // Squares that overflow would give a row of zeros, which nothing would notice.
+    statistics[row].inverse_deviation =
+        std::isinf(squares) ? NAN : 1 / std::sqrt(squares * share + static_cast<float>(shape.epsilon));
   }
 }
 

@@ -1,6 +1,7 @@
 #include "lockstep/key_value_cache.hpp"
 
 #include "layers/checks.hpp"
+#include "lockstep/detail/require.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/ops.hpp"
 
@@ -44,6 +45,7 @@ Tensor KeyValueCache::attend(const Tensor& queries, const Tensor& keys, const Te
   }
   const std::int64_t count = queries.dim(1);
   const Tensor places = reshape(positions(count), {1, count, 1, 1});
+  detail::require_all(places < capacity_, detail::text("is full: its capacity is ", capacity_, " tokens"));
   const Tensor all_keys = append(keys_, "keys", keys, places);
   const Tensor all_values = append(values_, "values", values, places);
   length_.assign(length_ + count);

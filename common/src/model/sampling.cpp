@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "layers/checks.hpp"
+#include "lockstep/detail/require.hpp"
 #include "lockstep/ops.hpp"
 #include "lockstep/random.hpp"
 
@@ -17,7 +20,11 @@ Tensor Random::categorical(const Tensor& logits, const SamplingOptions& options,
   const std::int64_t classes = std::min(logits.dim(-1), options.top_k.value_or(INT64_MAX));
   const bool limited = classes < logits.dim(-1) || options.top_p < 1;
   const SortResult candidates = limited ? top_k(stop_gradient(logits), classes) : SortResult{stop_gradient(logits)};
-  Tensor chances = cast(softmax(candidates.values / options.temperature), DType::f64);
+  const Tensor largest = max(candidates.values, {-1}, KeepAxes::yes);
+  detail::require_all(largest > -INFINITY, "a row of logits holds a NaN, or leaves no class a chance");
+  // Measured from the largest, no logit overflows at a low temperature, and an infinite one is certain.
+  const Tensor below = (candidates.values - largest) / options.temperature;
+  Tensor chances = cast(softmax(where(candidates.values < largest, below, 0)), DType::f64);
   if (options.top_p < 1) chances = where(cumsum(chances, -1) - chances < options.top_p, chances, 0);
   // The draw falls into one class's stretch of the running sum, and a class without a chance has none.
   const Tensor running = cumsum(chances, -1);

@@ -1,3 +1,4 @@
+#include "lockstep/detail/require.hpp"
 #include "lockstep/losses.hpp"
 #include "lockstep/ops.hpp"
 #include "ops/op_table.hpp"
@@ -20,6 +21,7 @@ std::vector<OpRow> language_rows() {
       {"take_along_axis/broadcast", {{{1, 5, 2}}, {{3, 4, 1}, 0, 5, true}}, OF_X(take_along_axis(x[0], x[1], 1))},
       {"scatter/equal indices", {cube, places, values}, OF_X(scatter(x[0], x[1], x[2], 1))},
       {"scatter_add", {cube, places, values}, OF_X(scatter_add(x[0], x[1], x[2], 1))},
+      {"require_all", {cube}, OF_X(x[0] * detail::require_all(is_finite(x[0]), "is not finite"))},
       {"logsumexp", {cube}, OF_X(logsumexp(x[0], 1), logsumexp(x[0], {0, 2}, KeepAxes::yes))},
       {"gelu_tanh", {{{3, 7}, -4, 4}}, OF_X(gelu_tanh(x[0]))},
       {"rms_norm", {{{3, 7}}, {{7}}}, OF_X(rms_norm(x[0], x[1], 1e-3))},

@@ -207,6 +207,8 @@ Tensor Logger::receive_gradient(const Variable& parameter, const Tensor& gradien
   Tensor applied;
   {
     const detail::Override<bool> mute(muted_, true);
+    // The taps are no part of the program, so nothing that it has stacked on top may see them or undo their writes.
+    const detail::Override<detail::Executor*> on_top(context().executor, this);
     // A tensor of its own, since the host code may go on to use the gradient that it passed.
     applied = step_ == 0 ? taps_.on_host(*info, received)
                          : stop_gradient(taps_.in_step(*info, updates_[info.get()]++, received));

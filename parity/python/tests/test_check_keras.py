@@ -92,6 +92,20 @@ def test_a_call_without_training_is_one_cause_for_all_its_layers(tmp_path, check
     assert_cause(tmp_path, check(script, edit(script, "(x, training=True)", "(x)  # cause")), 1, "phase")
 
 
+def test_an_average_that_only_the_optimizer_holds_is_compared(tmp_path, check):
+    script = edit(LOOP, "SGD(0.1)", "SGD(0.1, use_ema=True, ema_momentum=0.9)")
+    assert_cause(tmp_path, check(script, edit(script, "0.9)", "0.5)  # cause")), 2, "attribute")
+
+
+def test_a_variable_that_an_op_reads_by_itself_keeps_its_gradient(check):
+    scale = "gain = hidden.bias\ndef step"
+    assert_passes(
+        check(
+            edit(LOOP, "def step", scale, "entropy(y, logits)", "entropy(y, logits) + tf.reduce_sum(gain * x[0, :5])")
+        )
+    )
+
+
 def test_loops_branches_and_draws_in_a_graph_agree_with_eager_code(check):
     body = """\
 for _ in tf.range(2):

@@ -93,7 +93,19 @@ BY_SCORES = """scores = q @ q.mT / 3**0.5
     scores = scores.masked_fill(torch.ones(8, 8).triu(1) > 0, -torch.inf)
     h = scores.softmax(-1) @ q"""
 
+IN_A_DICTIONARY = edit(
+    CLASSIFIER,
+    *(DATA, "kept = copy.deepcopy(model.state_dict())\n" + DATA),
+    *(
+        STEP,
+        STEP
+        + "    for name, weight in model.state_dict().items():\n        kept[name] = 0.9 * kept[name] + 0.1 * weight\n",
+    ),
+)
+CLIP = "    nn.utils.clip_grad_norm_(model.parameters(), 0.1)\n"
+
 CORRECT = {
+    "clipped by hand": (edit(WITH_SGD, BACKWARD, BACKWARD + CLIP), edit(BY_HAND, BACKWARD, BACKWARD + CLIP)),
     "attention by hand": (ATTENDING, edit(ATTENDING, FUSED, BY_SCORES)),
     "foreach": (CLASSIFIER, edit(CLASSIFIER, "lr=0.01", "lr=0.01, foreach=True")),
     "fused": (CLASSIFIER, edit(CLASSIFIER, "lr=0.01", "lr=0.01, fused=True")),
@@ -133,6 +145,12 @@ CORRECT = {
 }
 
 FAULTY = {
+    "average in a dictionary": (
+        IN_A_DICTIONARY,
+        edit(IN_A_DICTIONARY, "0.1 * weight", "0.2 * weight  # cause"),
+        2,
+        "constant",
+    ),
     "mask of attention by hand": (
         ATTENDING,
         edit(ATTENDING, FUSED, BY_SCORES, "(1) > 0, -torch.inf)", "(2) > 0, -torch.inf)  # cause"),

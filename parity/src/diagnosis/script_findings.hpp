@@ -52,6 +52,8 @@ struct ScriptDifference {
   Stage stage = Stage::step;
   /// If the right's result there is a multiple of the left's.
   std::optional<double> factor;
+  /// The side whose optimizer has loaded a state and has a schedule, if only one's has.
+  std::optional<Which> resumed;
   /// The side whose part in it was compiled, if only one's was.
   std::optional<Which> compiled;
 };
@@ -67,6 +69,7 @@ struct ScriptNote {
     ended,
     regrouped,
     losses_apart,
+    by_hand,
     ranks,
     nothing_compiled,
     no_differences,

@@ -70,7 +70,7 @@ Cause other_ops(const ScriptDifference& what) {
   if (what.names.left.empty() || what.names.right.empty()) {
     const Which side = what.names.left.empty() ? Which::right : Which::left;
     told.advice += detail::text("Only the ", side, " runs ", names_on(what, side),
-                                " here: remove it, or add it to the ", opposite(side), '.');
+                                " at this point: remove it, or have the ", opposite(side), " run it here too.");
   } else if (told.left == told.right) {
     told.advice += detail::text("Both sides use ", told.left,
                                 " here, but with other arguments or in another order: compare the two lines.");
@@ -245,6 +245,9 @@ Cause cause_of(const ScriptDifference& what, bool one_script) {
   Cause told = tell_kind(what);
   if (what.stage == ScriptDifference::Stage::first_values) told.kind = CauseKind::initial_state;
   if (what.stage == ScriptDifference::Stage::data) told.kind = CauseKind::data;
+  if (what.resumed)
+    told.advice +=
+        detail::text(" The ", *what.resumed, " has resumed, so see that it loads its scheduler's state too.");
   const bool is_value = told.kind == CauseKind::attribute || told.kind == CauseKind::constant ||
                         (told.kind == CauseKind::data && one_script);
   if (what.compiled && is_value) {
@@ -287,6 +290,9 @@ std::string text_of(const ScriptNote& note) {
     case ScriptNote::Kind::losses_apart:
       return "The sides make other numbers of backward passes, so their losses were not compared; their summed "
              "gradients were.";
+    case ScriptNote::Kind::by_hand:
+      return "Only one side updates by hand, so they are seen at other moments. Gradients that give the same weights "
+             "were not compared, nor were weights without a gradient, such as an average.";
     case ScriptNote::Kind::ranks:
       return text("The ", note.side, " runs on ", note.number,
                   " ranks, and the first one's gradients and state were compared.");

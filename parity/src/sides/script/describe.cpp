@@ -284,18 +284,22 @@ std::optional<Suspect> Describer::as_further_call(const Focus& focus) const {
       const auto is_statistic = [&](const StateTensor& tensor) {
         return !tensor.is_parameter && tensor.changed && tensor.layer == site.layer;
       };
-      const auto calls_on = [&](Which each) {
-        return std::ranges::count_if(scripts_[each]->step().trace.nodes, [&](const Node& other) {
-          const Site& there = site_of(other);
-          return other.op && other.op->name == node->op->name && there.stage == Stage::forward &&
-                 there.training == true && there.layer != nullptr && there.layer->path == site.layer->path;
-        });
-      };
-      if (site.layer == nullptr || std::ranges::none_of(scripts_[side]->step().state, is_statistic) ||
-          calls_on(opposite(side)) == 0 || calls_on(side) <= calls_on(opposite(side)))
-        continue;
+      if (site.layer == nullptr || std::ranges::none_of(scripts_[side]->step().state, is_statistic)) continue;
+      Both<int> calls{};
       Leads leads{.words = {"eval", "train"}};
       if (!site.lines.empty()) leads.lines[side] = {site.lines.back()};
+      for (const Which each : both_sides) {
+        for (const Node& other : scripts_[each]->step().trace.nodes) {
+          const Site& there = site_of(other);
+          if (!other.op || other.op->name != node->op->name || there.stage != Stage::forward ||
+              there.training != true || there.layer == nullptr || there.layer->path != site.layer->path)
+            continue;
+          ++calls[each];
+          // A count of calls is off only at the last one, whichever is the further one.
+          if (each == side && !there.lines.empty()) append(leads.lines[side], {there.lines.back()});
+        }
+      }
+      if (calls[opposite(side)] == 0 || calls[side] <= calls[opposite(side)]) continue;
       return place({.kind = Kind::further_call, .owner = site.layer->type, .side = side}, leads, node);
     }
   }
@@ -314,7 +318,7 @@ std::optional<Suspect> Describer::as_phase(const Focus& focus) const {
       return std::nullopt;
     // A layer's first values were made before it had a phase.
     if (site == nullptr || !site->training) {
-      const Site* user = focus.user[side] != nullptr ? &site_of(*focus.user[side]) : nullptr;
+      const Site* user = focus.user[side] != nullptr && focus.user[side]->op ? &site_of(*focus.user[side]) : nullptr;
       site = user != nullptr && user->layer.get() == layers[side] && user->training ? user : nullptr;
     }
     training[side] = site != nullptr ? site->training : layers[side]->training;
@@ -398,6 +402,9 @@ std::optional<Suspect> Describer::as_optimizer(const Focus& focus) const {
       const bool scheduled =
           difference.kind == Kind::settings &&
           std::ranges::count(leads.words, "lr") + std::ranges::count(leads.words, "learning_rate") > 0;
+      if (scheduled && !updates[side]->loaded.empty() && updates[opposite(side)]->loaded.empty() &&
+          !updates[side]->schedulers.empty())
+        difference.resumed = side;
       if (scheduled && updates[opposite(side)]->scheduled.empty()) append(leads.lines[side], updates[side]->scheduled);
       if (scheduled && updates[side]->count > 1) append(leads.lines[side], updates[side]->schedulers);
       append(leads.lines[side], updates[side]->made);
@@ -613,6 +620,11 @@ Suspect Describer::as_ops(const Focus& focus) const {
     leads.words = names_of(difference.settings);
   }
   if (first.right == nullptr && first.left != nullptr) difference.side = Which::left;
+  // A line that has moved is shown in both its places.
+  if (const Which side = difference.side; first[opposite(side)] == nullptr && !leads.lines[side].empty()) {
+    if (const Source twin = lines_.twin_of(side, leads.lines[side].front()))
+      leads.lines[opposite(side)].insert(leads.lines[opposite(side)].begin(), twin);
+  }
   leads.in_unseen_code = is_data(lead) || focus.stage == ScriptDifference::Stage::data;
   Suspect suspect = place(difference, leads, lead);
   // A batch's inputs and labels come from one place, though they may be first seen on several lines.

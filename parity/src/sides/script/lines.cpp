@@ -114,6 +114,12 @@ Source LineFinder::on_right(const Source& source) const {
   return found == replaced_.end() ? source : found->second;
 }
 
+Source LineFinder::twin_of(Which side, const Source& source) const {
+  const auto& lines = outlines_[opposite(side)]->lines();
+  const auto is_twin = [&](const auto& line) { return line.second.text == outlines_[side]->text_of(source); };
+  return std::ranges::count_if(lines, is_twin) == 1 ? std::ranges::find_if(lines, is_twin)->first : Source();
+}
+
 std::map<Source, int> LineFinder::distances(Which side, const Leads& leads) const {
   const std::map<Source, Outline::Line>& lines = outlines_[side]->lines();
   std::set<std::pair<int, Source>> pending;

@@ -60,6 +60,8 @@ class LineFinder {
   bool is_changed(Which side, const Source& source) const { return changed_[side].contains(source); }
   /// The right's line that stands in the place of one of the left's; any other line itself.
   Source on_right(const Source& source) const;
+  /// The other script's only line with the same text, wherever it stands; else nothing.
+  Source twin_of(Which side, const Source& source) const;
   /// Follows the leads back through the names that their lines read, to the nearest changed line.
   Blame blame(const Leads& leads, Which preferred = Which::right) const;
 

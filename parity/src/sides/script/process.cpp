@@ -190,7 +190,8 @@ void Process::explain_no_step() const {
     throw Error(
         text(launch_.name, " uses JAX, which check cannot watch: record it with lockstep_recorder, and use compare"));
   if (launch_.skip > 0) fail(text("took no step after the ", launch_.skip, " to skip"));
-  if (imported("torch") || imported("tensorflow")) fail("took no step: it updated no parameter");
+  if (imported("torch") || imported("tensorflow"))
+    fail("took no step: no optimizer that it made has updated, or without one no parameter has changed");
   fail("took no step: it imported neither PyTorch nor TensorFlow, or ran Python with -I, -E or -S");
 }
 

@@ -35,7 +35,8 @@ class StatePairing {
     pair_if([&](const Pair& pair) { return pair.left->name == pair.right->name; });
     pair_if([&](const Pair& pair) { return without_model(pair.left->name) == without_model(pair.right->name); });
     pair_if([&](const Pair& pair) {
-      return same_shape(pair) && (is_trained(pair) || (pair.left->changed && pair.right->changed));
+      return same_shape(pair) && (is_trained(pair) || (pair.left->changed && pair.right->changed &&
+                                                       pair.left->layer != nullptr && pair.right->layer != nullptr));
     });
     for (const Which side : both_sides) {
       for (const StateTensor* tensor : free_[side]) {

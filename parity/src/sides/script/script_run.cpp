@@ -103,6 +103,7 @@ bool ScriptPair::advance() {
     watch_statistics(side);
   }
   if (left_.step().losses.size() != right_.step().losses.size()) note({NoteKind::losses_apart});
+  if (!incomparable_by_hand().empty()) note({NoteKind::by_hand});
   if (!results_.empty() && results_.back().key.path == regrouped_path) note({NoteKind::regrouped});
   return true;
 }
@@ -154,6 +155,28 @@ std::set<Key> ScriptPair::incomparable_losses() const {
   return keys;
 }
 
+/// An optimizer's gradient is the one after clipping and the like. An update by hand has no such moment, so against an
+/// optimizer's it is judged by the weights that it gives. It also ends later, after any average of the weights has
+/// moved.
+std::set<Key> ScriptPair::incomparable_by_hand() const {
+  std::set<Key> keys;
+  if (left_.step().updates.front()->type.empty() == right_.step().updates.front()->type.empty()) return keys;
+  for (const Result& result : results_) {
+    const auto& [ours, theirs] = result.tensors;
+    if (ours == nullptr || theirs == nullptr) continue;
+    if (result.key.group == Group::param && !ours->gradient && !theirs->gradient) keys.insert(result.key);
+    if (result.key.group != Group::grad || !ours->gradient || !theirs->gradient) continue;
+    const Tensor& after = left_.sketch(ours->after).values;
+    const Tensor& other = right_.sketch(theirs->after).values;
+    if (after.shape() == other.shape() &&
+        distance(after, other).rms <= 1e-6 * distance(after, left_.sketch(ours->before).values).rms &&
+        distance(left_.sketch(*ours->gradient).values, right_.sketch(*theirs->gradient).values).rms >
+            1e-9 * root_mean_square(left_.sketch(*ours->gradient).values))
+      keys.insert(result.key);
+  }
+  return keys;
+}
+
 Turn ScriptPair::turn(Which side) const {
   const Script& own = (*this)[side];
   Turn turn{.step = turns_ + left_.launch().skip,
@@ -163,6 +186,7 @@ Turn ScriptPair::turn(Which side) const {
             .incomparable = incomparable_losses(),
             .steps = step_numbers_,
             .shadow = ShadowFacts{own.step().checksum, read_error_}};
+  turn.incomparable.merge(incomparable_by_hand());
   for (const Result& result : results_) {
     if (result.values[side].empty()) continue;
     turn.after.emplace(result.key, value_of(own, result, side));

@@ -30,6 +30,7 @@ class ScriptPair {
   bool is_done(const Script& script) const;
   void number_steps();
   std::set<Key> incomparable_losses() const;
+  std::set<Key> incomparable_by_hand() const;
   void check_gradients(Comparison& comparison, Diagnosis& diagnosis);
   /// Keeps the shadows from drifting apart.
   void share_equal_state(const Comparison& comparison);

@@ -3,6 +3,7 @@
 #include <Eigen/Dense>
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 namespace lockstep::parity::script {
 namespace {
@@ -76,10 +77,13 @@ class Split {
     const std::vector<Summary> of_whole = whole_.shadow().summarise(whole).summaries;
     const std::vector<Summary> of_parts = parts_.shadow().summarise(split).summaries;
     std::vector<std::map<Identity, int>> parts(parts_.step().losses.size());
-    for (std::size_t part = 0; part < parts.size(); ++part)
-      parts[part] = forward_pass(split, static_cast<int>(part) + 1);
+    std::set<int> taken;
+    for (std::size_t part = 0; part < parts.size(); ++part) {
+      parts[part] = forward_pass(split, static_cast<int>(part) + 1, taken);
+      for (const auto& [identity, node] : parts[part]) taken.insert(node);
+    }
     std::map<int, Identity> in_order;
-    for (const auto& [identity, node] : forward_pass(whole, 1)) in_order.emplace(node, identity);
+    for (const auto& [identity, node] : forward_pass(whole, 1, {})) in_order.emplace(node, identity);
 
     const auto differs = [&](int node, const std::vector<int>& pieces) {
       Summary sum{true};
@@ -137,7 +141,8 @@ class Split {
     const Step& step = parts_.step();
     if (drops_a_part) {
       leads.words = {"zero_grad", "all_reduce", "no_sync"};
-      for (const Event& event : step.events) {
+      // The last clearing is the one that loses most.
+      for (const Event& event : std::views::reverse(step.events)) {
         if (event.kind == Event::Kind::zero_grad && step.ranks == 1) add_first(*event.site);
       }
       add_first(*step.losses.back().site);
@@ -185,7 +190,8 @@ class Split {
     return !comparison.diverged();
   }
 
-  static std::map<Identity, int> forward_pass(const Trace& trace, int loss) {
+  /// Moving statistics lead from one part back into those before it, whose nodes are `taken`.
+  static std::map<Identity, int> forward_pass(const Trace& trace, int loss, const std::set<int>& taken) {
     std::vector<bool> needed(trace.nodes.size());
     for (int index = trace.size() - 1; index >= 0; --index) {
       const Node& node = trace[index];
@@ -199,7 +205,7 @@ class Split {
       const Node& node = trace[index];
       const bool is_draw = node.kind == Node::Kind::data && payload_of(node).origin.kind == DataOrigin::Kind::draw;
       const bool computes = node.op && !is_stop(node) && !payload_of(node).is_view;
-      if (!needed[index] || (!is_draw && !computes)) continue;
+      if (!needed[index] || taken.contains(index) || (!is_draw && !computes)) continue;
       const std::string_view name = is_draw ? "" : node.op->name;
       nodes.emplace(Identity{node.place.path, name, counts[{node.place.path, name}]++}, index);
     }

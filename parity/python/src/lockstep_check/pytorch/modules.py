@@ -35,20 +35,24 @@ def _unwrapped(module: Any) -> Any:
     return module
 
 
-def names_in_script() -> dict[int, str]:
-    """What the user's frames call each object, by its identity. Outer frames win."""
-    names: dict[int, str] = {}
+def objects_in_script() -> list[tuple[str, Any]]:
+    """The variables of the user's frames, the outermost last."""
     frame: FrameType | None = sys._getframe(1)
     scopes = []
     while frame is not None:
         if classify(frame.f_code.co_filename)[0] == USER:
             scopes.append(frame.f_locals)
         frame = frame.f_back
-    for scope in [*scopes, vars(sys.modules["__main__"])]:
-        for name, value in reversed(list(scope.items())):
-            if name != "self":
-                names[id(_unwrapped(value) if issubclass(type(value), torch.nn.Module) else value)] = name
-    return names
+    return [entry for scope in [*scopes, vars(sys.modules["__main__"])] for entry in reversed(list(scope.items()))]
+
+
+def names_in_script() -> dict[int, str]:
+    """What the user's frames call each object, by its identity. Outer frames win."""
+    return {
+        id(_unwrapped(value) if issubclass(type(value), torch.nn.Module) else value): name
+        for name, value in objects_in_script()
+        if name != "self"
+    }
 
 
 def plain_settings(values: Json) -> dict[str, str]:
@@ -94,10 +98,13 @@ class Modules:
             self._histories[key] = History(self._count, reference, ())
         return self._histories[key]
 
+    def alive(self) -> list[Any]:
+        return [module for history in list(self._histories.values()) if (module := history.module()) is not None]
+
     def named(self) -> Iterator[tuple[str, Any]]:
         """Every module with its path, such as "model/blocks/0/norm"."""
-        alive = [module for history in list(self._histories.values()) if (module := history.module()) is not None]
-        alive = [each for each in alive if "_modules" in vars(each) and not isinstance(each, torch.fx.GraphModule)]
+        alive = [each for each in self.alive() if "_modules" in vars(each)]
+        alive = [each for each in alive if not isinstance(each, torch.fx.GraphModule)]
         alive = [module for module in alive if _unwrapped(module) is module]
         children = {id(_unwrapped(child)) for module in alive for _, child in keras_layers.children_of(module)}
         children.update(id(each) for module in alive for each in keras_layers.helpers_of(module))

@@ -15,6 +15,7 @@ from ..session import Session, Snapshot
 from ..sources import user_lines
 from ..trace import Json, Site, Value
 from . import conventions, keras_layers, ranks
+from .averages import kept_copies
 from .capture import Capture
 from .modules import Modules, names_in_script, plain_settings
 from .tensors import checksum
@@ -76,6 +77,8 @@ class Training:
         # Without an optimizer: the leaves that have had a gradient since the last update, by identity.
         self._trained: dict[int, _Parameter] = {}
         self._by_hand = _OptimizerHistory()
+        # The last such update is seen at exit, when the script may have let go of its model.
+        self._held_modules: list[Any] = []
         # The loss that GradScaler has just scaled, and what that became.
         self._scaled: tuple[Any, Any] = (None, None)
         self._first_forward: int | None = None
@@ -164,6 +167,7 @@ class Training:
             for leaf, gradient in zip(leaves, [leaf.grad for leaf in leaves] if accumulates else result, strict=True):
                 if gradient is not None and isinstance(leaf, torch.Tensor) and leaf.is_leaf:
                     self._trained[id(leaf)] = _Parameter(leaf, self._read(leaf), self._read(gradient))
+            self._held_modules = self._modules.alive()
             self._capture.on_forward = self._note_forward
         if "value" in entry and (
             accumulates or any(isinstance(leaf, torch.nn.Parameter) for leaf in leaves) or not self._optimizers
@@ -294,6 +298,9 @@ class Training:
                 **{name: getattr(history, name) for name in ("made", "loaded", "schedulers", "scheduled")},
                 "parameters": [self._describe(optimizer, each, variables) for each in parameters],
             }
+            # Without an optimizer, such copies are the update's own business.
+            for name, tensor in kept_copies([each.tensor for each in parameters]) if optimizer is not None else ():
+                variables.setdefault(id(tensor), (tensor, {"name": name.replace("/", "."), "role": "buffer"}))
             state = [self._with_value(tensor, entry) for tensor, entry in variables.values()]
             real = [each.tensor for each in parameters] + [
                 tensor for tensor, entry in variables.values() if entry["changed"]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, record
 from tensorflow.python.framework import op_callbacks, op_def_registry, ops
 from tensorflow.python.ops import resource_variable_ops
@@ -51,6 +52,15 @@ def _broadcasts(shape: Any, to: Any) -> bool:
     return all(own in (1, other) for own, other in zip(shape, to, strict=True))
 
 
+def _with_variables_read(argument: Any) -> Any:
+    def is_variable(each: Any) -> bool:
+        return isinstance(each, resource_variable_ops.BaseResourceVariable)
+
+    if isinstance(argument, list | tuple) and any(map(is_variable, argument)):
+        return [_with_variables_read(each) for each in argument]
+    return tf.convert_to_tensor(argument) if is_variable(argument) else argument
+
+
 class Capture:
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -80,6 +90,11 @@ class Capture:
             if isinstance(handle, ops.EagerTensor) and not isinstance(variable, resource_variable_ops._UnreadVariable):
                 found = self.values.variable(handle) or self._new_variable(handle)
                 found.owner = weakref.ref(variable)
+
+        @around(pywrap_tfe, "TFE_Py_FastPathExecute")
+        def execute(original: Any, *arguments: Any) -> Any:
+            """It would read a variable among the inputs without a callback."""
+            return original(*(arguments if attention.paused else map(_with_variables_read, arguments)))
 
         @around(context, "set_global_seed")
         def set_seed(original: Any, seed: Any) -> None:

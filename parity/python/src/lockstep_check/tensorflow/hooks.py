@@ -17,7 +17,8 @@ def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
             return hook(original, *arguments, **keywords)
 
         # Keras reads the signatures of constructors in a way that does not follow `wraps`.
-        vars(hooked)["__signature__"] = inspect.signature(original)
+        if not inspect.isbuiltin(original):
+            vars(hooked)["__signature__"] = inspect.signature(original)
         setattr(owner, name, hooked)
 
     return replace

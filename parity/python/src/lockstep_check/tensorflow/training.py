@@ -159,7 +159,9 @@ class Training:
         fields = {"layers": layers, "variables": state, "optimizers": counts}
         snapshot = Snapshot(fields, self._capture.values.alive(), self._session.trace.count)
         # The script may let go of a variable before the update is sent.
-        changed = [(each.handle(), each.dtype) for each, entry in variables.items() if entry["changed"]]
+        written = [each for each, entry in variables.items() if entry["changed"]]
+        written += [slot for each in parameters for slot in each.slots.values()]
+        changed = [(each.handle(), each.dtype) for each in written]
 
         def send() -> None:
             session = self._session

@@ -75,6 +75,27 @@ def test_a_kernel_that_is_far_from_f64_is_found(check, tmp_path):
     assert_cause(tmp_path, check(script), 1, "kernel")
 
 
+SOUND_KERNELS = {
+    "an LSTM without biases": "F.cross_entropy(nn.LSTM(3, 3, bias=False)(model(x))[0], y)",
+    "CTC's table, which is partly unwritten": (
+        "F.ctc_loss(model(x).view(4, 2, 3).log_softmax(2), torch.tensor([[1, 2], [2, 1]]), (4, 2), (2, 1))"
+    ),
+    "GELU far below zero": "F.cross_entropy(model(x) + F.gelu(model(x) / 9 - 5.5), y)",
+    "a saturated logistic loss": "F.binary_cross_entropy_with_logits(model(x) - 15, torch.zeros(8, 3))",
+}
+
+
+@pytest.mark.parametrize("name", SOUND_KERNELS)
+def test_a_sound_kernel_is_not_blamed(check, name):
+    assert_passes(check(edit(CLASSIFIER, "F.cross_entropy(model(x), y)", SOUND_KERNELS[name])))
+
+
+def test_unwritten_memory_is_no_cause(check, tmp_path):
+    loss = SOUND_KERNELS["CTC's table, which is partly unwritten"]
+    script = edit(CLASSIFIER, "F.cross_entropy(model(x), y)", loss)
+    assert_cause(tmp_path, check(script, edit(script, "lr=0.01)", "lr=0.02)  # cause")), 1, "attribute")
+
+
 def test_a_miscompiled_graph_is_found(check, tmp_path):
     sabotage = """\
 def swap(graph):

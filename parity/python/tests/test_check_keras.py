@@ -52,6 +52,10 @@ def check(tmp_path, python):
     return check_texts
 
 
+def test_a_saturated_loss_is_no_wrong_kernel(check):
+    assert_passes(check(edit(LOOP, "entropy(y, logits)", "entropy(y, logits + 20 * tf.one_hot(y, 3))")))
+
+
 def test_ganomaly_has_three_causes_which_explain_it(python):
     sides = [f"ganomaly_{mode}.py --batch 4 --width 2 --steps 1" for mode in ("eager", "graph")]
     report = report_of(SAMPLES / "keras", *sides, "--python", python)

@@ -12,6 +12,10 @@ from .tensors import direction, root_mean_square, widen
 # Below this many ulps an error is not worth the replays that would measure its noise.
 _PLAINLY_ROUNDING = 16
 _TRIALS = 3
+# Where these saturate, they subtract terms of their first input's size, whose rounding stays in a tiny result.
+_CANCELLING = {"gelu", "gelu_backward", "binary_cross_entropy_with_logits"}
+# Outputs that are written only in part, and hold whatever the memory held in the rest.
+_SCRATCH = {("ctc_loss", 1)}
 
 
 def _distance(one: Any, other: Any) -> float:
@@ -88,3 +92,16 @@ def measure(
         for index, entry in found.items():
             entry["noise"] = max(entry["noise"], _distance(moved[index], exact[index]), 16 * ulp * entry["size"])
     return [entry for entry in found.values() if entry["error"] > entry["noise"]]
+
+
+def measure_op(
+    name: str, real: Sequence[Any], inputs: Sequence[Any], in_f64: Callable[[list[Any]], list[Any]]
+) -> list[Json]:
+    ulp = coarsest_ulp([*inputs, *real])
+    found = measure(
+        [None if (name, index) in _SCRATCH else each for index, each in enumerate(real)], inputs, in_f64, ulp
+    )
+    for entry in found if name in _CANCELLING else []:
+        terms = inputs[0].numel() / real[entry["output"]].numel()
+        entry["noise"] = max(entry["noise"], ulp * _size(inputs[0]) * math.sqrt(terms))
+    return found

@@ -323,7 +323,7 @@ class Capture(TorchDispatchMode):
 
         try:
             with self.backend.replaying(True):
-                found = audit.measure(outputs, inputs, in_f64, audit.coarsest_ulp([*inputs, *outputs]))
+                found = audit.measure_op(schema.name, outputs, inputs, in_f64)
         except Exception:
             return False
         for entry in found:

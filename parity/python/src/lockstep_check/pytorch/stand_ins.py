@@ -28,16 +28,23 @@ def _rnn_layer(**named: Any) -> tuple[Any, ...]:
 
 def _rnn_layer_backward(**named: Any) -> tuple[Any, ...]:
     names = ["input", "weight1", "weight2", "weight3", "weight4", "hx_", "cx_tmp"]
+    if not named["has_biases"]:
+        # The operator is given placeholders, and still returns the gradient that biases would have.
+        named["weight3"] = named["weight4"] = named["input"].new_zeros(named["weight1"].shape[0])
     # An audit runs inside a dispatch mode, where autograd has been switched off.
     with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
         x, *weights, hidden, cell = sources = [named[name].detach().clone().requires_grad_() for name in names]
-        outputs = _lstm(x, weights, hidden, cell, named["reverse"], named["has_biases"])
+        outputs = _lstm(x, weights, hidden, cell, named["reverse"], has_biases=True)
         seeds = [named[name] for name in ("grad_output", "grad_hy", "grad_cy")]
         total = sum((output * seed).sum() for output, seed in zip(outputs, seeds, strict=True) if seed is not None)
-        gradients = list(torch.autograd.grad(total, sources, materialize_grads=True))
-    if not named["has_biases"]:
-        gradients[3] = gradients[4] = x.new_zeros(weights[0].shape[0]).detach()
+        gradients = torch.autograd.grad(total, sources, materialize_grads=True)
     return tuple(each.clone() for each in gradients)
+
+
+def _rnn_layer_with_workspace(**named: Any) -> Any:
+    """The backward operator needs the workspace, which is made only while gradients are on."""
+    with torch.enable_grad():
+        return torch.ops.aten.mkldnn_rnn_layer.default(**named)
 
 
 def inside_attention(query: Any, key: Any, **named: Any) -> list[Any]:
@@ -82,6 +89,7 @@ def _view_as_complex(**named: Any) -> Any:
 
 
 IN_ANY_DTYPE: dict[str, Callable[..., Any]] = {
+    "aten.mkldnn_rnn_layer.default": _rnn_layer_with_workspace,
     "aten.view.default": _reshape,
     "aten._unsafe_view.default": _reshape,
     "aten._reshape_alias.default": _reshape,

@@ -13,6 +13,8 @@ from .arrays import as_reals, direction, sum_of_squares, widen
 # Below this many ulps an error is not worth the replays that would measure its noise.
 _PLAINLY_ROUNDING = 16
 _TRIALS = 3
+# Where these saturate, they subtract terms near 1, whose rounding stays in a tiny result.
+_CANCELLING = {"SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "Elu", "Selu"}
 _ULPS = {"bfloat16": 2**-7, "float16": 2**-10}
 
 
@@ -86,3 +88,11 @@ def measure(
         for index, entry in found.items():
             entry["noise"] = max(entry["noise"], _distance(moved[index], exact[index]), 16 * ulp * entry["size"])
     return [entry for entry in found.values() if entry["error"] > entry["noise"]]
+
+
+def measure_op(
+    name: str, real: Sequence[Any], inputs: Sequence[Any], in_f64: Callable[[list[Any]], list[Any]]
+) -> list[Json]:
+    ulp = coarsest_ulp([each.dtype.name for each in (*inputs, *real)])
+    found = measure(real, inputs, lambda wide, _: in_f64(wide), ulp)
+    return [{**entry, "noise": max(entry["noise"], ulp if name in _CANCELLING else 0)} for entry in found]

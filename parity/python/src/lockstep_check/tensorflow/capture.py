@@ -285,8 +285,9 @@ class Capture:
         try:
             attributes, call = nodes.describe(kernel, [None] * len(inputs))
             node = {"attributes": attributes, "call": {**call, "dtypes": dtypes}}
-            ulp = audit.coarsest_ulp(dtypes + [each.dtype.name for each in outputs])
-            found = audit.measure(outputs, inputs, lambda wide, _: self.backend.execute(node, wide, (), True)[0], ulp)
+            found = audit.measure_op(
+                kernel.name, outputs, inputs, lambda wide: self.backend.execute(node, wide, (), True)[0]
+            )
         except (nodes.UnknownAttribute, tf.errors.OpError):
             return False
         for entry in found:

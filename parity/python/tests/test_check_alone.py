@@ -81,6 +81,9 @@ SOUND_KERNELS = {
         "F.ctc_loss(model(x).view(4, 2, 3).log_softmax(2), torch.tensor([[1, 2], [2, 1]]), (4, 2), (2, 1))"
     ),
     "GELU far below zero": "F.cross_entropy(model(x) + F.gelu(model(x) / 9 - 5.5), y)",
+    "underflow": "F.cross_entropy(model(x) + (model(x) - 200).exp(), y)",
+    "the signs of eigenvectors": "torch.linalg.eigvalsh((lambda h: h @ h.T)(model[:2](x)))[-1]",
+    "the signs of singular vectors": "torch.linalg.matrix_norm(model[:2](x), 'nuc')",
     "a saturated logistic loss": "F.binary_cross_entropy_with_logits(model(x) - 15, torch.zeros(8, 3))",
 }
 
@@ -88,6 +91,13 @@ SOUND_KERNELS = {
 @pytest.mark.parametrize("name", SOUND_KERNELS)
 def test_a_sound_kernel_is_not_blamed(check, name):
     assert_passes(check(edit(CLASSIFIER, "F.cross_entropy(model(x), y)", SOUND_KERNELS[name])))
+
+
+def test_the_second_derivative_of_abs_is_replayed(check):
+    penalty = "torch.autograd.grad(model(x.requires_grad_()).abs().sum(), x, create_graph=True)[0].norm()"
+    report = check(edit(CLASSIFIER, "F.cross_entropy(model(x), y)", penalty))
+    assert_passes(report)
+    assert not [note for note in report["notes"] if "not judged" in note]
 
 
 def test_unwritten_memory_is_no_cause(check, tmp_path):

@@ -53,7 +53,9 @@ def check(tmp_path, python):
 
 
 def test_a_saturated_loss_is_no_wrong_kernel(check):
-    assert_passes(check(edit(LOOP, "entropy(y, logits)", "entropy(y, logits + 20 * tf.one_hot(y, 3))")))
+    assert_passes(
+        check(edit(LOOP, "entropy(y, logits)", "entropy(y, logits + 20 * tf.one_hot(y, 3) + tf.exp(logits - 200))"))
+    )
 
 
 def test_ganomaly_has_three_causes_which_explain_it(python):

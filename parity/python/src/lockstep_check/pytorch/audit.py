@@ -14,8 +14,8 @@ _PLAINLY_ROUNDING = 16
 _TRIALS = 3
 # Where these saturate, they subtract terms of their first input's size, whose rounding stays in a tiny result.
 _CANCELLING = {"gelu", "gelu_backward", "binary_cross_entropy_with_logits"}
-# Outputs that are written only in part, and hold whatever the memory held in the rest.
-_SCRATCH = {("ctc_loss", 1)}
+# Outputs that the inputs do not determine: a table that is written only in part, and vectors with free signs.
+_UNDETERMINED = {("ctc_loss", 1), ("linalg_eigh", 1), ("linalg_eig", 1), ("linalg_svd", 0), ("linalg_svd", 2)}
 
 
 def _distance(one: Any, other: Any) -> float:
@@ -40,7 +40,10 @@ def comparable(one: Any, other: Any) -> bool:
 
 
 def plainly_agree(real: Any, expected: Any, ulp: float) -> bool:
-    return not comparable(real, expected) or _distance(real, expected) <= _PLAINLY_ROUNDING * ulp * _size(expected)
+    if not comparable(real, expected):
+        return True
+    underflow: float = torch.finfo(real.dtype).smallest_normal
+    return _distance(real, expected) <= _PLAINLY_ROUNDING * ulp * _size(expected) + underflow
 
 
 def coarsest_ulp(tensors: Sequence[Any]) -> float:
@@ -99,7 +102,7 @@ def measure_op(
 ) -> list[Json]:
     ulp = coarsest_ulp([*inputs, *real])
     found = measure(
-        [None if (name, index) in _SCRATCH else each for index, each in enumerate(real)], inputs, in_f64, ulp
+        [None if (name, index) in _UNDETERMINED else each for index, each in enumerate(real)], inputs, in_f64, ulp
     )
     for entry in found if name in _CANCELLING else []:
         terms = inputs[0].numel() / real[entry["output"]].numel()

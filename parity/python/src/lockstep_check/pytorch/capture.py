@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from ..session import Session
 from ..trace import Json, Site, Value
@@ -18,7 +19,7 @@ from .memory import Memory, View, is_plain
 from .modules import Modules
 from .operators import Schema, UnknownArgument, describe, encode, named_arguments, new_outputs, schema_of, tensors_in
 from .sites import Sites
-from .tensors import type_of
+from .tensors import type_of, with_memory
 
 _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 # Ops that only fill a tensor, with the value or the argument that holds it.
@@ -153,6 +154,9 @@ class Capture(TorchDispatchMode):
         name = schema.name
         if func.namespace in ("c10d", "_c10d_functional"):
             return ranks.prepare_collective(self, schema, named, site)
+        if any(each._is_zerotensor() for each in tensors):
+            named = tree_map_only(torch.Tensor, with_memory, named)
+            tensors = tensors_in(list(named.values()))
         if not all(map(is_plain, tensors)):
             return self._unknown(schema, named, {"what": "opaque", "op": name}, site)
         if name in _UNRECORDED or torch.Tag.inplace_view in func.tags or func is torch.ops.aten.view.dtype:
@@ -278,9 +282,10 @@ class Capture(TorchDispatchMode):
             outputs = [each if isinstance(each, torch.Tensor) else None for each in fresh] + written
             if not any(each is not None for each in outputs):
                 return
-            if is_new:
+            all_plain = all(is_plain(each) for each in tensors_in(outputs))
+            if is_new and all_plain:
                 self._replayable[kind] = self._audit(schema, attributes, call, before, outputs, site)
-            if not self._replayable.get(kind, True) or not all(is_plain(each) for each in tensors_in(outputs)):
+            if not all_plain or not self._replayable.get(kind, True):
                 for tensor in filter(is_plain, tensors_in(outputs)):
                     self.memory.overwrite(tensor, {"what": "opaque", "op": schema.name}, site)
                 return

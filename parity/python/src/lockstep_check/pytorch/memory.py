@@ -13,7 +13,7 @@ import torch
 
 from ..trace import Json, Site, Trace, Value
 from .backend import TorchBackend
-from .tensors import checksum, dtype_name
+from .tensors import checksum, dtype_name, with_memory
 
 
 class View(NamedTuple):
@@ -105,6 +105,7 @@ class Memory:
         return not (tensor.requires_grad or tensor.untyped_storage().resizable() or self.contents(tensor).regions)
 
     def read(self, tensor: Any, site: Site) -> Value:
+        tensor = with_memory(tensor)
         if not is_plain(tensor):
             return self._data(tensor, Contents(origin=({"what": "opaque", "op": "sparse"}, site)), site)
         contents, view = self.contents(tensor), View.of(tensor)

@@ -31,8 +31,13 @@ def widen(tensor: Any) -> Any:
     return tensor.to(wide_dtype(tensor.dtype))
 
 
+def with_memory(tensor: Any) -> Any:
+    """Autograd has zeros that hold no memory, as for the second derivative of `abs`."""
+    return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device) if tensor._is_zerotensor() else tensor
+
+
 def _on_host(tensor: Any) -> Any:
-    dense = tensor if tensor.layout == torch.strided else tensor.to_dense()
+    dense = with_memory(tensor) if tensor.layout == torch.strided else tensor.to_dense()
     return dense.detach().resolve_conj().resolve_neg().cpu().contiguous()
 
 

@@ -41,7 +41,8 @@ def _distance(real: Any, exact: Any) -> float:
 def plainly_agree(real: Any, expected: Any, ulp: float) -> bool:
     if not real.dtype.is_floating or real.shape != expected.shape:
         return True
-    return _distance(real, expected) <= _PLAINLY_ROUNDING * ulp * _size(expected)
+    underflow = 2**-14 if real.dtype.name == "float16" else 2**-126
+    return bool(_distance(real, expected) <= _PLAINLY_ROUNDING * ulp * _size(expected) + underflow)
 
 
 def coarsest_ulp(dtypes: Sequence[str]) -> float:

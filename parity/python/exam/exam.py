@@ -64,7 +64,7 @@ def trials(
         rng = random.Random(seed)
         subject = subjects[seed % len(subjects)]
         with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary) if keep is None else keep / str(seed)
+            folder = Path(temporary) if keep is None else keep / f"{'fault' if faulty else 'pair'}-{seed}"
             folder.mkdir(parents=True, exist_ok=True)
             trial = Trial(f"{subject.stem} {seed}", None)
             sides = [rewritten(subject.read_text(), rng, share) for share in (0.15, 0.3 if faulty else 0.7)]
@@ -86,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--pairs", type=int, default=100, help="correct pairs")
-    parser.add_argument("--seed", type=int, default=100_000, help="the first; those under 100000 were developed on")
+    parser.add_argument("--seed", type=int, default=200_000, help="the first; those under 200000 were developed on")
     parser.add_argument("--subjects", default="torch_*", help="a pattern of names in subjects/")
     parser.add_argument("--keep", type=Path, help="a folder to leave each trial's scripts in")
     options = parser.parse_args()

@@ -52,6 +52,14 @@ def check(tmp_path, python):
     return check_texts
 
 
+def test_clipping_does_not_excuse_a_loss_of_another_size(check, tmp_path):
+    gradients = "tape.gradient(loss, model.trainable_weights)"
+    clipped = edit(LOOP, gradients, f"tf.clip_by_global_norm({gradients}, 0.01)[0]")
+    assert_cause(
+        tmp_path, check(clipped, edit(clipped, "entropy(y, logits)", "8 * entropy(y, logits)  # cause")), 1, "structure"
+    )
+
+
 def test_a_saturated_loss_is_no_wrong_kernel(check):
     assert_passes(
         check(edit(LOOP, "entropy(y, logits)", "entropy(y, logits + 20 * tf.one_hot(y, 3) + tf.exp(logits - 200))"))

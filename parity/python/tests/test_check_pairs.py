@@ -104,12 +104,29 @@ IN_A_DICTIONARY = edit(
 )
 CLIP = "    nn.utils.clip_grad_norm_(model.parameters(), 0.1)\n"
 
+BY_HAND_WITH_MOMENTUM = edit(
+    CLASSIFIER,
+    *(
+        "optimizer = torch.optim.Adam(model.parameters(), lr=0.01)",
+        "speeds = [0 * each.data for each in model.parameters()]",
+    ),
+    *("    optimizer.zero_grad()\n", ""),
+    STEP,
+    "    for weight, speed in zip(model.parameters(), speeds):\n"
+    "        weight.data -= speed.mul_(0.9).add_(weight.grad) / 9\n"
+    "        weight.grad.zero_()  # cause\n",
+)
+SCALED_BY_HAND = edit(
+    CLASSIFIER, BACKWARD, "    (64 * loss).backward()\n    [each.grad.div_(64) for each in model.parameters()]\n"
+)
+
 CORRECT = {
     "clipped by hand": (edit(WITH_SGD, BACKWARD, BACKWARD + CLIP), edit(BY_HAND, BACKWARD, BACKWARD + CLIP)),
     "attention by hand": (ATTENDING, edit(ATTENDING, FUSED, BY_SCORES)),
     "foreach": (CLASSIFIER, edit(CLASSIFIER, "lr=0.01", "lr=0.01, foreach=True")),
     "fused": (CLASSIFIER, edit(CLASSIFIER, "lr=0.01", "lr=0.01, fused=True")),
     "scaler": (CLIPPED, SCALED),
+    "scaled by hand": (CLASSIFIER, SCALED_BY_HAND),
     "fused scaler": (
         CLASSIFIER,
         edit(SCALED, "lr=0.01", "lr=0.01, fused=True", "    scaler.unscale_(optimizer)\n", "", "0.1)", "1e30)"),
@@ -145,6 +162,40 @@ CORRECT = {
 }
 
 FAULTY = {
+    "a sum that clipping hides": (
+        CLIPPED,
+        edit(CLIPPED, "model(x), y)", "model(x), y, reduction='sum')  # cause"),
+        1,
+        "attribute",
+    ),
+    "beside a scale": (
+        CLASSIFIER,
+        edit(
+            SCALED_BY_HAND,
+            "LayerNorm(16), nn.ReLU(), nn.Linear(16, 3))",
+            "LayerNorm(16, 0.1), nn.ReLU(), nn.Linear(16, 3))  # cause",
+        ),
+        1,
+        "attribute",
+    ),
+    "no bias, which shifts later draws": (
+        CLASSIFIER,
+        edit(CLASSIFIER, "16, 3))", "16, 3, bias=False))  # cause"),
+        1,
+        "attribute",
+    ),
+    "piled up and clipped": (
+        edit(CLIPPED, "zero_grad()", "zero_grad()  # cause"),
+        edit(CLIPPED, "    optimizer.zero_grad()\n", ""),
+        2,
+        "gradient",
+    ),
+    "piled up by hand": (
+        BY_HAND_WITH_MOMENTUM,
+        edit(BY_HAND_WITH_MOMENTUM, "        weight.grad.zero_()  # cause\n", ""),
+        2,
+        "gradient",
+    ),
     "average in a dictionary": (
         IN_A_DICTIONARY,
         edit(IN_A_DICTIONARY, "0.1 * weight", "0.2 * weight  # cause"),

@@ -218,8 +218,11 @@ class Search {
   void keep_sure_pairs() {
     for (int theirs = 0; theirs < alignment_.right.trace.size(); ++theirs) {
       int& ours = alignment_.right.partners[theirs];
-      if (ours == none || alignment_.equal[theirs] || !alignment_.right[theirs].op) continue;
-      if (alignment_.left.signatures[ours].label != alignment_.right.signatures[theirs].label)
+      if (ours == none || alignment_.equal[theirs]) continue;
+      // Data that the left has for another purpose is not wrong itself, so the edit belongs to the op that uses it.
+      const Node& node = alignment_.right[theirs];
+      if (node.op ? alignment_.left.signatures[ours].label != alignment_.right.signatures[theirs].label
+                  : node.kind == Node::Kind::data && equal_.right[theirs] && !equal_.left[ours])
         alignment_.left.partners[std::exchange(ours, none)] = none;
     }
   }

@@ -69,6 +69,7 @@ struct ScriptNote {
     ended,
     regrouped,
     losses_apart,
+    losses_scaled,
     by_hand,
     ranks,
     nothing_compiled,

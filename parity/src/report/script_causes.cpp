@@ -290,6 +290,9 @@ std::string text_of(const ScriptNote& note) {
     case ScriptNote::Kind::losses_apart:
       return "The sides make other numbers of backward passes, so their losses were not compared; their summed "
              "gradients were.";
+    case ScriptNote::Kind::losses_scaled:
+      return "The losses are scaled, shared out or ordered in other ways, so they were not compared; the gradients "
+             "that each update used were.";
     case ScriptNote::Kind::by_hand:
       return "Only one side updates by hand, so they are seen at other moments. Gradients that give the same weights "
              "were not compared, nor were weights without a gradient, such as an average.";

@@ -23,6 +23,7 @@ bool is_automatic(const Node* node) {
   const Site& site = site_of(*node);
   return (site.stage == Stage::backward || site.stage == Stage::accumulate) && !site.custom;
 }
+bool is_accumulation(const Node* node) { return site_of(*node).stage == Stage::accumulate; }
 bool in_built_in_layer(const Site& site) {
   return site.layer != nullptr && site.layer->built_in && !site.custom && (site.library || site.compiled);
 }
@@ -115,6 +116,17 @@ bool reaches_a_parameter(const Trace& trace, int node) {
   return false;
 }
 
+/// An edit's span ends where another edit's begins, though the first op that differs may lie in that one.
+std::vector<int> with_unpaired_inputs(const AlignedSide& side, std::vector<int> nodes) {
+  std::set<int> seen(nodes.begin(), nodes.end());
+  for (std::size_t next = 0; next < nodes.size(); ++next) {
+    for (const Value input : side[nodes[next]].inputs) {
+      if (side.partners[input.node] == none && seen.insert(input.node).second) nodes.push_back(input.node);
+    }
+  }
+  return nodes;
+}
+
 /// The lines of a side's part: those of its own ops, or without any those around the gap.
 Lines lines_of(const Focus& focus, Which side) {
   Lines lines;
@@ -167,6 +179,7 @@ Described Describer::describe(const Alignment& alignment, const Both<NodeValues>
     if (node == none) continue;
     const Trace& trace = alignment[side].trace;
     std::vector<int> own = edit.span(side);
+    if (site_of(trace[node]).stage == Stage::forward) own = with_unpaired_inputs(alignment[side], std::move(own));
     if (edit.part == Edit::Part::operand || edit.part == Edit::Part::presence) {
       operands[side] = trace[node].inputs[edit.slot].node;
       focus.operand[side] = &trace[operands[side]];
@@ -182,6 +195,10 @@ Described Describer::describe(const Alignment& alignment, const Both<NodeValues>
       if (is_real && known.times[each] != NodeValues::never)
         (only_moves ? matched : focus.own)[side].push_back(&trace[each]);
     }
+    // An old gradient that is not zero is a side's own, even if the other has kept the same numbers as its momentum.
+    if (operands[side] != none && is_accumulation(&trace[node]) && is_data(focus.operand[side]) &&
+        known.summaries[operands[side]].squares > 0)
+      focus.own[side] = {focus.operand[side], focus.user[side]};
   }
   // Where all elements are the same, it is their order that differs.
   if (focus.own.left.empty() && focus.own.right.empty()) focus.own = matched;
@@ -216,7 +233,9 @@ Described Describer::describe(const Focus& focus) const {
   };
   Described described{.in_backward = is_automatic(focus.user.right != nullptr ? focus.user.right : focus.user.left)};
   std::optional<Suspect> suspect;
-  if (all_own(is_automatic)) {
+  // What uses a gradient that has piled up may be the script's own code, such as its clipping.
+  const auto piles_up = [&](Which side) { return std::ranges::any_of(focus.own[side], is_accumulation); };
+  if (all_own(is_automatic) || piles_up(Which::left) != piles_up(Which::right)) {
     suspect = as_gradient_flow(focus);
     described.may_follow = !suspect;
   }
@@ -232,6 +251,10 @@ Described Describer::describe(const Focus& focus) const {
   if (!suspect) suspect = as_further_call(focus);
   if (!suspect) suspect = as_layer_setting(focus);
   if (!suspect) suspect = as_draw(focus);
+  if (!suspect && described.in_backward && !described.may_follow && !site_of(*lead_of(focus)).custom) {
+    suspect = as_stop();
+    described.may_follow = suspect.has_value();
+  }
   // A library's optimizer with equal settings computes with other numbers if it has lost count along with its state.
   const Site& site = site_of(*lead_of(focus));
   described.may_follow = described.may_follow || (!suspect && site.stage == Stage::update && site.library);
@@ -242,8 +265,10 @@ Described Describer::describe(const Focus& focus) const {
   described.suspect = suspect ? std::move(*suspect) : as_ops(focus);
   if (const auto setting = suspect ? std::nullopt : as_setting_at(described.suspect.finding.first_source))
     described.suspect.finding = setting->finding;
+  const std::optional<Suspect> shifted = as_shifted_draws(described.suspect, focus);
+  if (shifted) described.suspect = *shifted;
   auto& difference = std::get<ScriptDifference>(described.suspect.finding.what);
-  difference.stage = focus.stage;
+  if (!shifted) difference.stage = focus.stage;
   const auto compiled = [&](Which side) { return focus.user[side] != nullptr && site_of(*focus.user[side]).compiled; };
   if (compiled(Which::left) != compiled(Which::right) && !is_edited(described.suspect.finding.sources))
     difference.compiled = compiled(Which::left) ? Which::left : Which::right;
@@ -349,7 +374,11 @@ std::optional<Suspect> Describer::as_layer_setting(const Focus& focus) const {
   } else if (difference.settings.empty()) {
     return std::nullopt;
   }
-  return place(difference, {{layers.left->made, layers.right->made}, names_of(difference.settings)}, lead);
+  Leads leads{{layers.left->made, layers.right->made}};
+  // Its neighbours in a list of layers have settings of the same names.
+  if (leads.lines.left.empty() || leads.lines.right.empty() || !is_edited({leads.lines.left[0], leads.lines.right[0]}))
+    leads.words = names_of(difference.settings);
+  return place(difference, leads, lead);
 }
 
 std::optional<Suspect> Describer::as_setting_at(const Source& line) const {
@@ -366,13 +395,21 @@ std::optional<Suspect> Describer::as_setting_at(const Source& line) const {
 
 std::optional<Suspect> Describer::as_other_size() const {
   for (const auto& [key, values, tensors] : results_) {
-    if (key.group != Group::param || tensors.left == nullptr || tensors.right == nullptr) continue;
-    const Layer* layer = tensors.right->layer.get();
+    if (key.group != Group::param || (tensors.left == nullptr && tensors.right == nullptr)) continue;
+    const Layer* layer = (tensors.right != nullptr ? tensors.right : tensors.left)->layer.get();
     if (layer != nullptr && !layer->made.empty() &&
-        scripts_.left->sketch(tensors.left->after).shape != scripts_.right->sketch(tensors.right->after).shape)
+        (tensors.left == nullptr || tensors.right == nullptr ||
+         scripts_.left->sketch(tensors.left->after).shape != scripts_.right->sketch(tensors.right->after).shape))
       return as_setting_at(layer->made.front());
   }
   return std::nullopt;
+}
+
+std::optional<Suspect> Describer::as_shifted_draws(const Suspect& suspect, const Focus& focus) const {
+  const Kind kind = std::get<ScriptDifference>(suspect.finding.what).kind;
+  const bool in_unchanged_data = (focus.stage == ScriptDifference::Stage::data || kind == Kind::operand) &&
+                                 !lines_.is_changed(Which::right, suspect.finding.first_source);
+  return kind == Kind::draw_order || in_unchanged_data ? as_other_size() : std::nullopt;
 }
 
 std::optional<Suspect> Describer::as_optimizer(const Focus& focus) const {
@@ -554,7 +591,7 @@ std::optional<Suspect> Describer::as_gradient_flow(const Focus& focus) const {
       const Kind kind = has(is_draw) != none_has ? Kind::redrawn : Kind::recomputed;
       return place({.kind = kind, .owner = site.layer->type, .side = side}, leads, *again);
     }
-    const auto adds = has([](const Node* node) { return site_of(*node).stage == Stage::accumulate; });
+    const auto adds = has(is_accumulation);
     const auto is_old = [](const Node* node) {
       return is_data(node) && payload_of(*node).origin.kind == Origins::earlier;
     };
@@ -572,7 +609,8 @@ std::optional<Suspect> Describer::as_gradient_flow(const Focus& focus) const {
       return place({.kind = Kind::gradient_kept, .side = side}, leads, nullptr);
     }
   }
-  return as_stop();
+  const std::optional<Suspect> resized = as_other_size();
+  return resized ? resized : as_stop();
 }
 
 std::optional<Suspect> Describer::as_stop() const {

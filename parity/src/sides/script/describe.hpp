@@ -40,8 +40,11 @@ class Describer {
   std::optional<Suspect> as_layer_setting(const Focus& focus) const;
   /// Of a layer that `line` makes. Its own ops may agree, as when a setting only makes a mask for later layers.
   std::optional<Suspect> as_setting_at(const Source& line) const;
-  /// A parameter of another size may not show before its gradient does, as an embedding with a spare row.
+  /// A parameter of another size may not show before its gradient does, as an embedding with a spare row. Nor may one
+  /// that a side lacks.
   std::optional<Suspect> as_other_size() const;
+  /// A layer that draws more first values shifts all later draws, and with them the order of the data.
+  std::optional<Suspect> as_shifted_draws(const Suspect& suspect, const Focus& focus) const;
   std::optional<Suspect> as_optimizer(const Focus& focus) const;
   std::optional<Suspect> as_missing_update(const Focus& focus) const;
   std::optional<Suspect> as_draw(const Focus& focus) const;

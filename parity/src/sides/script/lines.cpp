@@ -1,6 +1,7 @@
 #include "sides/script/lines.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "lockstep/detail/context.hpp"
 
@@ -162,8 +163,13 @@ Blame LineFinder::blame(const Leads& leads, Which preferred) const {
     const auto changed = std::ranges::find_if(own, [&](const Source& source) { return is_changed(side, source); });
     if (!own.empty()) blame.sources[side] = changed == own.end() ? own.front() : *changed;
     for (const auto& [source, cost] : distances(side, leads)) {
-      if (cost >= least) continue;
-      least = cost;
+      // Of two changed lines, the one that runs first is the likelier, though only one side may have ops of its own
+      // there.
+      const Lines& others = leads.lines[opposite(side)];
+      const auto is_counterpart = [&](const Source& other) { return on_right(other) == on_right(source); };
+      const bool runs_later = std::ranges::any_of(others | std::views::drop(1), is_counterpart);
+      if (cost + runs_later >= least) continue;
+      least = cost + runs_later;
       blame.first = source;
       blame.is_changed = true;
     }

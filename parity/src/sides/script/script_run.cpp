@@ -37,6 +37,32 @@ bool is_whole_multiple(double one, double other) {
   return ratio > 1.5 && std::abs(ratio - std::round(ratio)) < 1e-6 * ratio;
 }
 
+/// Whether a gradient is multiplied by some number between the backward pass and the update, as when a loss's scale is
+/// taken out again. Clipping by the norm does not count: its factor comes from the gradients, and would hide any scale.
+bool rescales_gradients(const Step& step) {
+  std::vector<bool> from_gradient(step.trace.nodes.size());
+  for (const Loss& loss : step.losses) {
+    for (const Gradient& gradient : loss.gradients) {
+      if (gradient.is_leaf && gradient.value) from_gradient[gradient.value->node] = true;
+    }
+  }
+  const std::vector<bool> is_raw = from_gradient;
+  const auto is_derived = [&](Value input) -> bool { return from_gradient[input.node]; };
+  for (int index = 0; index < step.trace.size(); ++index)
+    from_gradient[index] = is_raw[index] || std::ranges::any_of(step.trace[index].inputs, is_derived);
+  for (const StateTensor& tensor : step.state) {
+    for (int index = tensor.gradient ? tensor.gradient->node : none; index != none && !is_raw[index];) {
+      const Node& node = step.trace[index];
+      const auto derived = std::ranges::count_if(node.inputs, is_derived);
+      if (derived == 1 && site_of(node).stage == Stage::forward && !payload_of(node).is_view) return true;
+      const auto next = std::ranges::find_if(
+          node.inputs, [&](Value input) { return is_derived(input) && step.trace[input.node].shape == node.shape; });
+      index = next == node.inputs.end() ? none : next->node;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 ScriptPair::ScriptPair(const Launch& left, const Launch& right, std::int64_t steps,
@@ -102,7 +128,11 @@ bool ScriptPair::advance() {
     if (own.step().ranks > 1) note({NoteKind::ranks, side, "", {}, own.step().ranks});
     watch_statistics(side);
   }
-  if (left_.step().losses.size() != right_.step().losses.size()) note({NoteKind::losses_apart});
+  if (left_.step().losses.size() != right_.step().losses.size()) {
+    note({NoteKind::losses_apart});
+  } else if (!incomparable_losses().empty()) {
+    note({NoteKind::losses_scaled});
+  }
   if (!incomparable_by_hand().empty()) note({NoteKind::by_hand});
   if (!results_.empty() && results_.back().key.path == regrouped_path) note({NoteKind::regrouped});
   return true;
@@ -141,14 +171,21 @@ std::set<Key> ScriptPair::incomparable_losses() const {
     const Tensor theirs = value_of(right_, result, Which::right);
     return ours.shape() == theirs.shape() && distance(ours, theirs).rms <= 1e-5 * root_mean_square(ours) + 1e-12;
   });
+  const Both<bool> rescales{rescales_gradients(left_.step()), rescales_gradients(right_.step())};
   std::set<Key> keys;
   for (const Result& result : results_) {
     if (result.key.group != Group::loss) continue;
     bool apart = count != right_.step().losses.size() || left_.step().ranks != right_.step().ranks;
-    if (!apart && gradients_agree) {
+    if (!apart) {
       const double ours = left_.sketch(result.values.left[0]).sum;
       const double theirs = right_.sketch(result.values.right[0]).sum;
-      apart = count > 1 ? std::abs(ours - theirs) > 1e-5 * std::abs(ours) : is_whole_multiple(ours, theirs);
+      const bool differ = std::abs(ours - theirs) > 1e-5 * std::abs(ours);
+      if (!gradients_agree) {
+        // The step diverges anyway, and a scale that is taken out again must not be named as a cause.
+        apart = differ && rescales.left != rescales.right;
+      } else {
+        apart = count > 1 ? differ : (rescales.left || rescales.right) && is_whole_multiple(ours, theirs);
+      }
     }
     if (apart) keys.insert(result.key);
   }

@@ -106,7 +106,11 @@ class TorchBackend:
         if node["op"] == "assign":
             return [_scatter(node, inputs, spent)], False
         dtype = decode(call["dtype"], wide)
-        result = torch.empty_strided(attributes["size"], call["strides"], dtype=dtype, device=call["device"])
+        size, strides = attributes["size"], call["strides"]
+        if len(strides) != len(size):
+            # A patch has given it the other side's size.
+            strides = torch.empty(size, device="meta").stride()
+        result = torch.empty_strided(size, strides, dtype=dtype, device=call["device"])
         return [result.copy_(inputs[0]) if inputs else result.fill_(decode(attributes["value"], wide))], False
 
     def _run_operator(

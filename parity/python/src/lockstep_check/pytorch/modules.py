@@ -132,7 +132,9 @@ class Modules:
     def describe(self, path: str, module: Any) -> Json:
         history = self.history(module)
         settings = plain_settings(vars(module))
-        for name in ("training", "name", "built"):
+        if "bias" in module._parameters:
+            settings["bias"] = repr(module._parameters["bias"] is not None)
+        for name in ("training", "name", "built", "inplace"):
             settings.pop(name, None)
         return {
             "path": path,

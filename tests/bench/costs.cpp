@@ -127,7 +127,7 @@ Cost second_derivatives(Mode mode, std::int64_t points) {
     net.append<Dense>("hidden" + std::to_string(index), {.units = 64});
     net.append([](const Tensor& x) { return tanh(x); });
   }
-  net.append<Dense>("out", {.units = 1});
+  net.append<Dense>("out", {.units = 1, .use_bias = false});
   Adam adam(model);
   Step step([&](const Tensor& x) { adam.minimize(mean(square(grad(grad(net(x), x), x) + sin(x)))); }, {.mode = mode});
   const Tensor x = cast(Sampler(1).normal({points, 1}), DType::f64);

@@ -25,7 +25,7 @@ def generate(count: int) -> float:
 def second_derivatives(points: int) -> float:
     torch.set_default_dtype(torch.float64)
     hidden = [layer for inputs in (1, 64, 64, 64) for layer in (torch.nn.Linear(inputs, 64), torch.nn.Tanh())]
-    net = torch.nn.Sequential(*hidden, torch.nn.Linear(64, 1))
+    net = torch.nn.Sequential(*hidden, torch.nn.Linear(64, 1, bias=False))
     adam = torch.optim.Adam(net.parameters())
     x = torch.randn(points, 1, requires_grad=True)
 

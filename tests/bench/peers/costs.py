@@ -16,7 +16,7 @@ def generate(count: int) -> float:
     def run() -> None:
         tokens, cache = torch.randint(1000, (1, 8)), None
         for _ in range(count):
-            output = model(tokens, past_key_values=cache, use_cache=True)
+            output = model(tokens, cache=cache, use_cache=True)
             tokens, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
 
     return statistics.median(timeit.repeat(run, number=1, repeat=3)) / count

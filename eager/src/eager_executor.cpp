@@ -1,6 +1,56 @@
 #include "lockstep/detail/eager_executor.hpp"
 
+#include <cstring>
+
+#include "lockstep/detail/buffer.hpp"
+#include "lockstep/detail/compute.hpp"
+
 namespace lockstep::detail {
+namespace {
+
+/// Tensors are immutable, so one that shares the buffer keeps the old one.
+std::shared_ptr<Buffer> unshared(const std::shared_ptr<Buffer>& buffer) {
+  if (buffer.use_count() == 1) return buffer;
+  auto copy = std::make_shared<Buffer>(buffer->size());
+  std::memcpy(copy->data(), buffer->data(), buffer->size());
+  return copy;
+}
+
+class UpdateInPlace {
+ public:
+  /// Allocates all that `run` needs.
+  UpdateInPlace(const Update& update, const Site& site) : variables_(&update.state), caller_{update.op.name(), site} {
+    const Types types = update.input_types();
+    kernel_ = prepared_kernel(update.op, types, TypeSpan(types).first(update.state.size()));
+    addresses_.reserve(types.size());
+    buffers_.reserve(update.state.size());
+    for (const Variable& variable : update.state) {
+      addresses_.push_back(buffers_.emplace_back(unshared(state_of(variable).buffer))->data());
+      caller_.bytes += 2 * variable.type().bytes();
+    }
+    for (const Tensor& other : update.others) {
+      addresses_.push_back(data_of(other).buffer->data());
+      caller_.bytes += other.type().bytes();
+    }
+  }
+
+  void run() const {
+    run_kernel(*kernel_, {addresses_.data(), addresses_.data(), nullptr}, caller_);
+    for (std::size_t index = 0; index < buffers_.size(); ++index) {
+      buffers_[index]->forget_packed();
+      state_of((*variables_)[index]).buffer = buffers_[index];
+    }
+  }
+
+ private:
+  const Variables* variables_;
+  KernelCaller caller_;
+  std::shared_ptr<const Kernel> kernel_;
+  std::vector<std::shared_ptr<Buffer>> buffers_;
+  std::vector<void*> addresses_;
+};
+
+}  // namespace
 
 EagerExecutor::~EagerExecutor() {
   if (committed_) return;
@@ -10,9 +60,35 @@ EagerExecutor::~EagerExecutor() {
   for (const auto& [setting, value] : first_settings_) *setting = value;
 }
 
-Tensor EagerExecutor::read(const Variable& variable) {
+EagerExecutor::Access& EagerExecutor::up_to_date(const Variable& variable) {
   Access& access = accesses_[TensorAccess::of(variable)];
-  if (!access.read && !access.first_value) {
+  if (!access.deferred) return access;
+  const auto deferred = *access.deferred;
+  const Variables& state = deferred->update.state;
+  const Override<Site> at_update(context().site, deferred->site);
+  Tensors inputs;
+  for (const Variable& each : state) inputs.push_back(StackedExecutor::read(each));
+  inputs.insert(inputs.end(), deferred->update.others.begin(), deferred->update.others.end());
+  const Types types = deferred->update.input_types();
+  const Tensors outputs = compute(deferred->update.op, inputs, TypeSpan(types).first(state.size()));
+  for (std::size_t index = 0; index < state.size(); ++index) {
+    accesses_.at(TensorAccess::of(state[index])).deferred.reset();
+    write(state[index], outputs[index]);
+  }
+  deferred_.erase(deferred);
+  return access;
+}
+
+EagerExecutor::Access& EagerExecutor::for_writing(const Variable& variable) {
+  Access& access = up_to_date(variable);
+  if (!access.locked_for_writing) locks_.write(state_of(variable), access.read);
+  access.locked_for_writing = true;
+  return access;
+}
+
+Tensor EagerExecutor::read(const Variable& variable) {
+  Access& access = up_to_date(variable);
+  if (!access.read && !access.locked_for_writing) {
     locks_.read(state_of(variable));
     access.read = true;
   }
@@ -20,12 +96,20 @@ Tensor EagerExecutor::read(const Variable& variable) {
 }
 
 void EagerExecutor::write(const Variable& variable, const Tensor& value) {
-  Access& access = accesses_[TensorAccess::of(variable)];
-  if (!access.first_value) {
-    locks_.write(state_of(variable), access.read);
-    access.first_value = state_of(variable).buffer;
-  }
+  Access& access = for_writing(variable);
+  if (!access.first_value) access.first_value = state_of(variable).buffer;
   StackedExecutor::write(variable, value);
+}
+
+void EagerExecutor::update(const Update& update) {
+  std::vector<Access*> written;
+  written.reserve(update.state.size());
+  for (const Variable& variable : update.state) written.push_back(&for_writing(variable));
+  Deferred deferred{update, context().site};
+  // Their history would keep the whole tape alive.
+  for (Tensor& other : deferred.update.others) other = make_tensor(other.type(), data_of(other).buffer, context().step);
+  const auto position = deferred_.insert(deferred_.end(), std::move(deferred));
+  for (Access* access : written) access->deferred = position;
 }
 
 void EagerExecutor::write_setting(const Setting& setting, std::int64_t value) {
@@ -38,6 +122,12 @@ void EagerExecutor::enter_layer(const Module& layer, std::optional<Phase> phase,
   StackedExecutor::enter_layer(layer, phase, input);
 }
 
-void EagerExecutor::commit() { committed_ = true; }
+void EagerExecutor::commit() {
+  std::vector<UpdateInPlace> ready;
+  ready.reserve(deferred_.size());
+  for (const auto& [update, site] : deferred_) ready.emplace_back(update, site);
+  for (const UpdateInPlace& update : ready) update.run();
+  committed_ = true;
+}
 
 }  // namespace lockstep::detail

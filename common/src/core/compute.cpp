@@ -93,18 +93,22 @@ void run_kernel(const Kernel& kernel, const Operands& operands, const KernelCall
   }
 }
 
+std::shared_ptr<const Kernel> prepared_kernel(const Op& op, TypeSpan inputs, TypeSpan outputs) {
+  thread_local KernelCache kernels;
+  return kernels.find_or_prepare(op, inputs, outputs);
+}
+
 Tensors compute(const Op& op, TensorSpan inputs, TypeSpan outputs) {
   const Context& current = context();
   if (op.traits().view) return {make_tensor(outputs[0], data_of(inputs[0]).buffer, current.step)};
 
   // Kernels never call ops, so one set of lists serves the thread.
   thread_local struct {
-    KernelCache kernels;
     Types types;
     std::vector<const void*> inputs;
     std::vector<void*> outputs;
   } reused;
-  auto& [kernels, types, input_addresses, output_addresses] = reused;
+  auto& [types, input_addresses, output_addresses] = reused;
   types.clear();
   input_addresses.clear();
   output_addresses.clear();
@@ -116,7 +120,7 @@ Tensors compute(const Op& op, TensorSpan inputs, TypeSpan outputs) {
     input_addresses.push_back(data.buffer->data());
     caller.bytes += data.buffer->size();
   }
-  const std::shared_ptr<const Kernel> kernel = by_reuse(kernels.find_or_prepare(op, types, outputs), inputs);
+  const std::shared_ptr<const Kernel> kernel = by_reuse(prepared_kernel(op, types, outputs), inputs);
 
   std::vector<std::shared_ptr<Buffer>> packed;
   for (const Packing& packing : kernel->packings) {

@@ -48,6 +48,23 @@ Tensors Executor::differentiate(const GradientRequest& /*request*/) {
   fail("grad", "gradients can be taken only inside a Step, since nothing is recorded outside one");
 }
 
+void Executor::update(const Update& update) {
+  const Line line = context().site.line;
+  Tensors inputs;
+  for (const Variable& variable : update.state) inputs.push_back(variable.value(line));
+  inputs.insert(inputs.end(), update.others.begin(), update.others.end());
+  const Tensors outputs = bind_all(update.op, inputs, line);
+  for (std::size_t index = 0; index < outputs.size(); ++index) update.state[index].assign(outputs[index], line);
+}
+
+Types Update::input_types() const {
+  Types types;
+  types.reserve(state.size() + others.size());
+  for (const Variable& variable : state) types.push_back(variable.type());
+  for (const Tensor& tensor : others) types.push_back(tensor.type());
+  return types;
+}
+
 StackedExecutor::StackedExecutor() : below_(current_executor()), previous_(std::exchange(context().executor, this)) {}
 StackedExecutor::~StackedExecutor() { context().executor = previous_; }
 

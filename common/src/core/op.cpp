@@ -16,13 +16,7 @@ std::set<std::string_view>& registered_names() {
   return names;
 }
 
-Types checked_outputs(const Op& op, TensorSpan inputs) {
-  Types types;
-  types.reserve(inputs.size());
-  for (const Tensor& input : inputs) {
-    require_usable(input, op.name());
-    types.push_back(input.type());
-  }
+Types inferred_outputs(const Op& op, TypeSpan types) {
   try {
     Types outputs = op.infer(types);
     for (const Type& output : outputs) static_cast<void>(output.shape.count());
@@ -30,6 +24,16 @@ Types checked_outputs(const Op& op, TensorSpan inputs) {
   } catch (const Error& error) {
     fail_as_called(op.name(), error.what());
   }
+}
+
+Types checked_outputs(const Op& op, TensorSpan inputs) {
+  Types types;
+  types.reserve(inputs.size());
+  for (const Tensor& input : inputs) {
+    require_usable(input, op.name());
+    types.push_back(input.type());
+  }
+  return inferred_outputs(op, types);
 }
 
 }  // namespace
@@ -49,6 +53,12 @@ Tensors bind_all(const Op& op, TensorSpan inputs, Line line) {
 
 Tensor bind(const Op& op, std::initializer_list<Tensor> inputs, Line line) {
   return std::move(bind_all(op, std::span(inputs.begin(), inputs.size()), line).front());
+}
+
+void bind_update(const Update& update) {
+  for (const Tensor& other : update.others) require_usable(other, update.op.name());
+  inferred_outputs(update.op, update.input_types());
+  current_executor().update(update);
 }
 
 }  // namespace lockstep::detail

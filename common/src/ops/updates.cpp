@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/adam.hpp"
+#include "lockstep/detail/executor.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/sparse_update.hpp"
 #include "ops/support.hpp"
@@ -136,6 +137,10 @@ AdamState adam_update(const AdamState& state, const Tensor& gradient, const Tens
   const Tensors updated =
       bind_all(AdamOp{settings}, std::array{state.weight, state.m, state.v, state.step, gradient, rate});
   return {updated[0], updated[1], updated[2], updated[3]};
+}
+
+void apply_adam(Variables state, const Tensor& gradient, const Tensor& rate, const AdamSettings& settings) {
+  bind_update({AdamOp{settings}, std::move(state), {gradient, rate}});
 }
 
 }  // namespace lockstep::detail

@@ -17,7 +17,7 @@ def generate(count: int) -> float:
         tokens, cache = torch.randint(1000, (1, 8)), None
         for _ in range(count):
             output = model(tokens, cache=cache, use_cache=True)
-            tokens, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
+            tokens, cache = output.logits[:, -1:].argmax(-1), output.cache
 
     return statistics.median(timeit.repeat(run, number=1, repeat=3)) / count
 

@@ -37,6 +37,9 @@ struct KernelCaller {
 
 void run_kernel(const Kernel& kernel, const Operands& operands, const KernelCaller& caller);
 
+/// From this thread's cache.
+std::shared_ptr<const Kernel> prepared_kernel(const Op& op, TypeSpan inputs, TypeSpan outputs);
+
 /// Runs the op now, into new buffers.
 Tensors compute(const Op& op, TensorSpan inputs, TypeSpan outputs);
 

@@ -34,6 +34,16 @@ struct GradientRequest {
   bool differentiable = true;
 };
 
+/// The op takes the values of `state`, then `others`, and gives the new values of `state`. Its kernel cannot fail,
+/// needs no scratch or packing, and can write each output over the input of the same number.
+struct Update {
+  Op op;
+  Variables state;
+  Tensors others;
+
+  Types input_types() const;
+};
+
 /// Takes everything that a step's host code does. Executors stack: the eager one or the tracer at the bottom, the tape
 /// on it, the checker's logger on top. The ops of a gradient sweep enter at the top again, during `differentiate`.
 /// Each call's site is `context().site`. Every tensor that `apply` and `read` return is new, with its own `identity`.
@@ -51,6 +61,8 @@ class Executor {
   virtual void write_setting(const Setting& setting, std::int64_t value) = 0;
 
   virtual Tensors differentiate(const GradientRequest& request);
+  /// Unless an executor knows better, this enters at the top of the stack again, as reads, an op and writes.
+  virtual void update(const Update& update);
   /// An optimizer is about to update `parameter`, with the gradient that this returns.
   virtual Tensor receive_gradient(const Variable& /*parameter*/, const Tensor& gradient) { return gradient; }
   /// The site's line is the one that calls the layer.
@@ -75,6 +87,9 @@ class StackedExecutor : public Executor {
   void enter_layer(const Module& layer, std::optional<Phase> phase, const Tensor& input) override;
   void leave_layer(const Module& layer, const Tensor& output) override;
 
+ protected:
+  Executor& below() const { return below_; }
+
  private:
   Executor& below_;
   Executor* previous_;
@@ -85,5 +100,7 @@ Executor& current_executor();
 
 /// Checks the request and hands it to the current executor.
 Tensors differentiate(const GradientRequest& request, Line line = {});
+/// Checks the update and hands it to the current executor.
+void bind_update(const Update& update);
 
 }  // namespace lockstep::detail

@@ -2,6 +2,7 @@
 
 #include "lockstep/ops/normalization.hpp"
 #include "lockstep/tensor.hpp"
+#include "lockstep/variable.hpp"
 
 // The ops behind state updates. Their settings are attributes, which the checker names and tries other values for.
 namespace lockstep::detail {
@@ -42,5 +43,7 @@ struct AdamSettings {
 
 /// `rate` is a scalar of the weight's dtype. Op "adam", with the settings' names as attributes.
 AdamState adam_update(const AdamState& state, const Tensor& gradient, const Tensor& rate, const AdamSettings& settings);
+/// The same on variables, which come in the order of `AdamState`.
+void apply_adam(Variables state, const Tensor& gradient, const Tensor& rate, const AdamSettings& settings);
 
 }  // namespace lockstep::detail

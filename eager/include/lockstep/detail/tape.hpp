@@ -17,6 +17,8 @@ class Tape final : public StackedExecutor {
   Tensors apply(const Op& op, TensorSpan inputs, TypeSpan outputs) override;
   Tensor read(const Variable& variable) override;
   Tensors differentiate(const GradientRequest& request) override;
+  /// A write cuts the history, so there is nothing to record.
+  void update(const Update& update) override { below().update(update); }
 
  private:
   [[noreturn]] void explain_unreached(const GradientRequest& request, const Tensors& gradients) const;

@@ -209,34 +209,57 @@ using QuadTag = hn::CappedTag<float, 4>;
 constexpr QuadTag quad_tag;
 constexpr std::int64_t quad = hn::MaxLanes(quad_tag);
 
-HWY_INLINE void transpose_quad(const float* from, [[maybe_unused]] std::int64_t from_stride, float* to,
-                               [[maybe_unused]] std::int64_t to_stride) {
+/// No wider, since more rows that lie whole pages apart would not fit one set of the first-level cache.
+using BandTag = hn::CappedTag<float, 8>;
+constexpr std::int64_t band = hn::MaxLanes(BandTag{});
+
+/// Takes a quad from as many rows as `Tag` has lanes.
+template <class Tag>
+HWY_INLINE void transpose_quads([[maybe_unused]] Tag tag, const float* from, [[maybe_unused]] std::int64_t from_stride,
+                                float* to, [[maybe_unused]] std::int64_t to_stride) {
 #if HWY_TARGET == HWY_SCALAR
   *to = *from;
 #else
-  const auto row = [&](int index) LOCKSTEP_LAMBDA { return hn::LoadU(quad_tag, from + index * from_stride); };
-  const auto even_low = hn::InterleaveLower(quad_tag, row(0), row(2));
-  const auto even_high = hn::InterleaveUpper(quad_tag, row(0), row(2));
-  const auto odd_low = hn::InterleaveLower(quad_tag, row(1), row(3));
-  const auto odd_high = hn::InterleaveUpper(quad_tag, row(1), row(3));
-  hn::StoreU(hn::InterleaveLower(quad_tag, even_low, odd_low), quad_tag, to);
-  hn::StoreU(hn::InterleaveUpper(quad_tag, even_low, odd_low), quad_tag, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(quad_tag, even_high, odd_high), quad_tag, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(quad_tag, even_high, odd_high), quad_tag, to + 3 * to_stride);
+  const auto row = [&](int index) LOCKSTEP_LAMBDA {
+    const auto first = hn::LoadU(quad_tag, from + index * from_stride);
+    if constexpr (hn::MaxLanes(Tag{}) > quad) {
+      return hn::Combine(tag, hn::LoadU(quad_tag, from + (index + quad) * from_stride), first);
+    } else {
+      return first;
+    }
+  };
+  const auto even_low = hn::InterleaveLower(tag, row(0), row(2));
+  const auto even_high = hn::InterleaveUpper(tag, row(0), row(2));
+  const auto odd_low = hn::InterleaveLower(tag, row(1), row(3));
+  const auto odd_high = hn::InterleaveUpper(tag, row(1), row(3));
+  hn::StoreU(hn::InterleaveLower(tag, even_low, odd_low), tag, to);
+  hn::StoreU(hn::InterleaveUpper(tag, even_low, odd_low), tag, to + to_stride);
+  hn::StoreU(hn::InterleaveLower(tag, even_high, odd_high), tag, to + 2 * to_stride);
+  hn::StoreU(hn::InterleaveUpper(tag, even_high, odd_high), tag, to + 3 * to_stride);
 #endif
 }
 
 void transpose(const float* from, std::int64_t from_stride, std::int64_t rows, std::int64_t columns, float* to,
                std::int64_t stride) {
-  constexpr std::int64_t band = 8;
   const std::int64_t whole_rows = rows / quad * quad;
   const std::int64_t whole_columns = columns / quad * quad;
-  for (std::int64_t left = 0; left < whole_columns; left += band) {
+  std::int64_t left = 0;
+  for (; left + band <= columns; left += band) {
+    const float* const source = from + left * from_stride;
+    // The next band is fetched meanwhile: the hardware does not foresee short runs that lie pages apart.
+    const std::uintptr_t next = reinterpret_cast<std::uintptr_t>(source) + float_bytes(band * from_stride);
     for (std::int64_t i = 0; i < whole_rows; i += quad) {
-      for (std::int64_t j = left; j < std::min(left + band, whole_columns); j += quad) {
-        transpose_quad(from + j * from_stride + i, from_stride, to + i * stride + j, stride);
+      if (i % line == 0) {
+        for_each_sum<band, 1>([&](int j, int) LOCKSTEP_LAMBDA {
+          // NOLINTNEXTLINE(performance-no-int-to-ptr): any address
+          __builtin_prefetch(reinterpret_cast<const void*>(next + float_bytes(j * from_stride + i)), 0, 2);
+        });
       }
+      transpose_quads(BandTag{}, source + i, from_stride, to + i * stride + left, stride);
     }
+  }
+  for (std::int64_t i = 0; left < whole_columns && i < whole_rows; i += quad) {
+    transpose_quads(quad_tag, from + left * from_stride + i, from_stride, to + i * stride + left, stride);
   }
   for (std::int64_t j = 0; j < columns; ++j) {
     for (std::int64_t i = j < whole_columns ? whole_rows : 0; i < rows; ++i) {

@@ -32,20 +32,29 @@ struct Panel {
 template <int Rows>
 void add_tile(Factor left, const Panel& panel, double* sum, std::int64_t sum_stride) {
   hn::Vec<decltype(tag)> sums[Rows][vectors];
-#pragma GCC unroll 16
+#pragma GCC unroll 24
   for (int index = 0; index < Rows * vectors; ++index) sums[index / vectors][index % vectors] = hn::Zero(tag);
+  const std::int64_t row_step = left.transposed ? 1 : left.stride;
+  const std::int64_t term_step = left.transposed ? left.stride : 1;
   for (std::int64_t term = 0; term < panel.depth; ++term) {
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (int row = 0; row < Rows; ++row) {
-      const auto factor = hn::Set(tag, *left.from(row, term).data);
+      const auto factor = hn::Set(tag, left.data[row * row_step + term * term_step]);
 #pragma GCC unroll 4
       for (int vector = 0; vector < vectors; ++vector) {
         sums[row][vector] = hn::MulAdd(factor, hn::Load(tag, panel.values[term] + vector * lanes), sums[row][vector]);
       }
     }
   }
-#pragma GCC unroll 4
+#pragma GCC unroll 6
   for (int row = 0; row < Rows; ++row, sum += sum_stride) {
+    if (panel.columns == panel_columns) {
+#pragma GCC unroll 4
+      for (int vector = 0; vector < vectors; ++vector) {
+        hn::StoreU(hn::Add(hn::LoadU(tag, sum + vector * lanes), sums[row][vector]), tag, sum + vector * lanes);
+      }
+      continue;
+    }
     HWY_ALIGN double staged[panel_columns];
 #pragma GCC unroll 4
     for (int vector = 0; vector < vectors; ++vector) hn::Store(sums[row][vector], tag, staged + vector * lanes);
@@ -56,6 +65,10 @@ void add_tile(Factor left, const Panel& panel, double* sum, std::int64_t sum_str
 
 void fill_panel(Factor right, Panel& panel) {
   for (std::int64_t term = 0; term < panel.depth; ++term) {
+    if (!right.transposed && panel.columns == panel_columns) {
+      std::copy_n(right.from(term, 0).data, panel_columns, panel.values[term]);
+      continue;
+    }
     for (std::int64_t column = 0; column < panel_columns; ++column) {
       panel.values[term][column] = column < panel.columns ? *right.from(term, column).data : 0;
     }
@@ -75,8 +88,10 @@ void add_blocks(Factor left, Factor right, std::int64_t rows, std::int64_t depth
         panel.columns = std::min(panel_columns, columns - column);
         fill_panel(right.from(term, column), panel);
         std::int64_t row = first;
-        for (; row + 4 <= end; row += 4)
-          add_tile<4>(left.from(row, term), panel, sum + row * sum_stride + column, sum_stride);
+        for (; row + 6 <= end; row += 6)
+          add_tile<6>(left.from(row, term), panel, sum + row * sum_stride + column, sum_stride);
+        for (; row + 2 <= end; row += 2)
+          add_tile<2>(left.from(row, term), panel, sum + row * sum_stride + column, sum_stride);
         for (; row < end; ++row) add_tile<1>(left.from(row, term), panel, sum + row * sum_stride + column, sum_stride);
       }
     }

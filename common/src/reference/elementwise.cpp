@@ -149,39 +149,49 @@ struct Call {
 };
 
 // Elements are converted a batch at a time, so that dtypes are looked at once per batch.
-constexpr std::int64_t batch_size = 256;
+constexpr std::int64_t batch_size = 1024;
 
 template <class Number>
 using Batch = std::array<Number, batch_size>;
+
+template <class Number>
+constexpr DType own_dtype = std::is_same_v<Number, double> ? DType::f64 : DType::i64;
+
+template <class To, class From>
+To* convert_all(const From* from, std::int64_t count, To* to) {
+#pragma omp simd
+  for (std::int64_t index = 0; index < count; ++index) to[index] = convert<To>(from[index]);
+  return to + count;
+}
 
 /// The elements where they lie if they can be used so, and else in `batch`.
 template <class Number>
 const Number* read(const Type& type, const void* data, const Shape& shape, std::int64_t begin, std::int64_t count,
                    Batch<Number>& batch) {
-  constexpr DType own = std::is_same_v<Number, double> ? DType::f64 : DType::i64;
-  if (type.dtype == own && type.shape == shape) return static_cast<const Number*>(data) + begin;
+  if (type.dtype == own_dtype<Number> && type.shape == shape) return static_cast<const Number*>(data) + begin;
   with_element(type.dtype, [&]<class Element>(Element) {
     const auto* elements = static_cast<const Element*>(data);
     if (type.shape == shape) {
-      std::transform(elements + begin, elements + begin + count, batch.begin(), convert<Number, Element>);
+      convert_all(elements + begin, count, batch.data());
     } else {
       Cursor cursor(broadcast_view(type.shape, shape), begin);
       Number* to = batch.data();
       cursor.for_each_run(count, [&](std::int64_t offset, std::int64_t stride, std::int64_t length) {
         to = stride == 0 ? std::fill_n(to, length, convert<Number>(elements[offset]))
-                         : std::transform(elements + offset, elements + offset + length, to, convert<Number, Element>);
+                         : convert_all(elements + offset, length, to);
       });
     }
   });
   return batch.data();
 }
 
-/// Each function has a loop of its own, which the compiler vectorises.
+/// Each function has a loop of its own, which the compiler vectorises if it can. `results` may be an operand.
 template <class Number, Function function>
 void evaluate_batch(std::array<const Number*, 3> operands, double parameter, std::int64_t count, Number* results) {
-  const auto [a, b, c] = operands;
+#pragma omp simd
   for (std::int64_t index = 0; index < count; ++index) {
-    results[index] = evaluate(function, Arguments<Number>{a[index], b[index], c[index], parameter});
+    results[index] =
+        evaluate(function, Arguments<Number>{operands[0][index], operands[1][index], operands[2][index], parameter});
   }
 }
 
@@ -204,10 +214,12 @@ void run_range(const Call& call, const Operands& operands, std::int64_t begin, s
                                                          begin, count, batches[input])
                                                   : sources[0];
     }
-    routines[static_cast<std::size_t>(call.function)](sources, call.parameter, count, results.data());
+    const bool direct = call.output.dtype == own_dtype<Number>;
+    routines[static_cast<std::size_t>(call.function)](sources, call.parameter, count,
+                                                      direct ? operands.output<Number>(0) + begin : results.data());
+    if (direct) continue;
     with_element(call.output.dtype, [&]<class Element>(Element) {
-      std::transform(results.begin(), results.begin() + count, operands.output<Element>(0) + begin,
-                     convert<Element, Number>);
+      convert_all(results.data(), count, operands.output<Element>(0) + begin);
     });
   }
 }

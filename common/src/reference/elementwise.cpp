@@ -188,10 +188,15 @@ const Number* read(const Type& type, const void* data, const Shape& shape, std::
 /// Each function has a loop of its own, which the compiler vectorises if it can. `results` may be an operand.
 template <class Number, Function function>
 void evaluate_batch(std::array<const Number*, 3> operands, double parameter, std::int64_t count, Number* results) {
+  const auto result_at = [&](std::int64_t index) __attribute__((always_inline)) {
+    return evaluate(function, Arguments<Number>{operands[0][index], operands[1][index], operands[2][index], parameter});
+  };
+  if constexpr (std::is_floating_point_v<Number>) {
 #pragma omp simd
-  for (std::int64_t index = 0; index < count; ++index) {
-    results[index] =
-        evaluate(function, Arguments<Number>{operands[0][index], operands[1][index], operands[2][index], parameter});
+    for (std::int64_t index = 0; index < count; ++index) results[index] = result_at(index);
+  } else {
+    // An integer function can throw, which ends the program in a `simd` loop.
+    for (std::int64_t index = 0; index < count; ++index) results[index] = result_at(index);
   }
 }
 

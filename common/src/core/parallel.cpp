@@ -11,6 +11,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "core/float_environment.hpp"
@@ -29,11 +30,19 @@ struct Worker {
   alignas(buffer_alignment) std::atomic<std::int64_t> taken{0};
 };
 
-/// The next op mostly follows sooner than a sleeping thread wakes, so it first polls, giving way to any other thread
-/// that wants the core.
+/// Polls before it sleeps, giving way to any other thread that wants the core. A virtual machine takes long to wake a
+/// core, so the polling outlasts most tasks. But where cores are shared, a sleeper frees its core for a teammate that
+/// has lost its own, and is served sooner when it wakes. A yield that is slow to return shows that they are.
 void wait_while(const std::atomic<WorkerState>& state, WorkerState unchanged) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(250);
-  while (state == unchanged && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  using namespace std::chrono_literals;
+  using Clock = std::chrono::steady_clock;
+  static std::atomic<Clock::time_point> shared_until{Clock::time_point()};
+  const Clock::time_point start = Clock::now();
+  for (auto now = start; state == unchanged && now - start < (now < shared_until.load() ? 250us : 20'000us);) {
+    std::this_thread::yield();
+    const auto before = std::exchange(now, Clock::now());
+    if (now - before > 1ms) shared_until = now + 250ms;
+  }
   state.wait(unchanged);
 }
 

@@ -12,6 +12,7 @@ foreach(module IN ITEMS common data eager graph parity distributed onnx)
 endforeach()
 install(DIRECTORY parity/python/src/lockstep_check DESTINATION ${CMAKE_INSTALL_LIBDIR}/lockstep
         PATTERN __pycache__ EXCLUDE)
+install(TARGETS lockstep_private_files DESTINATION ${CMAKE_INSTALL_LIBDIR}/lockstep)
 if(TARGET parity-test)
   set_target_properties(parity-test PROPERTIES INSTALL_RPATH $ORIGIN/${libraries_from_programs})
   install(TARGETS parity-test)

@@ -4,6 +4,7 @@
 target_link_options(parity-test PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(parity-test PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 install(TARGETS parity-test DESTINATION bin)
+install(TARGETS lockstep_private_files DESTINATION lib/lockstep)
 
 # A wheel holds no symbolic links, so each library is copied under the name by which it is loaded.
 install(CODE [[

@@ -18,6 +18,10 @@ add_custom_command(TARGET lockstep_parity POST_BUILD VERBATIM
   COMMAND ${CMAKE_COMMAND} -E create_symlink ${CMAKE_CURRENT_SOURCE_DIR}/python/src/lockstep_check
           ${adapter_folder}/lockstep_check)
 
+add_subdirectory(private_files)
+add_dependencies(lockstep_parity lockstep_private_files)
+target_include_directories(lockstep_parity PRIVATE .)
+
 target_compile_definitions(lockstep_parity PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 
 # The checker's time goes into kernels and into the loops of these two files. Optimising the rest only slows the build.

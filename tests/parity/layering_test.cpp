@@ -9,9 +9,9 @@ namespace lockstep::parity {
 namespace {
 
 TEST(Layering, NoFolderOfTheCheckerIncludesOneAboveItAndTheEngineKnowsNoOp) {
-  const std::map<std::string, int> levels{{"options", 0}, {"trace", 0}, {"compare", 1},     {"diagnosis", 2},
-                                          {"sides", 3},   {"check", 4}, {"bench", 5},       {"ops", 5},
-                                          {"report", 6},  {"api", 7},   {"command_line", 8}};
+  const std::map<std::string, int> levels{{"options", 0},   {"private_files", 0}, {"trace", 0}, {"compare", 1},
+                                          {"diagnosis", 2}, {"sides", 3},         {"check", 4}, {"bench", 5},
+                                          {"ops", 5},       {"report", 6},        {"api", 7},   {"command_line", 8}};
   const std::filesystem::path root = "parity/src";
   int includes = 0;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(root)) {

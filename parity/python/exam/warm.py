@@ -5,11 +5,13 @@ does the import, and gives a program for `--python` that has it fork for each sc
 """
 
 import atexit
+import ctypes
 import gc
 import importlib
 import json
 import os
 import runpy
+import shutil
 import signal
 import socket
 import subprocess
@@ -31,13 +33,19 @@ sys.exit(1 if server.recv(1) else 0)
 
 @contextmanager
 def warm_python(*modules: str) -> Iterator[str]:
+    from lockstep_check.program import find_program
+
+    # The library does nothing until a script's process enters its view.
+    library = Path(shutil.which(find_program()) or "").resolve().parent / "lib/lockstep/private-files.so"
     with tempfile.TemporaryDirectory() as folder:
         address, client = str(Path(folder, "socket")), Path(folder, "python")
         client.write_text(_CLIENT.format(python=sys.executable, address=address))
         client.chmod(0o700)
         # As text, so that no check takes this file for one of the user's.
         with subprocess.Popen(
-            [sys.executable, "-c", Path(__file__).read_text(), address, *modules], stdout=subprocess.PIPE
+            [sys.executable, "-c", Path(__file__).read_text(), address, *modules],
+            stdout=subprocess.PIPE,
+            env={**os.environ, "LD_PRELOAD": str(library)},
         ) as server:
             assert server.stdout is not None
             server.stdout.readline()
@@ -52,6 +60,8 @@ def _run_script(connection: socket.socket) -> None:
     sys.argv, folder, environment = json.loads(request)
     os.dup2(output, 1)
     os.dup2(output, 2)
+    if "LOCKSTEP_VIEW" in environment:
+        ctypes.CDLL(None).lockstep_enter_view(os.fsencode(environment["LOCKSTEP_VIEW"]))
     os.chdir(folder)
     os.environ.update(environment)
     sys.path[0] = folder

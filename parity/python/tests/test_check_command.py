@@ -51,21 +51,22 @@ def test_a_missing_script_is_named(tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_or_file_outlives_the_check(tmp_path, stop):
-    child = "import os, time; print(os.getpid(), file=open('child', 'w'), flush=True); time.sleep(600)"
+    child = "import os, time; print(os.getpid(), file=open('real/child', 'w'), flush=True); time.sleep(600)"
     (tmp_path / "a.py").write_text(
         "import subprocess, sys, tempfile\ntempfile.mkdtemp()\n"
         f"subprocess.run([sys.executable, '-c', {child!r}], start_new_session=True)\n"
     )
     (tmp_path / "tmp").mkdir()
+    noted = tmp_path / "real/child"
     variables = {**environment(), "TMPDIR": str(tmp_path / "tmp")}
     with subprocess.Popen(
-        [find_program(), "check", "a.py"], cwd=tmp_path, env=variables, stdout=subprocess.PIPE
+        [find_program(), "check", "a.py", "--writable", "real"], cwd=tmp_path, env=variables, stdout=subprocess.PIPE
     ) as checker:
-        while checker.poll() is None and not ((tmp_path / "child").exists() and (tmp_path / "child").read_text()):
+        while checker.poll() is None and not (noted.exists() and noted.read_text()):
             time.sleep(0.05)
         checker.send_signal(stop)
         checker.communicate()
-    status = Path(f"/proc/{int((tmp_path / 'child').read_text())}/cmdline")
+    status = Path(f"/proc/{int(noted.read_text())}/cmdline")
     assert not status.exists() or not status.read_bytes()
     assert not list((tmp_path / "tmp").iterdir())
 
@@ -85,9 +86,8 @@ def test_watching_changes_no_bit(check, tmp_path, warm_torch):
         script += (
             "print([[each.tolist() for each in net.state_dict().values()] for net in nets], file=open('bits', 'w'))\n"
         )
-        check(script, script)
-        watched = (tmp_path / "bits").read_text()
-        (tmp_path / "bits").unlink()
+        check(script, script, flags=["--keep", name])
+        watched = (tmp_path / name / "left/bits").read_text()
         subprocess.run([warm_torch, "left.py"], cwd=tmp_path, check=True)
         assert (tmp_path / "bits").read_text() == watched, name
 

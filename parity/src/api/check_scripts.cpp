@@ -31,12 +31,28 @@ std::string command_for(const std::string& side, const std::string& python) {
              : side;
 }
 
-}  // namespace
+/// The left's and the right's.
+using Views = std::map<std::string, std::shared_ptr<script::View>>;
 
-Report check_scripts(const std::string& left, const std::string& right, const ScriptOptions& options) {
-  if (options.steps < 1) throw Error(text("the number of steps must be at least 1, not ", options.steps));
+void make_folder(const char* purpose, const std::filesystem::path& path) {
+  std::error_code error;
+  if (!std::filesystem::exists(path, error)) std::filesystem::create_directories(path, error);
+  if (error) throw Error(text("cannot make the folder ", path.string(), ' ', purpose, ": ", error.message()));
+}
+
+void prepare_keeping(const std::filesystem::path& folder) {
+  for (const char* side : {"left", "right"}) {
+    const std::filesystem::path kept = folder / side;
+    make_folder("to keep files in", kept);
+    if (!is_directory(kept) || !is_empty(kept))
+      throw Error(text(kept.string(), " is not an empty folder, and a check overwrites nothing"));
+  }
+}
+
+Report check_in(const script::Workspace& workspace, const Views& views, const std::string& left,
+                const std::string& right, const ScriptOptions& options) {
   const bool alone = right.empty();
-  const script::Workspace workspace;
+  const bool skips = options.skip_left > 0 || options.skip_right > 0;
   std::optional<script::ScriptPair> pair;
   const auto carry_on = [&] { return !options.progress || options.progress(pair->updates(), options.steps); };
   const auto launch = [&](const std::string& side, const char* folder, std::int64_t skip) {
@@ -46,7 +62,9 @@ Report check_scripts(const std::string& left, const std::string& right, const Sc
                           .seed = options.seed,
                           .skip = skip,
                           .timeout_seconds = options.timeout_seconds,
-                          .carry_on = carry_on};
+                          .carry_on = carry_on,
+                          .view = views.at(folder),
+                          .heir = skips ? views.at(folder == std::string_view("left") ? "right" : "left") : nullptr};
   };
   script::Launch second = launch(alone ? left : right, "right", options.skip_right);
   second.compile = !alone;
@@ -68,6 +86,32 @@ Report check_scripts(const std::string& left, const std::string& right, const Sc
   } catch (const script::Json::exception& error) {
     throw Error(text("the adapter's message is not of this release: ", error.what()));
   }
+}
+
+}  // namespace
+
+Report check_scripts(const std::string& left, const std::string& right, const ScriptOptions& options) {
+  if (options.steps < 1) throw Error(text("the number of steps must be at least 1, not ", options.steps));
+  for (const std::filesystem::path& path : options.writable) make_folder("to write in", path);
+  if (!options.keep.empty()) prepare_keeping(options.keep);
+  const script::Workspace workspace;
+  Views views;
+  for (const char* side : {"left", "right"})
+    views[side] = std::make_shared<script::View>(workspace.folder(), options.writable);
+  const auto keep = [&] {
+    if (options.keep.empty()) return;
+    for (const auto& [side, view] : views) view->keep_in(options.keep / side);
+  };
+  Report report;
+  try {
+    report = check_in(workspace, views, left, right, options);
+  } catch (const Error&) {
+    // A failed side's log is worth most.
+    keep();
+    throw;
+  }
+  keep();
+  return report;
 }
 
 }  // namespace lockstep::parity

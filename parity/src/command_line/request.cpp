@@ -144,6 +144,11 @@ Subcommand compare_command(const std::string& program, Request& request) {
           examples(program, {"compare runs/torch runs/jax --noise runs/torch-f64 --ignore 'opt/*'"})};
 }
 
+std::filesystem::path some_path(Value value) {
+  if (value.empty()) throw Error("a path");
+  return value;
+}
+
 void set_skips(ScriptOptions& options, Value skips) {
   const std::size_t comma = skips.find(',');
   if (comma == std::string::npos) throw Error("two numbers of steps, such as 3,0");
@@ -169,6 +174,10 @@ Subcommand check_command(const std::string& program, Request& request) {
               scripts.seed = number_between<std::uint64_t>(value, 0, std::numeric_limits<std::uint64_t>::max());
             }},
            {"--python", "PROGRAM", "Runs a side that is a .py file (default: python3)", into(scripts.python)},
+           {"--writable", "PATH", "Let both sides really write below this path; may repeat",
+            [&](Value value) { scripts.writable.emplace_back(some_path(value)); }, Count::repeated},
+           {"--keep", "DIR", "Leave the files that the sides wrote in DIR/left and DIR/right",
+            [&](Value value) { scripts.keep = some_path(value); }},
            ignore(scripts.ignore),
            require(scripts.require),
            json(request),

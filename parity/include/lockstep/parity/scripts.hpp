@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,10 @@ struct ScriptOptions {
   std::vector<std::string> require;
   /// Also called while a step is waited for.
   Progress progress;
+  /// Below these paths both sides really write; a missing one is made as a folder. Other writes are private to a side.
+  std::vector<std::filesystem::path> writable;
+  /// Unless empty, each side's files are left in its `left` and `right`, which must hold nothing yet.
+  std::filesystem::path keep;
 };
 
 /// Checks two unedited Python scripts, each a file or a command for the shell, against each other. If `right` is

@@ -5,7 +5,6 @@ import json
 import os
 import random
 import sys
-import tempfile
 import traceback
 from pathlib import Path
 from typing import Any
@@ -22,16 +21,6 @@ def _seed_numpy(numpy_random: Any, seed: int) -> None:
     numpy_random.seed(seed % 2**32)
     # Where `default_rng()` gets a seed when it is given none.
     numpy_random.bit_generator.randbits = random.Random(seed).getrandbits
-
-
-def _keep_temporary_folders_in(folder: str) -> None:
-    """The checker ends a script without warning, and then removes its own folder."""
-    make = tempfile.mkdtemp
-
-    def mkdtemp(suffix: Any = None, prefix: Any = None, dir: Any = None) -> Any:
-        return make(suffix, prefix, folder if dir in (None, tempfile.gettempdir()) else dir)
-
-    tempfile.mkdtemp = mkdtemp
 
 
 def _note_exceptions_in(folder: str) -> None:
@@ -53,7 +42,6 @@ def _note_exceptions_in(folder: str) -> None:
 def start() -> None:
     settings = Settings(**json.loads(os.environ["LOCKSTEP_CHECK"]))
     session = Session(settings)
-    _keep_temporary_folders_in(settings.folder)
     _note_exceptions_in(settings.folder)
     random.seed(settings.seed)
     when_imported("numpy.random", lambda module: _seed_numpy(module, settings.seed))

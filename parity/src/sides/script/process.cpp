@@ -1,6 +1,5 @@
 #include "sides/script/process.hpp"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -17,6 +16,7 @@
 
 #include "lockstep/detail/text.hpp"
 #include "lockstep/error.hpp"
+#include "sides/script/installed.hpp"
 #include "sides/script/workspace.hpp"
 
 namespace lockstep::parity::script {
@@ -24,17 +24,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using detail::text;
-
-/// It lies beside this library, or in a wheel around it.
-fs::path adapter_folder() {
-  Dl_info library{};
-  dladdr(reinterpret_cast<const void*>(&checked), &library);
-  const fs::path folder = fs::canonical(library.dli_fname).parent_path();
-  for (const fs::path& package : {folder / "lockstep/lockstep_check", folder.parent_path()}) {
-    if (fs::exists(package / "startup/sitecustomize.py")) return package / "startup";
-  }
-  throw Error(text("the Python adapter is missing from ", (folder / "lockstep").string()));
-}
 
 int free_port() {
   const int probe = checked(socket(AF_INET, SOCK_STREAM, 0), "open a socket");
@@ -58,15 +47,23 @@ int listen_in(const fs::path& folder) {
   return listener;
 }
 
-std::vector<std::string> environment_for(const Launch& launch) {
-  std::map<std::string, std::string> variables;
+Variables environment_for(const Launch& launch) {
+  Variables variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     std::string_view rest = *entry;
     const std::string_view name = detail::take_until(rest, '=');
     variables.emplace(name, rest);
   }
-  std::string& path = variables["PYTHONPATH"];
-  path = text(adapter_folder().string(), path.empty() ? "" : ":", path);
+  for (const auto& [name, value] : launch.variables) {
+    variables.erase(name);
+    if (value) variables.emplace(name, *value);
+  }
+  // A check's few steps are no experiment to upload.
+  variables.insert({{"WANDB_MODE", "offline"},
+                    {"COMET_START_ONLINE", "0"},
+                    {"NEPTUNE_MODE", "offline"},
+                    {"CLEARML_OFFLINE_MODE", "1"},
+                    {"SWANLAB_MODE", "offline"}});
   // The order of a set of strings must not differ between the sides.
   variables.emplace("PYTHONHASHSEED", text(launch.seed % 4'294'967'296));
   variables["PYTHONUNBUFFERED"] = "1";
@@ -77,10 +74,7 @@ std::vector<std::string> environment_for(const Launch& launch) {
                                      {"differences", launch.differences},
                                      {"port", free_port()}}
                                     .dump();
-  std::vector<std::string> entries;
-  entries.reserve(variables.size());
-  for (const auto& [name, value] : variables) entries.push_back(text(name, '=', value));
-  return entries;
+  return variables;
 }
 
 std::vector<char*> pointers_to(std::vector<std::string>& strings) {
@@ -116,6 +110,10 @@ std::string last_line_of(const fs::path& file) {
 
 }  // namespace
 
+Process::Process(Launch launch) : launch_(std::move(launch)) {
+  if (!launch_.view) launch_.view = std::make_shared<View>(launch_.folder.parent_path());
+}
+
 Process::~Process() {
   if (process_ != 0 && !status_) {
     kill(-process_, SIGKILL);
@@ -128,10 +126,19 @@ Process::~Process() {
 void Process::start() {
   fs::create_directory(launch_.folder);
   listener_ = listen_in(launch_.folder);
+  const Variables variables = environment_for(launch_);
+  launch_.view->start(launch_.working_folder, variables, {{adapter_variable, variables.at(adapter_variable)}},
+                      {{"PYTHONPATH", adapter_folder()}}, std::bind_front(&Process::spawn, this));
+}
+
+void Process::spawn(const Variables& variables, const fs::path& working_folder) {
   std::vector<std::string> arguments{"sh", "-c", launch_.command};
-  std::vector<std::string> environment = environment_for(launch_);
+  std::vector<std::string> environment;
+  environment.reserve(variables.size());
+  for (const auto& [name, value] : variables) environment.push_back(text(name, '=', value));
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addchdir_np(&files, working_folder.c_str());
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, (launch_.folder / "output").c_str(), O_WRONLY | O_CREAT,
                                    0600);
@@ -181,7 +188,10 @@ bool Process::has_exited() {
 void Process::fail(const std::string& what) const {
   const std::string exception = last_line_of(launch_.folder / "exception");
   const std::string output = exception.empty() ? last_line_of(launch_.folder / "output") : exception;
-  throw Error(text(launch_.name, ' ', what, output.empty() ? "" : "; its last output: ", output));
+  std::string refusal = last_line_of(launch_.view->refusals());
+  if (refusal == output) refusal.clear();
+  throw Error(text(launch_.name, ' ', what, output.empty() ? "" : "; its last output: ", output,
+                   refusal.empty() ? "" : "; ", refusal));
 }
 
 void Process::explain_no_step() const {
@@ -222,7 +232,7 @@ std::vector<Json> Process::next_turn() {
     if (Clock::now() - since > std::chrono::duration<double>(launch_.timeout_seconds))
       fail(text("took no step within ", launch_.timeout_seconds, " seconds, which --timeout can raise"));
   }
-  stepped_ = true;
+  if (!std::exchange(stepped_, true) && launch_.heir) launch_.heir->inherit(*launch_.view);
   std::vector<Json> messages;
   for (auto& [rank, turn] : turns) {
     paused_.push_back(turn.first);

@@ -6,10 +6,13 @@
 #include <filesystem>
 #include <functional>
 #include <list>
+#include <memory>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "sides/script/view.hpp"
 
 namespace lockstep::parity::script {
 
@@ -31,12 +34,20 @@ struct Launch {
   double timeout_seconds = 0;
   /// Asked now and then while the script is waited for.
   std::function<bool()> carry_on;
+  /// Where it starts; if empty, where the check runs.
+  std::filesystem::path working_folder;
+  /// Changes to the checker's own environment. A variable without a value is taken out.
+  std::map<std::string, std::optional<std::string>> variables;
+  /// The files that it sees, for this run alone; if null, a new view.
+  std::shared_ptr<View> view;
+  /// Inherits its files as they are at its first judged turn.
+  std::shared_ptr<View> heir;
 };
 
 /// A command with the adapter loaded into each of its Python processes. It runs only during `next_turn`.
 class Process {
  public:
-  explicit Process(Launch launch) : launch_(std::move(launch)) {}
+  explicit Process(Launch launch);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
@@ -58,6 +69,7 @@ class Process {
   using Clock = std::chrono::steady_clock;
 
   void start();
+  void spawn(const Variables& variables, const std::filesystem::path& working_folder);
   /// Waits briefly for connections and data. Returns whether a connection has closed.
   bool poll();
   bool has_exited();

@@ -42,11 +42,25 @@ bool kill_processes_of(const fs::path& folder) {
   while (read(pipe, &byte, 1) < 0 && errno == EINTR) continue;
   for (int round = 0; round < 500 && kill_processes_of(folder); ++round) usleep(10'000);
   std::error_code ignored;
+  grant_access(folder);
   fs::remove_all(folder, ignored);
   _exit(0);
 }
 
 }  // namespace
+
+void grant_access(const fs::path& folder) {
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    std::error_code ignored;
+    const fs::file_status status = entry->symlink_status(ignored);
+    if (fs::is_directory(status)) fs::permissions(*entry, fs::perms::owner_all, fs::perm_options::add, ignored);
+    // A file with several links may be a real one too.
+    if (fs::is_regular_file(status) && (status.permissions() & fs::perms::owner_read) == fs::perms::none &&
+        entry->hard_link_count(ignored) == 1)
+      fs::permissions(*entry, fs::perms::owner_read, fs::perm_options::add, ignored);
+  }
+}
 
 int checked(int result, const char* what) {
   if (result < 0) throw Error(detail::text("cannot ", what, ": ", std::generic_category().message(errno)));

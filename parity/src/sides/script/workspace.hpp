@@ -27,6 +27,9 @@ class Workspace {
   int pipe_ = -1;
 };
 
+/// Lets the owner read and remove all below a folder of the workspace, whatever modes a side has set.
+void grant_access(const std::filesystem::path& folder);
+
 /// Throws an `Error` with the system's reason if `result` is negative.
 int checked(int result, const char* what);
 

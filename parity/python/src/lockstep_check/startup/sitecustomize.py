@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
@@ -15,6 +16,7 @@ def _start() -> None:
     assert spec is not None and spec.loader is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
+    importlib.import_module("lockstep_check.bytecode").redirect(os.environ["LOCKSTEP_VIEW"])
     importlib.import_module("lockstep_check.launch").start()
 
     # The environment may have a sitecustomize of its own, which this one hides.

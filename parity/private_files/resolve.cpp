@@ -1,5 +1,9 @@
 #include "resolve.hpp"
 
+#include <linux/openat2.h>
+
+#include <utility>
+
 namespace lockstep::private_files {
 namespace {
 
@@ -14,6 +18,7 @@ class Walk {
     if (const Result result = begin(); result < 0) return result;
     while (true) {
       if (pending_.too_long()) return -ENAMETOOLONG;
+      if (!place_.own && !may_be_hidden_ && place_.is_folder() && std::exchange(may_skip_, false)) skip_plain_folders();
       const std::size_t start = pending_.text().find_first_not_of('/', done_);
       if (start == std::string_view::npos) break;
       if (!place_.exists()) return -ENOENT;
@@ -60,7 +65,27 @@ class Walk {
     done_ = 0;
     place_.path.resize(0);
     place_.type = S_IFDIR;
-    place_.own = place_.original = may_be_hidden_ = true;
+    place_.own = place_.original = may_be_hidden_ = may_skip_ = true;
+  }
+
+  /// Where only originals remain, the kernel can walk to the last folder at once, unless it meets a link.
+  void skip_plain_folders() {
+    const std::size_t end = pending_.text().rfind('/', pending_.text().find_last_not_of('/'));
+    const std::string_view folders = rest_of(first_of(pending_.text(), end), done_);
+    if (folders.empty() || folders.ends_with('/')) return;
+    for (std::string_view rest = rest_of(folders, 1); !rest.empty();) {
+      const std::string_view name = take_until(rest, '/');
+      if (name.empty() || name == "." || name == "..") return;
+    }
+    const std::size_t walked = place_.path.size();
+    place_.path.append(folders);
+    const open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+    const Result folder = is_within(place_.path.text(), settings().files)
+                              ? -ENOENT
+                              : kernel(SYS_openat2, AT_FDCWD, place_.path.c_str(), &how, sizeof how);
+    if (folder < 0) return place_.path.resize(walked);
+    kernel(SYS_close, folder);
+    done_ = end;
   }
 
   /// The mark is read before the own file, which a writer puts there first. So a file that is replaced is never
@@ -129,6 +154,7 @@ class Walk {
   /// How much of `pending_` has been walked.
   std::size_t done_ = 0;
   bool may_be_hidden_ = true;
+  bool may_skip_ = true;
   int links_ = 0;
 };
 

@@ -14,18 +14,18 @@ def redirect(view: str) -> None:
 
     def cache_from_source(source: Any, *arguments: Any, **options: Any) -> str:
         usual: str = usual_place(source, *arguments, **options)
+        is_installed = "-packages/" in usual
         try:
-            # Opening it also lists it among the files that the side has read, which its bytecode would hide.
-            descriptor = os.open(source, os.O_RDONLY)
+            changed = os.stat(source).st_ctime_ns
+            if not is_installed:
+                # This lists it among the files that the side has read, which its bytecode would hide.
+                os.close(os.open(source, os.O_RDONLY))
         except OSError:
             return usual
-        changed = os.fstat(descriptor).st_ctime_ns
-        os.close(descriptor)
         # Bytecode knows its source only by size and second, so that of one side's file could pass for the other's.
         if changed >= birth:
             return f"{view}/scratch/bytecode{os.path.abspath(usual)}"
-        is_own_code = os.path.abspath(source).startswith(project) and "-packages/" not in usual
-        if sys.pycache_prefix or is_own_code or os.path.exists(usual):
+        if sys.pycache_prefix or os.path.exists(usual) or (not is_installed and usual.startswith(project)):
             return usual
         return lasting + os.path.abspath(usual)
 

@@ -39,8 +39,8 @@ class View {
              const Variables& first_items,
              const std::function<void(const Variables&, const std::filesystem::path&)>& spawn);
 
-  /// The regular files that the side has opened for reading so far, Python's imports included. The paths are absolute
-  /// and have no symbolic links.
+  /// The regular files that the side has opened for reading so far, with the Python sources that it imported from
+  /// outside site-packages. The paths are absolute and have no symbolic links.
   std::set<std::filesystem::path> files_read() const;
   /// Has a line for each program that was not started, and why.
   std::filesystem::path refusals() const;

@@ -71,7 +71,8 @@ def _run_script(connection: socket.socket) -> None:
         importlib.import_module("sitecustomize")
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
-    except Exception:
+    except Exception as error:
+        sys.last_value = error
         sys.excepthook(*sys.exc_info())
         connection.send(b"1")
     # Taking the framework's modules apart would take longer than the script did.

@@ -3,6 +3,7 @@
 #include "check/driver.hpp"
 #include "lockstep/detail/text.hpp"
 #include "report/build.hpp"
+#include "report/secrets.hpp"
 #include "sides/script/script_run.hpp"
 #include "sides/script/workspace.hpp"
 
@@ -17,16 +18,21 @@ std::string shell_word(std::string_view word) {
   return result + '\'';
 }
 
+bool has_extension(std::string name, std::string_view extension) {
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return name.ends_with(extension);
+}
+
 std::string command_for(const std::string& side, const std::string& python) {
   std::error_code error;
   const bool is_file = std::filesystem::is_regular_file(side, error);
-  if (side.ends_with(".py") && is_file) return text("exec ", shell_word(python), ' ', shell_word(side));
-  if (side.ends_with(".ipynb"))
+  if (has_extension(side, ".py") && is_file) return text("exec ", shell_word(python), ' ', shell_word(side));
+  if (has_extension(side, ".ipynb"))
     throw Error(text(side, " is a notebook: make a script of it with jupyter nbconvert --to script"));
-  if (side.ends_with(".py") && side.find(' ') == std::string::npos) throw Error(text("there is no file ", side));
+  if (has_extension(side, ".py") && side.find(' ') == std::string::npos) throw Error(text("there is no file ", side));
   // A script with its arguments.
   const std::string first = side.substr(0, side.find(' '));
-  return first.ends_with(".py") && std::filesystem::is_regular_file(first, error)
+  return has_extension(first, ".py") && std::filesystem::is_regular_file(first, error)
              ? text("exec ", shell_word(python), ' ', side)
              : side;
 }
@@ -98,20 +104,22 @@ Report check_scripts(const std::string& left, const std::string& right, const Sc
   Views views;
   for (const char* side : {"left", "right"})
     views[side] = std::make_shared<script::View>(workspace.folder(), options.writable);
-  const auto keep = [&] {
-    if (options.keep.empty()) return;
-    for (const auto& [side, view] : views) view->keep_in(options.keep / side);
+  const auto finish = [&] {
+    for (const std::string& command : {left, right}) note_secrets(command, Syntax::words);
+    for (const auto& [side, view] : views) {
+      note_secrets_in(view->files_read());
+      if (!options.keep.empty()) view->keep_in(options.keep / side);
+    }
   };
   Report report;
   try {
     report = check_in(workspace, views, left, right, options);
-  } catch (const Error&) {
-    // A failed side's log is worth most.
-    keep();
-    throw;
+  } catch (const Error& error) {
+    finish();
+    throw Error(without_secrets(error.what(), Syntax::words));
   }
-  keep();
-  return report;
+  finish();
+  return without_secrets(std::move(report));
 }
 
 }  // namespace lockstep::parity

@@ -6,7 +6,9 @@
 #include "command_line/commands.hpp"
 #include "command_line/console.hpp"
 #include "command_line/destinations.hpp"
+#include "lockstep/detail/text.hpp"
 #include "lockstep/threads.hpp"
+#include "report/secrets.hpp"
 #include "sides/ranks/job.hpp"
 
 namespace lockstep::parity {
@@ -52,7 +54,9 @@ int run_command_line(int argc, const char* const* argv, const std::vector<Scenar
   } catch (const std::bad_alloc&) {
     ending.error = "out of memory";
   } catch (const std::exception& error) {
-    ending.error = error.what();
+    // A command that lacks its quotes is repeated in the complaint about it.
+    note_secrets(detail::join(std::vector<std::string_view>(argv, argv + argc), " "), Syntax::words);
+    ending.error = without_noted_secrets(error.what());
   } catch (...) {
     ending.error = "the scenario threw something that is not a std::exception";
   }

@@ -4,6 +4,9 @@
 #include <charconv>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
+
+#include "report/secrets.hpp"
 
 namespace lockstep::parity {
 namespace {
@@ -42,7 +45,9 @@ std::vector<SourceLine> read_source(std::string_view place, int around) {
   int wanted = 0;
   std::from_chars(place.data() + colon + 1, place.data() + place.size(), wanted);
 
-  std::ifstream file(find_source(place.substr(0, colon)));
+  std::string whole;
+  std::getline(std::ifstream(find_source(place.substr(0, colon))), whole, '\0');
+  std::istringstream file(without_secrets(whole, Syntax::code));
   std::vector<SourceLine> lines;
   std::string line;
   for (std::int64_t number = 1; number - around <= wanted && std::getline(file, line); ++number) {

@@ -14,8 +14,8 @@ struct SourceLine {
   bool named = false;
 };
 
-/// The line at "file:line" with `around` lines on either side, less their common indentation. A relative path is tried
-/// from the working folder, then from the folders above the program. Empty if the line cannot be read.
+/// The line at "file:line" with `around` lines on either side, less their common indentation and any secret. A relative
+/// path is tried from the working folder, then from the folders above the program. Empty if the line cannot be read.
 std::vector<SourceLine> read_source(std::string_view place, int around);
 
 }  // namespace lockstep::parity

@@ -108,11 +108,24 @@ std::string last_line_of(const fs::path& file) {
   return last;
 }
 
+Launch with_view(Launch launch) {
+  if (!launch.view) launch.view = std::make_shared<View>(launch.folder.parent_path());
+  return launch;
+}
+
+pid_t peer_of(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer.pid;
+}
+
 }  // namespace
 
-Process::Process(Launch launch) : launch_(std::move(launch)) {
-  if (!launch_.view) launch_.view = std::make_shared<View>(launch_.folder.parent_path());
-}
+Process::Process(Launch launch)
+    : launch_(with_view(std::move(launch))),
+      exceptions_(launch_.folder / "exceptions"),
+      unwatched_(*launch_.view, launch_.folder) {}
 
 Process::~Process() {
   if (process_ != 0 && !status_) {
@@ -186,21 +199,32 @@ bool Process::has_exited() {
 }
 
 void Process::fail(const std::string& what) const {
-  const std::string exception = last_line_of(launch_.folder / "exception");
+  const std::string exception = exceptions_.most_telling();
   const std::string output = exception.empty() ? last_line_of(launch_.folder / "output") : exception;
   std::string refusal = last_line_of(launch_.view->refusals());
   if (refusal == output) refusal.clear();
+  if (refusal.empty() && !stepped_) refusal = unwatched_.too_old().value_or("");
   throw Error(text(launch_.name, ' ', what, output.empty() ? "" : "; its last output: ", output,
                    refusal.empty() ? "" : "; ", refusal));
 }
 
+bool Process::has_imported(const char* framework) const {
+  return fs::exists(launch_.folder / text("imported-", framework));
+}
+
+void Process::stop_if_unwatched() {
+  // Once a watched script has its framework, other Pythons are its helpers.
+  if (stepped_ || has_imported("torch") || has_imported("tensorflow")) return;
+  if (const std::optional<std::string> reason = unwatched_.find(launch_.command))
+    throw Error(text(launch_.name, " cannot be watched: ", *reason));
+}
+
 void Process::explain_no_step() const {
-  const auto imported = [&](const char* name) { return fs::exists(launch_.folder / text("imported-", name)); };
-  if (imported("jax") && !imported("torch") && !imported("tensorflow"))
+  if (has_imported("jax") && !has_imported("torch") && !has_imported("tensorflow"))
     throw Error(
         text(launch_.name, " uses JAX, which check cannot watch: record it with lockstep_recorder, and use compare"));
   if (launch_.skip > 0) fail(text("took no step after the ", launch_.skip, " to skip"));
-  if (imported("torch") || imported("tensorflow"))
+  if (has_imported("torch") || has_imported("tensorflow"))
     fail("took no step: no optimizer that it made has updated, or without one no parameter has changed");
   fail("took no step: it imported neither PyTorch nor TensorFlow, or ran Python with -I, -E or -S");
 }
@@ -213,8 +237,14 @@ std::vector<Json> Process::next_turn() {
   for (Clock::time_point since = Clock::now();;) {
     // A command may run one script after another.
     rank_has_ended = poll() ? !connections_.empty() : rank_has_ended;
+    stop_if_unwatched();
     for (Connection& connection : connections_) {
       std::optional<Json> message = std::exchange(connection.message, std::nullopt);
+      if (message) {
+        // A script that has raised still sends the turn that it had completed.
+        if (exceptions_.ended_training(peer_of(connection.socket))) fail("raised an exception");
+        exceptions_.note_turn(peer_of(connection.socket));
+      }
       if (message && message->contains("turn")) {
         const int rank = message->at("turn").at("rank");
         if (!turns.emplace(rank, std::pair(connection.socket, std::move(message->at("turn")))).second)
@@ -227,8 +257,10 @@ std::vector<Json> Process::next_turn() {
     if (!turns.empty() && turns.size() == turns.begin()->second.second.at("ranks")) break;
     if (has_exited() && *status_ != 0)
       fail(*status_ > 128 ? text("was killed: ", strsignal(*status_ - 128)) : text("failed with status ", *status_));
+    const bool has_ended = status_ || (rank_has_ended && !turns.empty());
+    if (has_ended && exceptions_.ended_script()) fail("raised an exception");
     if (status_ && !stepped_) explain_no_step();
-    if (status_ || (rank_has_ended && !turns.empty())) return {};
+    if (has_ended) return {};
     if (Clock::now() - since > std::chrono::duration<double>(launch_.timeout_seconds))
       fail(text("took no step within ", launch_.timeout_seconds, " seconds, which --timeout can raise"));
   }

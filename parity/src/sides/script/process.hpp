@@ -12,6 +12,8 @@
 #include <string>
 #include <vector>
 
+#include "sides/script/exceptions.hpp"
+#include "sides/script/unwatched.hpp"
 #include "sides/script/view.hpp"
 
 namespace lockstep::parity::script {
@@ -52,8 +54,8 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process();
 
-  /// Starts or resumes the command. Returns each rank's message, or none once it has ended. A crash, a hang or an end
-  /// before any step is an `Error`.
+  /// Starts or resumes the command. Returns each rank's message, or none once it has ended. A crash, an uncaught
+  /// exception, a hang, an end before any step or a script that cannot be watched is an `Error`.
   std::vector<Json> next_turn();
   /// Has the first rank replay a graph.
   Json replay(const Json& request);
@@ -74,9 +76,13 @@ class Process {
   bool poll();
   bool has_exited();
   [[noreturn]] void fail(const std::string& what) const;
+  bool has_imported(const char* framework) const;
+  void stop_if_unwatched();
   void explain_no_step() const;
 
   Launch launch_;
+  Exceptions exceptions_;
+  UnwatchedImports unwatched_;
   pid_t process_ = 0;
   std::optional<int> status_;
   int listener_ = -1;

@@ -187,12 +187,20 @@ void View::start(const fs::path& working_folder, Variables environment, const Va
   }).get();
 }
 
+std::vector<View::Reading> View::readings_from(std::streamoff& position) const {
+  std::vector<Reading> readings;
+  std::ifstream log(folder_ / layout::reads);
+  log.seekg(position);
+  for (std::string entry; std::getline(log, entry, '\0') && !log.eof(); position += std::ssize(entry) + 1)
+    readings.push_back({std::atoi(entry.c_str()), entry.substr(entry.find(' ') + 1)});
+  return readings;
+}
+
 std::set<fs::path> View::files_read() const {
   std::set<fs::path> files;
-  std::ifstream log(folder_ / layout::reads);
-  for (std::string entry; std::getline(log, entry, '\0');) {
-    fs::path file = entry.substr(entry.find(' ') + 1);
-    if (!lies_within(file, workspace_)) files.insert(std::move(file));
+  std::streamoff start = 0;
+  for (Reading& reading : readings_from(start)) {
+    if (!lies_within(reading.file, workspace_)) files.insert(std::move(reading.file));
   }
   return files;
 }

@@ -42,6 +42,12 @@ class View {
   /// The regular files that the side has opened for reading so far, with the Python sources that it imported from
   /// outside site-packages. The paths are absolute and have no symbolic links.
   std::set<std::filesystem::path> files_read() const;
+  struct Reading {
+    pid_t process;
+    std::filesystem::path file;
+  };
+  /// Each such opening from `position` on, which starts at 0 and is moved past them.
+  std::vector<Reading> readings_from(std::streamoff& position) const;
   /// Has a line for each program that was not started, and why.
   std::filesystem::path refusals() const;
 

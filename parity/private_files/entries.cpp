@@ -4,10 +4,17 @@
 #include "calls.hpp"
 #include "listing.hpp"
 #include "permissions.hpp"
+#include "plain_folders.hpp"
 #include "store.hpp"
 
 namespace lockstep::private_files {
 namespace {
+
+/// A symbolic link may take the place of a real folder that has gone.
+Result noted(Result result) {
+  note_change();
+  return result;
+}
 
 /// Calls `use(folder, path)` with arguments for the real file, or for the side's own.
 template <class Use>
@@ -92,7 +99,7 @@ Result link_at(int from_folder, const char* from_path, int to_folder, const char
 
 Result unlink_at(int folder, const char* path, int flags) {
   const Place place(folder, path, Last::entry);
-  const auto unlink = [&](int base, const char* name) { return kernel(SYS_unlinkat, base, name, flags); };
+  const auto unlink = [&](int base, const char* name) { return noted(kernel(SYS_unlinkat, base, name, flags)); };
   if (place.real || place.error < 0 || !place.exists()) return place.reach(unlink);
   const bool wants_folder = (flags & AT_REMOVEDIR) != 0;
   if (place.ends_in_dots) return wants_folder ? -EINVAL : -EISDIR;
@@ -114,7 +121,7 @@ Result rename_at(int from_folder, const char* from_path, int to_folder, const ch
   const auto rename = [&] {
     return on_writable(from, [&](int base, const char* name) {
       return on_writable(to, [&](int to_base, const char* to_name) {
-        return kernel(SYS_renameat2, base, name, to_base, to_name, flags);
+        return noted(kernel(SYS_renameat2, base, name, to_base, to_name, flags));
       });
     });
   };

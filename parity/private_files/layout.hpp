@@ -19,6 +19,8 @@ inline constexpr const char* scratch = "scratch";
 inline constexpr const char* birth = "birth";
 /// An empty file that is there if the side has a supervisor.
 inline constexpr const char* supervised = "supervised";
+/// A 64-bit counter that all processes of the side map.
+inline constexpr const char* changes = "changes";
 /// "PROCESS PATH" and a null byte for each regular file that was opened for reading.
 inline constexpr const char* reads = "reads";
 /// A line for each program that was not started.

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "plain_folders.hpp"
+
 namespace lockstep::private_files {
 namespace {
 
@@ -18,7 +20,7 @@ class Walk {
     if (const Result result = begin(); result < 0) return result;
     while (true) {
       if (pending_.too_long()) return -ENAMETOOLONG;
-      if (!place_.own && !may_be_hidden_ && place_.is_folder() && std::exchange(may_skip_, false)) skip_plain_folders();
+      if (plain_from_ > 0 && place_.is_folder() && std::exchange(may_skip_, false)) skip_plain_folders();
       const std::size_t start = pending_.text().find_first_not_of('/', done_);
       if (start == std::string_view::npos) break;
       if (!place_.exists()) return -ENOENT;
@@ -27,6 +29,7 @@ class Walk {
       const bool is_last = pending_.text().find_first_not_of('/', done_) == std::string_view::npos;
       const std::string_view name = rest_of(first_of(pending_.text(), done_), start);
       if (is_last) {
+        if (plain_from_ > 0 && !was_known_) remember_plain(place_.path.text(), plain_from_, changes_);
         place_.ends_in_slash = done_ < pending_.size();
         place_.ends_in_dots = place_.ends_in_dots || name == "." || name == "..";
       }
@@ -56,7 +59,19 @@ class Walk {
     pending_.append(place_.given);
     place_.diverted = to_view(pending_);
     restart_at("");
+    const std::string_view folder = last_folder();
+    plain_from_ = recall_plain(folder, changes_);
+    if (plain_from_ > 0) {
+      place_.path.append(folder);
+      place_.own = may_be_hidden_ = false;
+      was_known_ = true;
+      done_ = folder.size();
+    }
     return 0;
+  }
+
+  std::string_view last_folder() const {
+    return first_of(pending_.text(), pending_.text().rfind('/', pending_.text().find_last_not_of('/')));
   }
 
   /// Goes on with `start` in place of all that has been walked.
@@ -66,11 +81,12 @@ class Walk {
     place_.path.resize(0);
     place_.type = S_IFDIR;
     place_.own = place_.original = may_be_hidden_ = may_skip_ = true;
+    plain_from_ = 0;
   }
 
   /// Where only originals remain, the kernel can walk to the last folder at once, unless it meets a link.
   void skip_plain_folders() {
-    const std::size_t end = pending_.text().rfind('/', pending_.text().find_last_not_of('/'));
+    const std::size_t end = last_folder().size();
     const std::string_view folders = rest_of(first_of(pending_.text(), end), done_);
     if (folders.empty() || folders.ends_with('/')) return;
     for (std::string_view rest = rest_of(folders, 1); !rest.empty();) {
@@ -112,6 +128,7 @@ class Walk {
       if (place_.original) place_.type = status.st_mode & S_IFMT;
     }
     place_.diverted = place_.diverted || (place_.own && !place_.is_merged());
+    if (plain_from_ == 0 && !place_.own && !may_be_hidden_) plain_from_ = path.size();
     return 0;
   }
 
@@ -154,7 +171,11 @@ class Walk {
   /// How much of `pending_` has been walked.
   std::size_t done_ = 0;
   bool may_be_hidden_ = true;
+  /// The length of the first path on the way below which the side has changed nothing, or 0.
+  std::size_t plain_from_ = 0;
   bool may_skip_ = true;
+  bool was_known_ = false;
+  std::uint64_t changes_ = changes_so_far();
   int links_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "settings.hpp"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 namespace lockstep::private_files {
@@ -24,7 +25,9 @@ const Settings& settings() {
 void enter_view(const char* folder) {
   const Descriptor file(Path(folder, "/", layout::settings).c_str(), O_RDONLY);
   const Result size = file ? kernel(SYS_read, *file, storage.data(), layout::largest_settings) : *file;
-  if (size <= 0) {
+  const Descriptor counter(Path(folder, "/", layout::changes).c_str(), O_RDWR);
+  const Result changes = kernel(SYS_mmap, 0, sizeof(std::uint64_t), PROT_READ | PROT_WRITE, MAP_SHARED, *counter, 0);
+  if (size <= 0 || changes < 0) {
     const Path message("parity-test: this process cannot reach its private files in ", folder, "\n");
     kernel(SYS_write, STDERR_FILENO, message.c_str(), message.size());
     kernel(SYS_exit_group, 126);
@@ -35,6 +38,7 @@ void enter_view(const char* folder) {
     return std::string_view(end - path.size(), path.size());
   };
   current.entries = {storage.data(), static_cast<std::size_t>(size)};
+  current.changes = reinterpret_cast<std::uint64_t*>(changes);  // NOLINT(performance-no-int-to-ptr)
   current.files = kept(Path(folder, "/", layout::files));
   current.hidden = kept(Path(folder, "/", layout::hidden));
   current.folder = kept(Path(folder));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "layout.hpp"
 #include "path.hpp"
 
@@ -12,6 +14,7 @@ struct Settings {
   std::string_view files;
   std::string_view hidden;
   std::string_view entries;
+  std::uint64_t* changes = nullptr;
 };
 
 const Settings& settings();

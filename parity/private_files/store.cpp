@@ -7,6 +7,7 @@
 
 #include "listing.hpp"
 #include "permissions.hpp"
+#include "plain_folders.hpp"
 
 namespace lockstep::private_files {
 namespace {
@@ -66,7 +67,7 @@ Result despite_mode_of_parent(const Path& path, const Add& add) {
   return result;
 }
 
-Result make_own_folders(std::string_view folder) {
+Result make_missing_folders(std::string_view folder) {
   struct stat status{};
   if (status_of(Path(settings().files, folder).c_str(), status) == 0) return 0;
   Path own(settings().files);
@@ -81,6 +82,13 @@ Result make_own_folders(std::string_view folder) {
     if (made < 0 && made != -EEXIST) return made;
   }
   return 0;
+}
+
+Result make_own_folders(std::string_view folder) {
+  const Result result = make_missing_folders(folder);
+  // Another process may have made them, and not have said so yet.
+  note_change();
+  return result;
 }
 
 Result copy_other(const char* from, const struct stat& status, const char* to) {
@@ -154,7 +162,9 @@ Result hide_original(const Place& place) {
     mark.append("/", take_until(rest, '/'));
     kernel(SYS_mkdirat, AT_FDCWD, mark.c_str(), S_IRWXU);
   }
-  return kernel(SYS_fchmodat, AT_FDCWD, mark.c_str(), S_IRWXU | layout::hidden_mark);
+  const Result result = kernel(SYS_fchmodat, AT_FDCWD, mark.c_str(), S_IRWXU | layout::hidden_mark);
+  note_change();
+  return result;
 }
 
 bool is_on_original(int descriptor, Path& path) {

@@ -192,6 +192,14 @@ def test_writers_that_race_for_the_first_copy_lose_nothing(view):
     assert view("for i in $(seq 40); do echo $i >>data/deep/two & done; wait; wc -l <data/deep/two") == "41\n"
 
 
+def test_a_process_sees_at_once_what_another_has_changed(view, project):
+    (project / "watch.py").write_text(
+        "import os\nfor change in ('true', 'touch data/deep/new', 'mv data/deep gone'):\n"
+        "    os.system(change)\n    print([os.path.exists(f'data/deep/{name}') for name in ('two', 'new')])\n"
+    )
+    assert view(f"{PYTHON} watch.py") == "[True, False]\n[True, True]\n[False, False]\n"
+
+
 def test_the_workspace_is_not_listed(view, tmp_path_factory):
     assert view('ls -A "$TMPDIR"', TMPDIR=str(tmp_path_factory.mktemp("empty"))) == ""
 

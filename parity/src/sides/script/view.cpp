@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <fstream>
 #include <future>
+#include <utility>
 
 #include "lockstep/detail/text.hpp"
 #include "lockstep/error.hpp"
@@ -24,7 +25,7 @@ using layout::Setting;
 
 void write_whole(const fs::path& file, std::string_view bytes) {
   std::ofstream stream(file, std::ios::binary);
-  checked(stream.write(bytes.data(), std::ssize(bytes)).flush() ? 0 : -1, "write a side's private file");
+  checked((stream << bytes).flush() ? 0 : -1, "write a side's private file");
 }
 
 fs::path entry_path(const fs::path& path) {
@@ -85,6 +86,7 @@ View::View(const fs::path& workspace, std::vector<fs::path> writable)
   folder_ = name;
   for (const char* part : {layout::files, layout::hidden, layout::scratch}) fs::create_directory(folder_ / part);
   for (const char* part : {layout::birth, layout::reads, layout::refusals}) write_whole(folder_ / part, "");
+  write_whole(folder_ / layout::changes, std::string(sizeof(std::uint64_t), '\0'));
   fs::permissions(own("/"), fs::status("/").permissions() | fs::perms::owner_all);
   for (fs::path& path : writable_) path = fs::canonical(path);
   // Only a folder with an own counterpart is listed by the view, which leaves the workspace out.
@@ -102,7 +104,14 @@ void View::make_own_folder(const fs::path& path) {
   if (fs::is_directory(original)) fs::permissions(own(path), original.permissions() | fs::perms::owner_all);
 }
 
+void View::require_untouched() const {
+  // A side's own symbolic links could lead these writes to the user's files.
+  if (has_inherited_ || !working_folder_.empty())
+    throw Error("a view is given files only before it starts or inherits");
+}
+
 void View::remove(const fs::path& path) {
+  require_untouched();
   const fs::path entry = entry_path(path);
   given_.insert(entry);
   fs::remove_all(own(entry));
@@ -114,6 +123,7 @@ void View::remove(const fs::path& path) {
 }
 
 void View::put(const fs::path& path, std::string_view bytes) {
+  require_untouched();
   const fs::path entry = entry_path(path);
   make_own_folder(entry.parent_path());
   remove(entry);
@@ -122,7 +132,7 @@ void View::put(const fs::path& path, std::string_view bytes) {
 }
 
 void View::inherit(const View& other) {
-  if (!working_folder_.empty()) return;
+  if (!working_folder_.empty() || std::exchange(has_inherited_, true)) return;
   const auto is_given = [&](const fs::path& path) {
     const auto holds = [&](const fs::path& given) { return lies_within(path, given); };
     return std::ranges::any_of(given_, holds) || std::ranges::any_of(other.given_, holds);

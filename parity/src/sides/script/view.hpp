@@ -23,13 +23,13 @@ class View {
   View(const View&) = delete;
   View& operator=(const View&) = delete;
 
-  /// Before the start: the side finds a file with these bytes there, in place of whatever is. It has the mode of the
-  /// file that it replaces. Symbolic links to folders on the way are followed.
+  /// Before `start` and `inherit`: the side finds a file with these bytes there, in place of whatever is. It has the
+  /// mode of the file that it replaces. Symbolic links to folders on the way are followed.
   void put(const std::filesystem::path& path, std::string_view bytes);
-  /// Before the start: the side finds nothing there.
+  /// Likewise: the side finds nothing there.
   void remove(const std::filesystem::path& path);
   /// Takes over what another side has written and removed so far, but not what it was given by `put` and `remove`.
-  /// Does nothing after the start.
+  /// Does nothing a second time, or after the start.
   void inherit(const View& other);
 
   /// Starts the side's first process. `spawn` gets the environment that leads into the view, and the kernel's path of
@@ -56,6 +56,7 @@ class View {
 
  private:
   std::filesystem::path own(const std::filesystem::path& path) const;
+  void require_untouched() const;
   void make_own_folder(const std::filesystem::path& path);
 
   std::filesystem::path workspace_;
@@ -63,6 +64,7 @@ class View {
   std::vector<std::filesystem::path> writable_;
   /// By `put` and `remove`.
   std::set<std::filesystem::path> given_;
+  bool has_inherited_ = false;
   /// Empty before the start.
   std::filesystem::path working_folder_;
 };

@@ -173,6 +173,7 @@ case $command in
     ;;
   fuzz)
     install "${build_packages[@]}" "${clang_packages[@]}" "${python_packages[@]}"
+    build release
     tests/fuzz/run "${1:-10}"
     ;;
   lint) lint ;;

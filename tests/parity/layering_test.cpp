@@ -9,9 +9,10 @@ namespace lockstep::parity {
 namespace {
 
 TEST(Layering, NoFolderOfTheCheckerIncludesOneAboveItAndTheEngineKnowsNoOp) {
-  const std::map<std::string, int> levels{{"options", 0},   {"private_files", 0}, {"trace", 0}, {"compare", 1},
-                                          {"diagnosis", 2}, {"sides", 3},         {"check", 4}, {"bench", 5},
-                                          {"ops", 5},       {"report", 6},        {"api", 7},   {"command_line", 8}};
+  const std::map<std::string, int> levels{{"options", 0},     {"private_files", 0}, {"trace", 0},     {"sides", 1},
+                                          {"compare", 2},     {"pairing", 3},       {"diagnosis", 4}, {"check", 5},
+                                          {"bench", 6},       {"ops", 6},           {"report", 7},    {"api", 8},
+                                          {"command_line", 9}};
   const std::filesystem::path root = "parity/src";
   int includes = 0;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(root)) {
@@ -26,7 +27,8 @@ TEST(Layering, NoFolderOfTheCheckerIncludesOneAboveItAndTheEngineKnowsNoOp) {
       const bool knows_ops = header.starts_with("lockstep/ops") || header.starts_with("lockstep/detail/op.hpp") ||
                              header.starts_with("lockstep/detail/executor.hpp");
       EXPECT_TRUE(folder == "lockstep" || levels.at(folder) <= level) << entry.path() << ": " << line;
-      EXPECT_FALSE(knows_ops && level < levels.at("sides")) << entry.path() << ": " << line;
+      EXPECT_FALSE(knows_ops && level != levels.at("sides") && level < levels.at("check"))
+          << entry.path() << ": " << line;
     }
   }
   EXPECT_GT(includes, 100);

@@ -1,6 +1,7 @@
 // A side that shares nothing with Lockstep's runtime: five ops on plain numbers, with the backward pass spelled out.
 #include <gmock/gmock.h>
 
+#include "check/run_sides.hpp"
 #include "report/build.hpp"
 
 namespace lockstep::parity {

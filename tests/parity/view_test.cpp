@@ -27,10 +27,9 @@ class Views : public testing::Test {
                      .timeout_seconds = 600,
                      .carry_on = [] { return true; },
                      .working_folder = project_,
-                     .variables = {{"ADDED", "added"}, {"HOME", std::nullopt}},
                      .view = view});
     try {
-      process.next_turn();
+      process.next_turn(false);
     } catch (const Error& error) {
       const std::string message = error.what();
       return message.substr(message.find(": ") + 2);
@@ -51,8 +50,7 @@ TEST_F(Views, ASideFindsWhatItWasGivenAndItsReadsAreListed) {
   view->put(project_ / "edited", "edited ");
   view->put(project_ / "new/file", "new ");
   view->remove(project_ / "data/removed");
-  EXPECT_EQ(output_of(view, "cat edited new/file; ls data; echo $ADDED ${HOME-unset} >log; tail log"),
-            "edited new unread added unset");
+  EXPECT_EQ(output_of(view, "cat edited new/file; ls data; echo added >log; tail log"), "edited new unread added");
   std::set<fs::path> read = view->files_read();
   std::erase_if(read, [&](const fs::path& file) { return !file.native().starts_with(project_.native()); });
   EXPECT_THAT(read, testing::ElementsAre(project_ / "edited", project_ / "log", project_ / "new/file"));

@@ -10,7 +10,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.testing._internal.common_modules import module_db
@@ -18,7 +18,6 @@ from torch.testing._internal.common_optimizers import optim_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from lockstep_check import pytorch
-from lockstep_check.pytorch import tensors
 from lockstep_check.replay import replay
 from lockstep_check.session import Session, Settings
 
@@ -31,24 +30,29 @@ class Replaying(Session):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.problems: list[str] = []
-        self.real: Callable[[], list[Any]] = list
         self._held: dict[tuple[int, int], Json] = {}
 
     def _serve(self) -> None:
         pass
 
+    def _finish(self) -> None:
+        pass
+
+    def fail(self, reason: str) -> NoReturn:
+        raise RuntimeError(reason)
+
     def _send(self, message: Json) -> None:
         assert self.backend is not None
         turn = json.loads(json.dumps(message["turn"], default=lambda value: value.reference))
-        alive = {tuple(value) for value in turn["alive"]}
-        parameters = turn["updates"][0]["parameters"]
-        after = {each["name"]: each["value"] for each in turn["variables"]}
-        results = [tuple(value) for each in parameters for value in (each["gradient"], after[each["name"]]) if value]
         nodes, places = self._graph(turn)
-        saved = sorted(alive | set(results), key=places.__getitem__)
-        for value in saved:
-            nodes[places[value][0]].setdefault("save", []).append(places[value][1])
-        narrow = replay(self.backend, {"nodes": nodes, "wide": False})
+        observed = {
+            (node["number"], int(output)): data
+            for node in turn["nodes"]
+            for output, data in node.get("observed", {}).items()
+        }
+        narrow = replay(
+            self.backend, {"nodes": nodes, "wide": False, "saved": [[*places[each], None] for each in observed]}
+        )
         wide = replay(self.backend, {"nodes": nodes, "wide": True})
         self.problems += [reply["failed"]["reason"] for reply in (narrow, wide) if "failed" in reply]
         self.problems += [f"{nodes[index]['op']} has no f64 form" for index in wide.get("rounded", [])]
@@ -57,11 +61,9 @@ class Replaying(Session):
         self.problems += [
             f"{each['op']} is far from f64" for each in turn.get("audits", []) if each["error"] > 16 * each["noise"]
         ]
-        self._held = dict(zip(saved, narrow.get("saved", []), strict=False))
-        with self.backend.replaying(False):
-            replayed = [tensors.checksum(tensors.load(self._held[value])) for value in results if value in self._held]
-            if replayed != [tensors.checksum(each) for each in self.real()]:
-                self.problems.append("other bits")
+        if [each["checksum"] for each in narrow.get("saved", [])] != [each["checksum"] for each in observed.values()]:
+            self.problems.append("other bits")
+        self._held |= observed | {(node["number"], 0): node["data"] for node in turn["nodes"] if "data" in node}
 
     def _graph(self, turn: Json) -> tuple[list[Json], dict[Any, tuple[int, int]]]:
         nodes: list[Json] = []
@@ -78,30 +80,21 @@ class Replaying(Session):
         return nodes, places
 
 
-def _train(session: Replaying, optimizer: Any, loss_of: Callable[[], Any]) -> None:
-    parameters = [each for group in optimizer.param_groups for each in group["params"]]
-    gradients: list[Any] = []
-
+def _train(optimizer: Any, loss_of: Callable[[], Any]) -> None:
     def closure() -> Any:
         optimizer.zero_grad()
         loss = loss_of()
         loss.backward()
         if isinstance(optimizer, torch.optim.SparseAdam):
-            for each in parameters:
+            for each in optimizer.param_groups[0]["params"]:
                 each.grad = each.grad.to_sparse()
-        if not gradients:
-            gradients.extend(None if each.grad is None else each.grad.clone() for each in parameters)
         return loss
 
-    session.real = lambda: [
-        each for pair in zip(gradients, parameters, strict=True) for each in pair if each is not None
-    ]
     for _ in range(2):
-        gradients.clear()
         optimizer.step(closure)
 
 
-def _train_module(session: Replaying, info: Any, sample: Any) -> None:
+def _train_module(info: Any, sample: Any) -> None:
     module = info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs).float()
     # Some samples are computed from other tensors.
     given = (sample.forward_input.args, sample.forward_input.kwargs)
@@ -116,25 +109,24 @@ def _train_module(session: Replaying, info: Any, sample: Any) -> None:
     # A lazy module makes its parameters now, and one that has nothing to train cannot take a step.
     if torch.is_tensor(loss_of()):
         _train(
-            session,
             torch.optim.SGD({id(each): each for each in [*module.parameters(), *trained]}.values(), lr=1e-9),
             loss_of,
         )
 
 
-def _train_with(session: Replaying, info: Any, sample: Any) -> None:
+def _train_with(info: Any, sample: Any) -> None:
     weights = [torch.randn(3, 4, requires_grad=True), torch.randn(4, 2, requires_grad=True)]
     optimizer = info.optim_cls(weights, **sample.kwargs)
-    _train(session, optimizer, lambda: (weights[0] @ weights[1]).sin().sum())
+    _train(optimizer, lambda: (weights[0] @ weights[1]).sin().sum())
 
 
-def _entries(session: Replaying, most: int) -> Iterator[tuple[str, list[Callable[[], None]]]]:
+def _entries(most: int) -> Iterator[tuple[str, list[Callable[[], None]]]]:
     for info in module_db:
         samples = info.module_inputs_func(info, device="cpu", dtype=torch.float32, requires_grad=True, training=True)
-        yield info.name, [partial(_train_module, session, info, sample) for sample in samples[:most]]
+        yield info.name, [partial(_train_module, info, sample) for sample in samples[:most]]
     for info in optim_db:
         samples = info.optim_inputs_func(device="cpu")
-        yield f"optim.{info.name}", [partial(_train_with, session, info, sample) for sample in samples[:most]]
+        yield f"optim.{info.name}", [partial(_train_with, info, sample) for sample in samples[:most]]
 
 
 def main() -> None:
@@ -142,11 +134,12 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=3, help="the most for each module or optimizer")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    audit = {"plain_ulps": 16, "flipping": 2**-14}
     with tempfile.TemporaryDirectory() as folder:
-        session = Replaying(Settings(folder, seed=0, skip=0, compile=False, differences=False, port=0))
+        session = Replaying(Settings(folder, seed=0, skip=0, compile=False, differences=False, port=0, audit=audit))
         pytorch.install(session)
         passed = count = 0
-        for name, runs in _entries(session, options.samples):
+        for name, runs in _entries(options.samples):
             session.problems = []
             for run in runs:
                 try:

@@ -64,9 +64,11 @@ def _run_script(connection: socket.socket) -> None:
         ctypes.CDLL(None).lockstep_enter_view(os.fsencode(environment["LOCKSTEP_VIEW"]))
     os.chdir(folder)
     os.environ.update(environment)
-    sys.path[0] = folder
+    sys.path[:1] = [
+        str(Path(sys.argv[0]).resolve().parent),
+        *filter(None, environment.get("PYTHONPATH", "").split(":")),
+    ]
     if "LOCKSTEP_CHECK" in environment:
-        sys.path.insert(0, environment["PYTHONPATH"].split(":")[0])
         sys.modules.pop("sitecustomize", None)
         importlib.import_module("sitecustomize")
     try:

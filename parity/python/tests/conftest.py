@@ -18,6 +18,12 @@ def warm_torch():
         yield python
 
 
+@pytest.fixture(scope="session")
+def warm_keras():
+    with warm_python("keras") as python:
+        yield python
+
+
 @pytest.fixture
 def check(tmp_path, warm_torch):
     """Checks one or two scripts, given as texts, and returns the JSON report."""

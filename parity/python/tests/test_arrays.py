@@ -203,6 +203,19 @@ def test_a_follower_notes_how_far_its_own_batch_and_first_weights_were_from_the_
         notes(tmp_path / "same", 1, "replaced")
 
 
+@pytest.mark.parametrize(
+    ("prepare", "verdict"),
+    [(lambda x: 2 * x - 1, "diverged"), (np.flip, "identical"), (lambda x: x.astype(np.float16), "identical")],
+    ids=["scaled", "other examples", "rounded"],
+)
+def test_following_does_not_hide_a_batch_that_is_scaled_otherwise(tmp_path, prepare, verdict):
+    pixels = np.random.default_rng(0).uniform(0.1, 1, 64).astype(np.float32)
+    for name, x, follow in (("a", pixels, None), ("b", prepare(pixels).astype(np.float32), tmp_path / "a")):
+        recorder = Recorder(tmp_path / name, {"param": {"w": np.ones(1, np.float32)}}, follow=follow)
+        recorder.end(loss=recorder.begin(x=x).sum())
+    assert compare(tmp_path / "a", tmp_path / "b").verdict == verdict
+
+
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "uint64"])
 def test_batches_have_the_dtype_of_the_recorded_inputs(tmp_path, dtype):
     recorder = Recorder(tmp_path / "a", {"param": {"w": 1.0}})

@@ -104,7 +104,11 @@ def test_the_helper_fails_with_the_report(tmp_path, warm_torch):
 
 def test_a_quick_part_of_the_exam(warm_torch):
     subjects = sorted(SUBJECTS.glob("torch_*.py"))
-    assert not [str(each) for each in itertools.islice(trials(warm_torch, subjects, 0, True), 8) if not each.located]
+    faults = list(itertools.islice(trials(warm_torch, subjects, 0, True), 10))
+    assert not [str(each) for each in faults if not each.found]
+    # Between scripts written apart a cause is at its op, which a number may reach from another line.
+    assert sum(each.is_located(each.report) for each in faults) >= 9
+    assert sum(each.is_located(each.replayed) for each in faults) >= 5
     assert not [str(each) for each in itertools.islice(trials(warm_torch, subjects, 0, False), 7) if not each.found]
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from checking import assert_cause, assert_passes, confirmed, edit, report_of, summary
-from warm import warm_python
 
 SAMPLES = Path(__file__).parents[3] / "samples"
 
@@ -35,19 +34,13 @@ FIT += "model.compile(optimizer, entropy, metrics=['accuracy'])\nmodel.fit(xs[0]
 GRAPH = edit(LOOP, "def step", "@tf.function\ndef step")
 
 
-@pytest.fixture(scope="module")
-def python():
-    with warm_python("keras") as warm:
-        yield warm
-
-
 @pytest.fixture
-def check(tmp_path, python):
-    def check_texts(*scripts):
+def check(tmp_path, warm_keras):
+    def check_texts(*scripts, flags=()):
         names = ["left.py", "right.py"][: len(scripts)]
         for name, script in zip(names, scripts, strict=True):
             (tmp_path / name).write_text(script)
-        return report_of(tmp_path, *names, "--python", python)
+        return report_of(tmp_path, *names, "--python", warm_keras, *flags)
 
     return check_texts
 
@@ -66,16 +59,16 @@ def test_a_saturated_loss_is_no_wrong_kernel(check):
     )
 
 
-def test_ganomaly_has_three_causes_which_explain_it(python):
+def test_ganomaly_has_three_causes_which_explain_it(warm_keras):
     sides = [f"ganomaly_{mode}.py --batch 4 --width 2 --steps 1" for mode in ("eager", "graph")]
-    report = report_of(SAMPLES / "keras", *sides, "--python", python)
+    report = report_of(SAMPLES / "keras", *sides, "--python", warm_keras)
     found = {(each["subject"], each["left"], each["right"]) for each in confirmed(report)}
     assert found == {("momentum", "0.99", "1.0"), ("phase", "eval", "train"), ("constant", "50", "1")}, summary(report)
     assert report["explained"]
 
 
-def test_a_gradient_that_tensorflow_drops_is_named_at_its_layer(python):
-    report = report_of(SAMPLES / "keras", "upsampling_penalty.py --interpolation bilinear", "--python", python)
+def test_a_gradient_that_tensorflow_drops_is_named_at_its_layer(warm_keras):
+    report = report_of(SAMPLES / "keras", "upsampling_penalty.py --interpolation bilinear", "--python", warm_keras)
     assert [(each["kind"], each["site"]) for each in confirmed(report)] == [("gradient", "critic/up_sampling2d")]
 
 
@@ -150,15 +143,15 @@ def step"""
     assert [(each["kind"], each["subject"]) for each in confirmed(report)] == [("kernel", "tanh")], summary(report)
 
 
-def test_two_replicas_agree_with_one_where_the_batch_norm_is_frozen(python):
+def test_two_replicas_agree_with_one_where_the_batch_norm_is_frozen(warm_keras):
     script = "time_distributed.py --frozen --time loop --frames 2 --batch 4 --image 6"
-    report = report_of(SAMPLES / "keras", script, f"{script} --replicas 2", "--steps", 2, "--python", python)
+    report = report_of(SAMPLES / "keras", script, f"{script} --replicas 2", "--steps", 2, "--python", warm_keras)
     assert_passes(report)
 
 
-def test_batch_norm_over_each_replicas_share_is_named(python):
+def test_batch_norm_over_each_replicas_share_is_named(warm_keras):
     script = "time_distributed.py --time folded --frames 2 --batch 4 --image 6"
-    report = report_of(SAMPLES / "keras", script, f"{script} --replicas 2", "--steps", 1, "--python", python)
+    report = report_of(SAMPLES / "keras", script, f"{script} --replicas 2", "--steps", 1, "--python", warm_keras)
     assert [(each["subject"], each["site"]) for each in confirmed(report)] == [
         ("batch", "each_frame/sequential/batch_normalization")
     ], summary(report)
@@ -182,3 +175,28 @@ def test_a_port_with_equal_settings_passes_and_says_what_was_shared():
     report = report_of(SAMPLES / "port", *sides, "--ignore", "*/moving_variance", "--python", sys.executable)
     assert (report["verdict"], report["judged_steps"]) == ("rounding", 5), summary(report)
     assert any("first weights, batches and random masks" in note for note in report["notes"])
+
+
+SPARSE_LABELS = """\
+import keras
+import numpy as np
+from keras.layers import Dense, Dropout
+keras.utils.set_random_seed(0)
+x, y = np.random.normal(size=(24, 6)).astype("float32"), np.random.randint(3, size=24)
+model = keras.Sequential([keras.Input((6,)), Dense(8, "tanh"), Dropout(0.25), Dense(3)])
+model.compile(keras.optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+model.fit(x, y, batch_size=8, shuffle=False, verbose=0)
+"""
+
+
+def test_sparse_labels_pass_on_both_back_ends(tmp_path, warm_keras):
+    (tmp_path / "a.py").write_text(edit(SPARSE_LABELS, " Dropout(0.25),", ""))
+    report = report_of(tmp_path, "a.py", "KERAS_BACKEND=torch python a.py", "--python", warm_keras)
+    assert (report["verdict"], report["judged_steps"]) == ("rounding", 3)
+
+
+def test_mixed_float16_adds_no_cause_of_its_own(check):
+    mixed = edit(SPARSE_LABELS, "x, y =", "keras.mixed_precision.set_global_policy('mixed_float16')\nx, y =")
+    assert_passes(check(SPARSE_LABELS, mixed))
+    report = check(SPARSE_LABELS, edit(mixed, "tanh", "relu"), flags=["--reruns", 0])
+    assert [each["source"] for each in report["causes"]] == ["right.py:7"], summary(report)

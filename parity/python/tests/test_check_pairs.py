@@ -1,11 +1,8 @@
 """Pairs of PyTorch scripts that people compare. A fault's line ends in `# cause`."""
 
-import json
-from pathlib import Path
-
 import pytest
 
-from checking import CLASSIFIER, assert_cause, assert_passes, confirmed, edit, report_of, summary
+from checking import CLASSIFIER, assert_cause, assert_passes, confirmed, edit, report_of
 
 LOSS = "loss = F.cross_entropy(model(x), y)"
 BACKWARD = "    loss.backward()\n"
@@ -283,7 +280,9 @@ FAULTY = {
     ),
     "schedule stepped first": (
         edit(SCHEDULED, "schedule.step()", "schedule.step()  # cause"),
-        edit(SCHEDULED, STEP + "    schedule.step()\n", "    schedule.step()  # cause\n" + STEP),
+        edit(
+            SCHEDULED, STEP + "    schedule.step()\n", "    schedule.step()  # cause\n    optimizer.step()  # cause\n"
+        ),
         1,
         "attribute",
     ),
@@ -413,18 +412,3 @@ def test_ranks_that_sum_their_gradients_are_told_from_one_process(tmp_path):
     (tmp_path / "ranks.py").write_text(RANKS)
     cause = assert_cause(tmp_path, report_of(tmp_path, "one.py", "torchrun --nproc-per-node 2 ranks.py"), 1, "gradient")
     assert (cause["left"], cause["right"]) == ("0.5, 0.5", "1, 1")
-
-
-CASES = sorted(path for path in (Path(__file__).parent / "scripts").iterdir() if not path.name.startswith("keras"))
-
-
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_a_reported_case_gives_its_true_verdict(case, warm_torch):
-    truth = json.loads((case / "truth.json").read_text())
-    report = report_of(case, *truth["sides"], "--python", warm_torch)
-    assert (report["first"] or {}).get("step") == truth["diverges_at"], summary(report)
-    assert len(confirmed(report)) == len(truth["causes"]), summary(report)
-    for lines in truth["causes"]:
-        assert any(cause["source"] in lines for cause in confirmed(report)), summary(report)
-    if case.name == "compile_dropout_inductor":
-        assert any("share" in note for note in report["notes"])

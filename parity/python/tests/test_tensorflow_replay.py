@@ -6,8 +6,9 @@ import tensorflow as tf
 import torch
 from tensorflow.python.framework import op_callbacks
 
-from lockstep_check.pytorch import tensors
+from lockstep_check.pytorch.backend import TorchBackend
 from lockstep_check.tensorflow import arrays
+from lockstep_check.tensorflow.backend import TensorFlowBackend
 from lockstep_check.tensorflow.kernels import Kernel
 from lockstep_check.tensorflow.literals import as_written
 from lockstep_check.tensorflow.stand_ins import STAND_INS
@@ -73,5 +74,7 @@ def test_a_number_is_replayed_as_it_was_written(number):
 def test_both_adapters_give_the_same_numbers_for_a_tensor():
     values = np.random.default_rng(0).normal(size=(40, 9))
     ours, theirs = tf.constant(values), torch.from_numpy(values)
-    assert arrays.summary(ours) == pytest.approx(tensors.summary(theirs), rel=1e-12)
-    assert arrays.sketch(ours, 0)["values"] == pytest.approx(tensors.sketch(theirs, 0)["values"], rel=1e-11)
+    assert TensorFlowBackend.arrays.summary(ours) == pytest.approx(TorchBackend.arrays.summary(theirs), rel=1e-12)
+    assert TensorFlowBackend.arrays.sketch(ours)["values"] == pytest.approx(
+        TorchBackend.arrays.sketch(theirs)["values"], rel=1e-11
+    )

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "check/driver.hpp"
+#include "check/run_sides.hpp"
 #include "lockstep/detail/files.hpp"
 #include "lockstep/detail/text.hpp"
+#include "pairing/second_record.hpp"
 #include "report/build.hpp"
 #include "sides/ranks/ranks_run.hpp"
 #include "sides/record/record_run.hpp"

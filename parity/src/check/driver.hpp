@@ -1,8 +1,8 @@
 #pragma once
 
 #include "check/history.hpp"
+#include "check/sides.hpp"
 #include "lockstep/parity/check.hpp"
-#include "sides/run.hpp"
 
 namespace lockstep::parity {
 
@@ -44,10 +44,7 @@ struct CheckResult {
   Pairing pairing;
 };
 
-/// Steps two sides until one ends, and judges them. It is an `Error` if there was nothing to compare.
-CheckResult check_runs(Run& left, Run& right, const Pairing& pairing);
-
-/// Steps them without judging, as when the second only writes down what the first does. Returns the steps taken.
-std::int64_t step_runs(Run& first, Run& second, const Pairing& pairing);
+/// The one loop over steps. It is an `Error` if there was nothing to compare.
+CheckResult check_sides(Sides& sides, const Pairing& pairing);
 
 }  // namespace lockstep::parity

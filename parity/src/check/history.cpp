@@ -48,6 +48,7 @@ void History::add(const StepPair& step, const Both<Values>& curves, const Compar
   report_.curve_steps.push_back(step.left.step);
   add_losses(curves);
   const bool diverges_here = judged && !report_.first && comparison.diverged();
+  report_.judged_steps += judged ? 1 : 0;
   if (judged) add_verdicts(step, comparison);
   if ((step.left.step - report_.curve_steps.front()) % stride_ == 0 || diverges_here)
     add_column({step.left.step, diverges_here}, curves, comparison, judged);
@@ -67,7 +68,6 @@ void History::add_losses(const Both<Values>& curves) {
 }
 
 void History::add_verdicts(const StepPair& step, const Comparison& comparison) {
-  ++report_.judged_steps;
   report_.verdict = std::max(report_.verdict, comparison.verdict());
   std::map<Group, std::int64_t> compared;
   for (const Gap& gap : comparison.gaps()) {
@@ -97,7 +97,7 @@ void History::add_column(Column column, const Both<Values>& curves, const Compar
     cell.relative = std::max(cell.relative, measured ? excess_of(gap.rms, gap.magnitude) : 1);
     if (judged) cell.verdict = std::max(cell.verdict.value_or(Verdict::identical), gap.verdict);
   }
-  for (const auto& [key, means] : means_in(Group::state, curves)) column.statistics.emplace(path_of(key), means);
+  for (const Group group : {Group::state, Group::control}) column.means.merge(means_in(group, curves));
   columns_.push_back(std::move(column));
   if (columns_.size() <= most_columns) return;
   stride_ *= 2;
@@ -108,11 +108,14 @@ void History::add_column(Column column, const Both<Values>& curves, const Compar
 
 void History::draw_map() {
   std::set<std::pair<std::int64_t, std::string>> layers;
-  std::set<std::string> statistics;
+  std::set<Key> charted;
   for (const Column& column : columns_) {
     report_.map_steps.push_back(column.step);
     for (const auto& [layer, cell] : column.cells) layers.emplace(rank_in(order_.layers, layer), layer);
-    for (const auto& [name, means] : column.statistics) statistics.insert(name);
+    for (const auto& [key, means] : column.means) {
+      if (key.group == Group::state || std::abs(means.left - means.right) > 1e-6 * std::abs(means.left))
+        charted.insert(key);
+    }
   }
   for (const auto& [rank, layer] : layers) {
     MapRow& row = report_.map.emplace_back(MapRow{layer});
@@ -122,12 +125,13 @@ void History::draw_map() {
       row.verdicts.push_back(cell == column.cells.end() ? std::nullopt : cell->second.verdict);
     }
   }
-  for (const std::string& name : statistics) {
-    Curve& curve = report_.statistics.emplace_back(Curve{name});
+  for (const Key& key : charted) {
+    Curve& curve =
+        (key.group == Group::state ? report_.statistics : report_.settings).emplace_back(Curve{path_of(key)});
     for (const Column& column : columns_) {
-      const auto means = column.statistics.find(name);
-      curve.left.push_back(means == column.statistics.end() ? missing : means->second.left);
-      curve.right.push_back(means == column.statistics.end() ? missing : means->second.right);
+      const auto means = column.means.find(key);
+      curve.left.push_back(means == column.means.end() ? missing : means->second.left);
+      curve.right.push_back(means == column.means.end() ? missing : means->second.right);
     }
   }
 }

@@ -16,6 +16,9 @@ class History {
   /// A step that is not `judged` enters only the curves and the map.
   void add(const StepPair& step, const Both<Values>& curves, const Comparison& comparison, bool judged);
 
+  /// For what has followed the last step's update, and belongs to that step.
+  void amend(const StepPair& step, const Comparison& comparison) { add_verdicts(step, comparison); }
+
   bool empty() const { return report_.steps == 0; }
   std::optional<std::int64_t> first_step() const {
     return report_.first ? std::optional(report_.first->step) : std::nullopt;
@@ -35,7 +38,7 @@ class History {
     /// That of the first divergence is never thinned out.
     bool kept;
     std::map<std::string, Cell> cells;
-    std::map<std::string, Both<double>> statistics;
+    std::map<Key, Both<double>> means;
   };
 
   void add_losses(const Both<Values>& curves);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "command_line/console.hpp"
 #include "lockstep/detail/text.hpp"
 #include "report/listings.hpp"
 #include "sides/ranks/job.hpp"
@@ -60,6 +61,7 @@ Report compare_records(const Request& request, const std::vector<Scenario>& scen
 Report check_request(const Request& request, const Progress& progress) {
   ScriptOptions options = request.scripts;
   options.progress = progress;
+  options.status = print_status;
   return check_scripts(request.left_script, request.right_script, options);
 }
 
@@ -101,6 +103,7 @@ Outcome describe(const Result& result, const Request& request, bool colour) {
   if constexpr (requires { result.passed(); }) outcome.passed = result.passed();
   if constexpr (requires { to_html(result); }) outcome.html = request.html.empty() ? "" : to_html(result);
   if constexpr (requires { result.graph; }) outcome.graph = result.graph;
+  if constexpr (requires { result.patch; }) outcome.patch = result.patch;
   return outcome;
 }
 

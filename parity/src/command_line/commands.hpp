@@ -16,6 +16,7 @@ struct Outcome {
   std::string json;
   std::string html;
   std::string graph;
+  std::string patch;
 };
 
 Outcome execute(std::string_view command, const Request& request, const std::vector<Scenario>& scenarios,

@@ -76,6 +76,10 @@ void print_error(std::string_view program, std::string_view message) {
   write_to_error(visible(detail::text(program, ": ", message)) + '\n');
 }
 
+void print_status(const std::string& line) {
+  write_to_error(detail::text(is_terminal(STDERR_FILENO) ? clear_line : "", line, '\n'));
+}
+
 bool colour_wanted() { return is_terminal(STDOUT_FILENO) && environment("NO_COLOR").empty(); }
 
 ReservedOutput::ReservedOutput() : original_(dup(STDOUT_FILENO)) {

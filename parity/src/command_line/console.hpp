@@ -13,6 +13,8 @@ namespace lockstep::parity {
 void print(std::string_view text);
 /// One line on standard error, whatever the message holds.
 void print_error(std::string_view program, std::string_view message);
+/// A line on standard error, in place of any progress bar.
+void print_status(const std::string& line);
 /// Whether standard output is a terminal that shows colours, and NO_COLOR does not forbid them.
 bool colour_wanted();
 

@@ -9,6 +9,7 @@
 #include "lockstep/detail/files.hpp"
 #include "lockstep/detail/text.hpp"
 #include "report/wording.hpp"
+#include "sides/script/command.hpp"
 
 namespace lockstep::parity {
 namespace {
@@ -25,7 +26,8 @@ struct Destination {
 
 constexpr std::array destinations{Destination{"--json", "JSON", &Request::json, &Outcome::json},
                                   Destination{"--html", "HTML report", &Request::html, &Outcome::html},
-                                  Destination{"--dump-graph", "Graph", &Request::graph, &Outcome::graph}};
+                                  Destination{"--dump-graph", "Graph", &Request::graph, &Outcome::graph},
+                                  Destination{"--patch", "Patch", &Request::patch, &Outcome::patch}};
 
 fs::path resolved(const fs::path& path) {
   std::error_code error;
@@ -35,9 +37,14 @@ fs::path resolved(const fs::path& path) {
 
 bool is_input(const fs::path& path, const Request& request) {
   const auto is = [](const fs::path& file, const fs::path& input) { return !input.empty() && resolved(input) == file; };
-  if (is(path, request.check.checkpoint) || is(path, request.check.data) || is(path, request.left_script) ||
-      is(path, request.right_script))
-    return true;
+  if (is(path, request.check.checkpoint) || is(path, request.check.data)) return true;
+  for (const std::string& side : {request.left_script, request.right_script}) {
+    for (const fs::path& folder : {request.scripts.left_folder, request.scripts.right_folder}) {
+      const script::Command command = script::parse_command(side, "", folder);
+      const auto names_it = [&](const std::string& word) { return is(path, command.folder / word); };
+      if (exists(path) && std::ranges::any_of(script::words_of(command.text()), names_it)) return true;
+    }
+  }
   if (path.filename() != "run.json" && path.extension() != ".safetensors") return false;
   const std::array<fs::path, 5> records{request.against, request.out, request.left_record, request.right_record,
                                         request.compare.noise};
@@ -79,6 +86,11 @@ void deliver(const Outcome& outcome, const Request& request) {
   for (const Destination& destination : destinations) {
     const std::string& name = request.*destination.path;
     if (name.empty() || name == standard_output) continue;
+    if ((outcome.*destination.content).empty()) {
+      printed +=
+          text(std::exchange(gap, ""), destination.description, ": none, so ", visible(name), " was not written\n");
+      continue;
+    }
     try {
       detail::write_file(name, outcome.*destination.content);
       printed += text(std::exchange(gap, ""), destination.description, ": ", visible(name), '\n');

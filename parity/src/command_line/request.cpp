@@ -149,6 +149,13 @@ std::filesystem::path some_path(Value value) {
   return value;
 }
 
+std::function<void(Value)> revision(std::string& place) {
+  return [&place](Value value) {
+    if (value.empty()) throw Error("a git revision");
+    place = value;
+  };
+}
+
 void set_skips(ScriptOptions& options, Value skips) {
   const std::size_t comma = skips.find(',');
   if (comma == std::string::npos) throw Error("two numbers of steps, such as 3,0");
@@ -158,32 +165,42 @@ void set_skips(ScriptOptions& options, Value skips) {
 
 Subcommand check_command(const std::string& program, Request& request) {
   ScriptOptions& scripts = request.scripts;
-  return {"check",
-          "Check unedited Python scripts against each other, or one against itself",
-          {{"LEFT", "", "A .py file, or a whole command in quotes", into(request.left_script), Count::required},
-           {"RIGHT", "", "Another; without it, LEFT is checked against its eager self and finite differences",
-            into(request.right_script)},
-           {"--steps", "N", "How often each optimizer is to update (default: 5)",
-            [&](Value value) { scripts.steps = number_between<std::int64_t>(value, 1, 1'000'000'000); }},
-           {"--skip", "LEFT,RIGHT", "Steps that each side first takes unjudged",
-            [&](Value value) { set_skips(scripts, value); }},
-           {"--timeout", "SECONDS", "How long a step may take (default: 600)",
-            [&](Value value) { scripts.timeout_seconds = number_between(value, 0.001, 1e7); }},
-           {"--seed", "N", "For scripts that set none (default: 0)",
-            [&](Value value) {
-              scripts.seed = number_between<std::uint64_t>(value, 0, std::numeric_limits<std::uint64_t>::max());
-            }},
-           {"--python", "PROGRAM", "Runs a side that is a .py file (default: python3)", into(scripts.python)},
-           {"--writable", "PATH", "Let both sides really write below this path; may repeat",
-            [&](Value value) { scripts.writable.emplace_back(some_path(value)); }, Count::repeated},
-           {"--keep", "DIR", "Leave the files that the sides wrote in DIR/left and DIR/right",
-            [&](Value value) { scripts.keep = some_path(value); }},
-           ignore(scripts.ignore),
-           require(scripts.require),
-           json(request),
-           html(request)},
-          examples(program, {"check old.py new.py --html report.html", "check train.py",
-                             "check train.py \"torchrun --nproc-per-node 2 train.py\""})};
+  return {
+      "check",
+      "Check unedited Python scripts against each other, or one against itself",
+      {{"LEFT", "", "A .py file, or a whole command in quotes", into(request.left_script), Count::required},
+       {"RIGHT", "", "Another; without it, LEFT is checked against its eager self and finite differences",
+        into(request.right_script)},
+       {"--steps", "N", "How often each optimizer is to update (default: 5)",
+        [&](Value value) { scripts.steps = number_between<std::int64_t>(value, 1, 1'000'000'000); }},
+       {"--skip", "LEFT,RIGHT", "Steps that each side first takes unjudged",
+        [&](Value value) { set_skips(scripts, value); }},
+       {"--timeout", "SECONDS", "How long a step may take (default: 600)",
+        [&](Value value) { scripts.timeout_seconds = number_between(value, 0.001, 1e7); }},
+       {"--seed", "N", "For scripts that set none (default: 0)",
+        [&](Value value) {
+          scripts.seed = number_between<std::uint64_t>(value, 0, std::numeric_limits<std::uint64_t>::max());
+        }},
+       {"--python", "PROGRAM", "Runs a side that is a .py file (default: python3)", into(scripts.python)},
+       {"--writable", "PATH", "Let both sides really write below this path; may repeat",
+        [&](Value value) { scripts.writable.emplace_back(some_path(value)); }, Count::repeated},
+       {"--keep", "DIR", "Leave the files that the sides wrote in DIR/left and DIR/right",
+        [&](Value value) { scripts.keep = some_path(value); }},
+       {"--left-dir", "DIR", "Where the left side runs", [&](Value value) { scripts.left_folder = some_path(value); }},
+       {"--right-dir", "DIR", "Where the right side runs",
+        [&](Value value) { scripts.right_folder = some_path(value); }},
+       {"--left-rev", "REV", "The git revision whose tracked files the left side sees",
+        revision(scripts.left_revision)},
+       {"--right-rev", "REV", "The same for the right side", revision(scripts.right_revision)},
+       {"--reruns", "N", "The most reruns to spend on finding the edit; 0 for none (default: 20)",
+        [&](Value value) { scripts.reruns = number_between<std::int64_t>(value, 0, 1'000'000); }},
+       {"--patch", "FILE", "Write the confirmed edits as a patch for the right side", into(request.patch)},
+       ignore(scripts.ignore),
+       require(scripts.require),
+       json(request),
+       html(request)},
+      examples(program, {"check train.py --left-rev v1.4 --patch fix.patch", "check old.py new.py --html report.html",
+                         "check train.py", "check train.py \"torchrun --nproc-per-node 2 train.py\""})};
 }
 
 Subcommand bench_command(const std::string& program, Request& request) {

@@ -37,6 +37,7 @@ struct Request {
   std::string json;
   std::string html;
   std::string graph;
+  std::string patch;
 };
 
 /// All commands and flags. Parsing by it fills `request`, which must outlive it.

@@ -16,12 +16,13 @@ struct Remark {
     only_right,
     shapes,
     not_finite,
-    first_values,   ///< it was not the same before the first step
-    replaced,       ///< a following run had its own, `number` of its size apart
-    factor,         ///< the right's is `number` times the left's
-    not_the_slope,  ///< finite differences of the loss do not give it
-    replica_drift,  ///< rank `number` does not hold what rank 0 does
-    other_rank,     ///< the sides differ on rank `number`
+    first_values,         ///< it was not the same before the first step
+    replaced,             ///< a following run had its own, `number` of its size apart
+    factor,               ///< the right's is `number` times the left's
+    not_the_slope,        ///< finite differences of the loss do not give it
+    spoiled_by_rounding,  ///< it agrees in f64, and a side's real format damages it
+    replica_drift,        ///< rank `number` does not hold what rank 0 does
+    other_rank,           ///< the sides differ on rank `number`
   };
 
   Kind kind = Kind::distance;

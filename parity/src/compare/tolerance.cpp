@@ -61,8 +61,7 @@ double Tolerance::excess(const Gap& gap) {
 }
 
 bool Tolerance::measure_more(const Comparison& comparison) {
-  if (rule_ == Rule::shadow)
-    return !(shadow_noise_.tried_each_side() && comparison.far_apart()) && shadow_noise_.measure_more();
+  if (rule_ == Rule::shadow) return shadow_noise_.measure_more(comparison.far_apart());
   noise_.cover(comparison);
   if (rule_ != Rule::noise || (noise_.tried_each_kind() && comparison.far_apart())) return false;
   try {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "compare/exact.hpp"
 #include "compare/noise.hpp"
 #include "compare/shadow_noise.hpp"
@@ -20,6 +22,55 @@ enum class Rule {
 /// Judges one step of two sides, by the best rule that they offer evidence for.
 class Tolerance {
  public:
+  /// What the recorder replaced by less than this was only rounded otherwise.
+  static constexpr double replaced_by_rounding = 1e-5;
+
+  // The thresholds for scripts. Unless it says otherwise, each is relative to the size of what is compared.
+
+  /// Between two shadows, beside what their rounded inputs explain: of a tensor, of the largest in its group, and of a
+  /// weight's change. An optimizer that divides by a gradient's size blows up the noise of one that is truly zero.
+  static constexpr double shadow_gap = 1e-9;
+  static constexpr double shadow_group_gap = 1e-12;
+  static constexpr double shadow_change_gap = 1e-6;
+  /// How many times the effect of moving those inputs is allowed.
+  static constexpr double jitter_margin = 8;
+  /// Moving f32 values this far flips more ReLUs than rounding does.
+  static constexpr double flipping = 0x1p-14;
+  /// For pairing. It is loose enough for values that entered rounded: a wrong pair raises an alarm, and hides no fault.
+  static constexpr double alike = 1e-5;
+
+  /// An op's real result is plainly right within so many ulps of f64, and else within so many times its measured noise.
+  static constexpr double audit_ulps = 16;
+  static constexpr double audit_margin = 16;
+  /// Between a gradient and finite differences, and what f64 may lose in a loss.
+  static constexpr double slope_gap = 1e-5;
+  static constexpr double f64_loss_noise = 1e-14;
+
+  /// A real result is plainly its shadow's within the first two, of itself and of its group's largest. For state, they
+  /// are ulps of f32 and a share of its change, which f32 misses by up to that in Adam's `1 - beta2^t`.
+  static constexpr double plain_gap = 1e-5;
+  static constexpr double plain_group_gap = 1e-6;
+  static constexpr double plain_state_ulps = 4;
+  static constexpr double plain_change_gap = 1e-3;
+  /// Otherwise a replay in the real formats must give it, within so many times that replay's own distance from f64.
+  static constexpr double reproduction_margin = 4;
+
+  /// Rounding at one place is a fault if it gives some value this error, and moves the gradients by `least_harm` and
+  /// `harm_margin` times as far as a typical place does.
+  static constexpr double damaging_error(double format_ulp) { return std::max(0.03, 4 * format_ulp); }
+  static constexpr double least_harm = 0.003;
+  /// A few tiny gradients underflow in any run in f16, so there it takes more.
+  static constexpr double least_backward_harm = 0.02;
+  static constexpr double harm_margin = 5;
+  /// Where it changes whole numbers, which no rounding is meant to do, this margin is enough.
+  static constexpr double merging_margin = 2;
+  /// An update that loses this share of its length is a fault too.
+  static constexpr double most_lost = 0.5;
+  /// It parts two sides if the other has less than this share of the harm.
+  static constexpr double shared_harm = 0.5;
+  /// Beside others this much larger, a tensor is f64's noise around zero.
+  static constexpr double truly_zero = 1e-9;
+
   /// The turns must outlive it.
   explicit Tolerance(const StepPair& step);
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "diagnosis/signature.hpp"
+#include "trace/signature.hpp"
 #include "trace/turn.hpp"
 
 namespace lockstep::parity {

@@ -84,8 +84,8 @@ void part_crossing_pairs(Alignment& alignment) {
   }
 }
 
-/// The same mistake in later layers is patched at once. An origin alone is too little to go by for that, since it may
-/// have been guessed from the text.
+/// The same mistake in later layers is patched at once. An origin alone is too little to go by for that, since it is
+/// only one side's line.
 void add_to_its_like(std::vector<Suspect>& suspects, const Suspect& suspect) {
   const auto like = std::ranges::find_if(suspects, [&](const Suspect& other) {
     return other.origins == suspect.origins && other.finding.sources == suspect.finding.sources;
@@ -233,12 +233,15 @@ class Search {
     std::vector<int>& times = values_[side].times;
     times.assign(trace.nodes.size(), NodeValues::never);
     std::vector<bool> direct(trace.nodes.size());
+    // Where the gradients agree, it does not matter by what other ways the sides have come to them.
+    const bool loss_matters = std::ranges::any_of(
+        apart_, [](const Key& key) { return key.group == Group::loss || key.group == Group::grad; });
     int last_loss = none;
     for (const Node& node : trace.nodes)
       last_loss = std::max(last_loss, node.in(Group::loss) ? node.inputs[0].node : none);
     for (int index = trace.size() - 1; index >= 0; --index) {
       const Node& node = trace[index];
-      if (node.kind == Node::Kind::result && (apart_.contains(*node.key) || node.in(Group::loss))) {
+      if (node.kind == Node::Kind::result && (apart_.contains(*node.key) || (loss_matters && node.in(Group::loss)))) {
         times[index] = std::ranges::max(node.inputs, {}, &Value::node).node + 1;
         direct[index] = node.in(Group::loss) || node.in(Group::state);
       }

@@ -5,33 +5,15 @@
 
 #include "compare/tolerance.hpp"
 #include "diagnosis/suspects.hpp"
+#include "trace/summary.hpp"
 
 // The search for causes between sides that are replayed in f64, where equal values are equal to many digits. All that
 // is computed before the first cause lines up by value, however it was written. That cause is patched, which lines up
 // all that comes before the next, and so on until the results agree.
 namespace lockstep::parity {
 
-/// Of a node's first output in a replay.
-struct Summary {
-  bool known = false;
-  double sum = 0;
-  double squares = 0;
-  /// Onto a fixed direction, so that it depends on the order of the elements.
-  double projection = 0;
-  bool finite = true;
-  bool has_nan = false;
-};
-
 /// Whether two tensors of `count` elements hold the same values in some order.
 bool same_elements(const Summary& left, const Summary& right, std::int64_t count);
-
-struct Summarised {
-  Values results;
-  /// By node.
-  std::vector<Summary> summaries;
-  /// Of the values that fused ops have inside them, each with its number of elements.
-  std::vector<std::pair<std::int64_t, Summary>> inner;
-};
 
 /// What the values say of one side's nodes, under the patches so far.
 struct NodeValues {

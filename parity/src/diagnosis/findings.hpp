@@ -3,8 +3,7 @@
 #include <variant>
 
 #include "diagnosis/script_findings.hpp"
-#include "lockstep/parity/report.hpp"
-#include "trace/turn.hpp"
+#include "trace/observations.hpp"
 
 // What the checker can find. report/ alone turns these into words.
 namespace lockstep::parity {
@@ -132,14 +131,6 @@ struct Convention {
 /// Each rank's batch norm sees its own shard.
 struct PerReplicaNorm {};
 
-struct DeclaredValue {
-  std::string text;
-  /// Zero unless it is a number or true.
-  double number = 0;
-
-  friend bool operator==(const DeclaredValue&, const DeclaredValue&) = default;
-};
-
 /// What two records of the Python recorder say of themselves.
 struct Declared {
   enum class Kind {
@@ -174,7 +165,7 @@ struct Declared {
 struct Finding {
   std::variant<OtherPhase, OtherSetting, OtherConstant, OtherVariable, OtherFirstValues, OtherName, OtherRule, OtherOps,
                OtherArguments, OtherInput, OtherFactor, SumAgainstMean, WriteCount, WriteOrder, KernelFault, Convention,
-               PerReplicaNorm, Declared, ScriptDifference>
+               PerReplicaNorm, Declared, ScriptDifference, Rounding, Edited>
       what;
   /// The layer's path; outside any layer, the step's name.
   std::string site;
@@ -187,93 +178,26 @@ struct Finding {
   /// Further layers where the same line has the same effect; `site` may be among them.
   std::vector<std::string> other_sites;
   bool confirmed = false;
+  /// The kind of experiment that has confirmed it.
+  Evidence evidence = Evidence::replay;
+  /// What reruns have proved, or of an `Edited` that is not confirmed, what they have left.
+  std::vector<SourceEdit> edits;
+  /// The line of the op, where `first_source` is an edit's.
+  Source op_source;
+  /// All lines that lead to it.
+  Both<std::vector<Source>> leads;
   std::int64_t step = 0;
   /// The side whose part in it comes from a graph that an earlier call traced, if only one's does.
   std::optional<Which> reused;
 };
 
-/// The op that made a value that is not finite, or the data that brought it into the step.
-struct NonFiniteOrigin {
-  Place place;
-  /// Of a variable or a tensor of the batch.
-  std::optional<Key> key;
-  bool is_constant = false;
-  bool is_nan = false;
-  /// For a NaN that was made from an infinity: where that came from.
-  std::shared_ptr<const NonFiniteOrigin> infinity;
-};
-
-/// Something that is wrong with one side, whatever the other does.
-struct Symptom {
-  HealthKind kind;
-  Key key;
-  std::int64_t step = 0;
-  /// The level that a loss or gradient had, and the one that it has fallen to.
-  double from = 0;
-  double to = 0;
-  std::vector<std::string> layers;
-  Source source;
-  std::optional<NonFiniteOrigin> origin;
-  Which side = Which::left;
-};
-
-/// What stands beside the verdict.
-namespace note {
-
-enum class Hint {
-  no_optimizer_state,
-  replicas_differ,
-  ranks_need_means,
-  found_in_one_process,
-  unreadable_declarations,
-  no_layer_outputs,
-  outputs_agree_loss_differs,
-  outputs_agree_gradients_differ,
-};
-struct CheckpointLacks {
-  std::vector<std::string> names;
-};
-struct EndsFirst {
-  Which side;
-  std::int64_t step;
-};
-struct StatesParted {
-  std::int64_t after_step;
-};
-struct GroupLacking {
-  Group group;
-  Which side;
-};
-struct Ignored {
-  std::set<std::string> patterns;
-};
-/// A side started from the other's values, though its own were different.
-struct Replaced {
-  Which side = Which::right;
-  std::set<Key> keys;
-  /// The largest difference over the largest value, where that is known.
-  double relative = 0;
-};
-struct ReplayFailed {
-  std::string error;
-};
-struct FirstOutput {
-  std::string layer;
-};
-
-}  // namespace note
-
-using Note = std::variant<note::Hint, note::CheckpointLacks, note::EndsFirst, note::StatesParted, note::GroupLacking,
-                          note::Ignored, note::Replaced, note::ReplayFailed, note::FirstOutput, ScriptNote>;
-
 /// All that a check has found.
-struct Diagnosis {
+struct Diagnosis : Observations {
   std::vector<Finding> findings;
   /// Whether patching every finding brought the sides together.
   bool complete = false;
-  Evidence evidence = Evidence::replay;
-  std::vector<Symptom> symptoms;
-  std::vector<Note> notes;
+  /// Whether two records' findings were worked out from their tensors.
+  bool recomputed = false;
 };
 
 }  // namespace lockstep::parity

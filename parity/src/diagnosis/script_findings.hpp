@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/parity/report.hpp"
 #include "trace/turn.hpp"
 
 // What the checker can find in scripts. Names and values are as the scripts' own language writes them.
@@ -37,11 +38,19 @@ struct ScriptDifference {
     part_weights,     ///< `side` splits the batch; `numbers` has each part's weight on each side
     mixes_examples,   ///< `side` splits the batch, and `owner` works across it
     other_examples,   ///< `side` splits the batch, into parts that are not the other's examples
+    unreduced,        ///< `side` runs on ranks, and no collective lies between their gradients and the update
+    loader,           ///< other batches, from loaders with other `settings`
+    broadcast,        ///< `owner` on `side` spreads two shapes to a third; `names` has the three
+    scaled_loss,      ///< `side` multiplies its loss by `factor`; `owner`, if any, takes the gradients before they are
+                      ///< divided
+    untied,           ///< `side` trains the two `names` apart, which are one tensor on the other
     wrong_gradient,   ///< of `owner`; `numbers` has the slopes by the backward pass and by differences
     inaccurate,       ///< `owner` on `side`; `numbers` has its error and its noise, relative to its size
   };
   /// What the difference is part of.
   enum class Stage { step, first_values, data };
+  /// Why a parameter is not updated.
+  enum class Idle { absent, frozen, no_gradient, no_optimizer };
 
   Kind kind;
   std::string owner;
@@ -52,35 +61,35 @@ struct ScriptDifference {
   Stage stage = Stage::step;
   /// If the right's result there is a multiple of the left's.
   std::optional<double> factor;
+  /// Whether it has the left's elements in another order.
+  bool reordered = false;
+  /// Of ops that only one side seems to run: whether the other runs that function too, where it changes nothing.
+  bool is_idle_on_other = false;
+  /// Of a wrong gradient: whether `side` alone has it.
+  bool is_against_other = false;
+  Idle idle = Idle::absent;
   /// The side whose optimizer has loaded a state and has a schedule, if only one's has.
   std::optional<Which> resumed;
   /// The side whose part in it was compiled, if only one's was.
   std::optional<Which> compiled;
 };
 
-struct ScriptNote {
-  enum class Kind {
-    shared_draws,
-    shared_start,
-    uncompiled,
-    unwatched,
-    unjudged_op,
-    never_updated,
-    ended,
-    regrouped,
-    losses_apart,
-    losses_scaled,
-    by_hand,
-    ranks,
-    nothing_compiled,
-    no_differences,
-    ignored_gradient,
-  };
-  Kind kind;
-  Which side = Which::left;
-  std::string name;
-  Source source;
-  std::int64_t number = 0;
+/// A change between two versions of one program.
+struct SourceEdit {
+  EditKind kind = EditKind::lines;
+  /// Empty on a side that lacks it.
+  Both<std::string> texts;
+  /// Of lines: the first, or without any the one before which they would stand, and how many there are.
+  Both<Source> sources;
+  Both<int> counts{};
+
+  bool holds(Which side, const Source& line) const {
+    return line.file == sources[side].file && line.line >= sources[side].line &&
+           line.line < sources[side].line + counts[side];
+  }
 };
+
+/// A difference of which nothing is known but the finding's edits.
+struct Edited {};
 
 }  // namespace lockstep::parity

@@ -16,7 +16,7 @@ std::string_view rule_text(Rule rule) {
   switch (rule) {
     case Rule::bits: return "the same bits";
     case Rule::f64: return "within 1e-9 of the largest value in each group";
-    case Rule::shadow: return "both runs replayed in f64, within 1e-9 and what their rounded inputs explain";
+    case Rule::shadow: return "both runs replayed in f64 agree, and each real step is its replay's, rounded";
     case Rule::noise: return "each tensor's own f32 noise, measured from a shared state";
     case Rule::third_record: return "each tensor's distance from a run in f64; for gradients, a fixed bound";
     case Rule::bounds: return "fixed bounds for f32, since no noise could be measured";
@@ -36,6 +36,7 @@ std::string remark_text(const Remark& remark) {
     case Remark::Kind::replaced: return "the follower's own was different";
     case Remark::Kind::factor: return text("the right's is ", rounded(remark.number, 4), " times the left's");
     case Remark::Kind::not_the_slope: return "not the slope of the loss";
+    case Remark::Kind::spoiled_by_rounding: return "agrees in f64, but not in its real format";
     case Remark::Kind::replica_drift: return text("rank ", remark.number, " differs from rank 0");
     case Remark::Kind::other_rank: return text("the sides differ on rank ", remark.number);
   }
@@ -118,7 +119,8 @@ std::vector<std::string> observations(const CheckResult& result) {
   const Gap* first = result.first_gaps.empty() ? nullptr : &result.first_gaps.front();
   std::vector<std::string> notes;
   if (first != nullptr &&
-      (first->remark.kind == Remark::Kind::first_values || first->remark.kind == Remark::Kind::replaced))
+      (first->remark.kind == Remark::Kind::first_values || first->remark.kind == Remark::Kind::replaced ||
+       first->remark.kind == Remark::Kind::spoiled_by_rounding))
     return notes;
 
   const std::string agreed = agrees(Group::grad) ? "The losses and gradients agree" : "The losses agree";
@@ -161,6 +163,7 @@ std::string maker_text(const NonFiniteOrigin& origin) {
 }
 
 std::string symptom_text(const Symptom& symptom) {
+  if (symptom.rounding) return text_of(*symptom.rounding);
   if (symptom.kind == HealthKind::collapse)
     return text("It fell from about ", rounded(symptom.from), " to ", rounded(symptom.to),
                 ", under 1% of where it began.");
@@ -190,10 +193,16 @@ Report build_report(CheckResult result, bool on_ranks) {
   for (const Finding& finding : diagnosis.findings)
     report.causes.push_back(cause_of(finding, result.pairing.one_program));
   report.explained = diagnosis.complete && !report.causes.empty();
-  report.evidence = diagnosis.evidence;
+  for (Cause& cause : report.causes) {
+    if (cause.confirmed && diagnosis.recomputed) cause.evidence = Evidence::measurement;
+  }
+  const auto confirmed = std::ranges::find(report.causes, true, &Cause::confirmed);
+  if (confirmed != report.causes.end()) report.evidence = confirmed->evidence;
+  if (diagnosis.recomputed) report.evidence = Evidence::recomputation;
   for (const Symptom& symptom : diagnosis.symptoms) {
     const Source source = symptom.origin && !symptom.origin->key ? symptom.origin->place.source : symptom.source;
-    report.health.push_back({symptom.kind, text(symptom.side), to_string(symptom.key), symptom.step,
+    report.health.push_back({symptom.kind, text(symptom.side),
+                             symptom.rounding ? symptom.rounding->op : to_string(symptom.key), symptom.step,
                              symptom_text(symptom), to_string(source)});
   }
   for (const Note& note : diagnosis.notes) {

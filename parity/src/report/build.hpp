@@ -13,6 +13,9 @@ Cause cause_of(const Finding& finding, bool one_program);
 Cause cause_of(const Declared& declared);
 /// With `one_script`, a value that only its compiled code has is a stale trace.
 Cause cause_of(const ScriptDifference& what, bool one_script);
+Cause cause_of(const Rounding& rounding);
+/// One sentence on what it costs.
+std::string text_of(const Rounding& rounding);
 std::string text_of(const ScriptNote& note);
 
 inline std::string_view to_string(Which side) { return side == Which::left ? "left" : "right"; }

@@ -4,6 +4,7 @@
 #include "diagnosis/alignment.hpp"
 #include "lockstep/detail/text.hpp"
 #include "report/build.hpp"
+#include "report/edits.hpp"
 #include "report/wording.hpp"
 
 // One function for each kind of finding. The advice says what differs, and does not presume which side is wrong.
@@ -305,6 +306,10 @@ Cause tell(const PerReplicaNorm& /*norm*/, const Finding& /*finding*/) {
 
 Cause tell(const Declared& declared, const Finding& /*finding*/) { return cause_of(declared); }
 
+Cause tell(const Rounding& rounding, const Finding& /*finding*/) { return cause_of(rounding); }
+
+Cause tell(const Edited& /*edited*/, const Finding& finding) { return cause_of(finding.edits); }
+
 void call_it_stale(Cause& told, const Finding& finding) {
   const char* advice = told.kind == CauseKind::constant
                            ? "pass the value to the step as a tensor, or draw it from a Random"
@@ -343,7 +348,10 @@ Cause cause_of(const Finding& finding, bool one_program) {
   if (finding.first_source) told.source = to_string(finding.first_source);
   told.library_source = to_string(finding.library_source);
   told.confirmed = finding.confirmed;
+  told.evidence = finding.confirmed ? finding.evidence : Evidence::untested;
   told.step = finding.step;
+  told.op_source = to_string(finding.op_source);
+  add_edits(finding.edits, told);
   return told;
 }
 

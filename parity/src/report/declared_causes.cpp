@@ -165,7 +165,7 @@ Cause cause_of(const Declared& declared) {
                   "Set the rate to 0 on both sides for the check, or draw the masks outside and pass them as inputs.");
     case Kind::replaced_batch:
       return told(CauseKind::data, "batch", {"its own", "its own"},
-                  "The runs load other batches: compare their data, order and seeds.");
+                  "The runs load other batches: compare their data, its scaling, its order and the seeds.");
     case Kind::replaced_state:
       return told(CauseKind::initial_state, "first values", {"its own", "its own"},
                   "The runs start from other values: compare their initializers and seeds.");

@@ -29,6 +29,12 @@ Json encode(const std::optional<Verdict>& verdict) { return verdict ? Json(to_st
 Json encode(const SideSummary& side) { return {{"description", side.description}, {"step_ms", encode(side.step_ms)}}; }
 
 Json encode(const Cause& cause) {
+  Json edits = Json::array();
+  for (const CauseEdit& edit : cause.edits) {
+    edits.push_back({{"kind", to_string(edit.kind)}, {"left", edit.left}, {"right", edit.right}});
+    if (edit.kind == EditKind::lines)
+      edits.back().update({{"left_source", edit.left_source}, {"right_source", edit.right_source}});
+  }
   return {{"kind", to_string(cause.kind)},
           {"site", cause.site},
           {"left", cause.left},
@@ -41,6 +47,9 @@ Json encode(const Cause& cause) {
           {"left_source", cause.left_source},
           {"right_source", cause.right_source},
           {"library_source", cause.library_source},
+          {"op_source", cause.op_source},
+          {"evidence", to_string(cause.evidence)},
+          {"edits", edits},
           {"advice", cause.advice}};
 }
 
@@ -114,6 +123,7 @@ std::string to_json(const Report& report) {
                {"causes", encode_each(report.causes)},
                {"explained", report.explained},
                {"evidence", to_string(report.evidence)},
+               {"reruns", report.reruns},
                {"health", encode_each(report.health)},
                {"notes", report.notes},
                {"judged_steps", report.judged_steps},
@@ -129,7 +139,8 @@ std::string to_json(const Report& report) {
                {"curve_steps", report.curve_steps},
                {"map_steps", report.map_steps},
                {"map", encode(report.map)},
-               {"statistics", encode(report.statistics)}});
+               {"statistics", encode(report.statistics)},
+               {"settings", encode(report.settings)}});
 }
 
 std::string to_json(const std::vector<Scenario>& scenarios) {

@@ -53,9 +53,8 @@ Cause other_settings(const ScriptDifference& what) {
              .subject = is_number ? "constant" : detail::join(names),
              .left = settings_on(what, Which::left),
              .right = settings_on(what, Which::right)};
-  told.advice =
-      detail::text(what.owner, " is given ", is_number || names.size() > 1 ? "" : told.subject + '=', told.left,
-                   " on the left and ", told.right, " on the right: give both the one that you mean.");
+  told.advice = detail::text(what.owner, " is given ", is_number || names.size() > 1 ? "" : told.subject + '=',
+                             told.left, " on the left and ", told.right, " on the right.");
   return told;
 }
 
@@ -67,18 +66,33 @@ Cause other_ops(const ScriptDifference& what) {
   Cause told{.subject = "ops", .left = names_on(what, Which::left), .right = names_on(what, Which::right)};
   told.advice = factor_sentence(what, "result");
   if (what.factor) told.kind = CauseKind::constant;
+  if (what.reordered) told.advice += "The right's result has the left's elements in another order. ";
   if (what.names.left.empty() || what.names.right.empty()) {
     const Which side = what.names.left.empty() ? Which::right : Which::left;
-    told.advice += detail::text("Only the ", side, " runs ", names_on(what, side),
-                                " at this point: remove it, or have the ", opposite(side), " run it here too.");
+    if (what.is_idle_on_other) (side == Which::left ? told.right : told.left) = "no effect";
+    told.advice += what.is_idle_on_other
+                       ? detail::text("Both sides run this line, but ", names_on(what, side),
+                                      " changes its input only on the ", side, '.')
+                       : detail::text("Only the ", side, " runs ", names_on(what, side), " at this point.");
   } else if (told.left == told.right) {
-    told.advice += detail::text("Both sides use ", told.left,
-                                " here, but with other arguments or in another order: compare the two lines.");
+    told.advice += detail::text("Both sides use ", told.left, " here, but with other arguments or in another order.");
   } else {
     told.advice += detail::text("From the same inputs the left runs ", told.left, " and the right ", told.right,
                                 ", which give other results.");
   }
   return told;
+}
+
+std::string_view idle_text(ScriptDifference::Idle idle) {
+  constexpr std::array<std::string_view, 4> reasons{"it has no such parameter", "it is frozen",
+                                                    "it gets no gradient, not even a zero one", "no optimizer has it"};
+  return reasons.at(static_cast<std::size_t>(idle));
+}
+
+std::string loader_text(const ScriptDifference& what) {
+  const std::string name = what.settings.size() == 1 ? what.settings[0].name + '=' : "";
+  return detail::text(" The left's loader has ", name, settings_on(what, Which::left), " and the right's ", name,
+                      settings_on(what, Which::right), '.');
 }
 
 Cause tell_kind(const ScriptDifference& what) {
@@ -99,20 +113,17 @@ Cause tell_kind(const ScriptDifference& what) {
           .right = values.right,
           .advice =
               can_be_set
-                  ? text("The two frameworks' ", name, " of ", what.owner,
-                         " differ: set it on one side to what the other has.",
+                  ? text("The two frameworks' ", name, " of ", what.owner, " differ.",
                          name == "momentum" && what.owner.ends_with("Normalization")
                              ? " PyTorch's momentum is the share of the new batch, and Keras's the share that is kept."
                              : "")
-                  : text("Neither framework has a setting for this: give the tensors that it changes to --ignore, or "
-                         "do without ",
-                         what.owner, " for the check.")};
+                  : text("Neither framework has a setting for this in ", what.owner, '.')};
     }
     case ScriptKind::layer_class:
       return {.subject = "layer",
               .left = left,
               .right = right,
-              .advice = text("The left has ", left, " where the right has ", right, ": use the one that you mean.")};
+              .advice = text("The left has ", left, " where the right has ", right, '.')};
     case ScriptKind::optimizer_class:
       return {.kind = CauseKind::attribute,
               .subject = "optimizer",
@@ -122,9 +133,7 @@ Cause tell_kind(const ScriptDifference& what) {
                              ", which make other updates from the same gradients.")};
     case ScriptKind::phase:
       return one_sided(what, CauseKind::phase, "phase", "eval", "train",
-                       text("On the ", side, ", ", what.owner,
-                            " is not training in this step. The line shown gives training=False, freezes it, or calls "
-                            "an eval() that is never undone."));
+                       text("On the ", side, ", ", what.owner, " is in eval mode during this training step."));
     case ScriptKind::ops: return other_ops(what);
     case ScriptKind::operand:
       return {.subject = "argument of " + what.owner,
@@ -146,12 +155,12 @@ Cause tell_kind(const ScriptDifference& what) {
                    : text(names_on(what, each), '(', what.settings.size() == 1 ? what.settings[0].name + '=' : "",
                           settings_on(what, each), ')');
       };
-      return {.kind = CauseKind::random,
-              .subject = "distribution",
-              .left = draw(Which::left),
-              .right = draw(Which::right),
-              .advice = text("The left draws from ", draw(Which::left), " and the right from ", draw(Which::right),
-                             ": use the one that you mean.")};
+      return {
+          .kind = CauseKind::random,
+          .subject = "distribution",
+          .left = draw(Which::left),
+          .right = draw(Which::right),
+          .advice = text("The left draws from ", draw(Which::left), " and the right from ", draw(Which::right), '.')};
     }
     case ScriptKind::seed:
       return {.kind = CauseKind::random,
@@ -170,7 +179,8 @@ Cause tell_kind(const ScriptDifference& what) {
     case ScriptKind::gradient_kept:
       return one_sided(
           what, CauseKind::gradient, "gradient", "added to an earlier one", "cleared first",
-          text("The ", side, " does not call zero_grad() before this backward pass, so its gradients pile up."));
+          text("The ", side,
+               "'s gradients are not cleared before this backward pass, as zero_grad() would, so they pile up."));
     case ScriptKind::gradient_rule:
       return {.kind = CauseKind::gradient,
               .subject = "backward pass",
@@ -180,13 +190,12 @@ Cause tell_kind(const ScriptDifference& what) {
                                     : "The forward passes agree, but another gradient comes back through this line."};
     case ScriptKind::not_updated:
       return one_sided(what, CauseKind::state_write, "updates", "none", "trained",
-                       text("The ", side, " does not train ", what.owner,
-                            ": it is frozen, unused, absent, or was not given to the optimizer."));
+                       text("The ", side, " does not train ", what.owner, ": ", idle_text(what.idle), '.'));
     case ScriptKind::optimizer_state:
       return one_sided(
           what, CauseKind::initial_state, what.owner + "'s state", "new, or loaded otherwise", "carried on",
           text("The ", side,
-               "'s optimizer does not go on from the moments that it had: save and load its state_dict() too."));
+               "'s optimizer does not go on from the moments that it had: its state is new, or another was loaded."));
     case ScriptKind::recomputed:
       return one_sided(what, CauseKind::state_write, "moving statistics", "updated again in the backward pass",
                        "updated once",
@@ -195,17 +204,45 @@ Cause tell_kind(const ScriptDifference& what) {
     case ScriptKind::redrawn:
       return one_sided(what, CauseKind::random, "random numbers", "drawn again in the backward pass", "drawn once",
                        text("Checkpointing on the ", side, " runs ", what.owner,
-                            " a second time with other numbers, so its gradient is that of another mask: preserve the "
-                            "generator's state."));
+                            " a second time with other numbers, so its gradient is that of another mask."));
     case ScriptKind::other_examples:
       return one_sided(what, CauseKind::data, "batch", "parts with other examples", "whole",
-                       text("Together, the parts that the ", side, " gives to ", what.owner, " are not the ",
-                            opposite(side), "'s batch: look at how the data is split or sampled."));
+                       text("Together, the parts that the ", side, " takes are not the ", opposite(side),
+                            "'s batch: they hold other examples.", what.settings.empty() ? "" : loader_text(what)));
+    case ScriptKind::loader:
+      return {.kind = CauseKind::data,
+              .subject = "batches",
+              .left = settings_on(what, Which::left),
+              .right = settings_on(what, Which::right),
+              .advice = "The sides are given other examples." + loader_text(what)};
+    case ScriptKind::unreduced:
+      return one_sided(what, CauseKind::gradient, "gradient", "each rank's own", "of the whole batch",
+                       text("On the ", side,
+                            " no all-reduce lies between this forward pass's gradients and the update, so "
+                            "each rank trains on its own part of the batch."));
+    case ScriptKind::broadcast: {
+      const std::vector<std::string>& shapes = what.names[side];
+      return one_sided(what, CauseKind::structure, "shapes",
+                       text(shapes.at(0), " with ", shapes.at(1), " gives ", shapes.at(2)), "no tensor of that size",
+                       text("On the ", side, ", ", what.owner, " broadcasts ", shapes[0], " against ", shapes[1],
+                            ", so every element meets every other."));
+    }
+    case ScriptKind::scaled_loss: {
+      const std::string factor = rounded(what.factor.value_or(1), 6);
+      return one_sided(
+          what, CauseKind::gradient, "loss scale", factor, "1",
+          text("The ", side, " goes backward from ", factor, " times the loss, ",
+               what.owner.empty() ? "and its update gets other gradients than the unscaled ones."
+                                  : text("and ", what.owner, " takes its gradients before they are unscaled.")));
+    }
+    case ScriptKind::untied:
+      return one_sided(what, CauseKind::structure, "tied weights", "two tensors", "one tensor",
+                       text("The ", side, " trains ", detail::join(what.names[side], " and "), " apart. On the ",
+                            opposite(side), " they are tied, and share their storage."));
     case ScriptKind::further_call:
       return one_sided(
           what, CauseKind::state_write, "moving statistics", "updated by this call", "left alone",
-          text("Only the ", side, " runs ", what.owner,
-               " here while it is training, which updates its statistics. A validation pass needs eval() first."));
+          text("Only the ", side, " runs ", what.owner, " here while it is training, which updates its statistics."));
     case ScriptKind::part_weights:
       return {.kind = CauseKind::gradient,
               .subject = "weights of the batch's parts",
@@ -213,22 +250,28 @@ Cause tell_kind(const ScriptDifference& what) {
               .right = numbers_on(what, Which::right),
               .advice = text("The ", side, " adds up its parts' gradients with the weights ", numbers_on(what, side),
                              ", and the ", opposite(side), "'s gradient needs ", numbers_on(what, opposite(side)),
-                             ". Weight each part by its share of the examples or tokens.")};
+                             ", which are the parts' shares of its loss.")};
     case ScriptKind::mixes_examples:
       return one_sided(
           what, CauseKind::structure, "batch", "in parts", "whole",
           text("What ", what.owner,
                " gives for an example depends on the rest of its batch, so parts do not add up to the whole."));
-    case ScriptKind::wrong_gradient:
-      return {.kind = CauseKind::gradient,
-              .subject = what.owner.empty() ? "gradient rule" : "gradient of " + what.owner,
-              .left = text("slope ", rounded(what.numbers.left[0], 5), " by the backward pass"),
-              .right = text("slope ", rounded(what.numbers.right[0], 5), " by finite differences"),
-              .advice = text(what.numbers.left[0] == 0
-                                 ? "No gradient comes back through this op."
-                                 : text("Its gradient is ", rounded(what.numbers.left[0] / what.numbers.right[0], 4),
-                                        " times the true slope along one direction."),
-                             " If that is meant, as in a straight-through estimator, give this line to --ignore.")};
+    case ScriptKind::wrong_gradient: {
+      const Both<std::string> slopes{text("slope ", rounded(what.numbers.left[0], 5), " by the backward pass"),
+                                     text("slope ", rounded(what.numbers.right[0], 5), " by finite differences")};
+      return {
+          .kind = CauseKind::gradient,
+          .subject = what.owner.empty() ? "gradient rule" : "gradient of " + what.owner,
+          .left = slopes[what.is_against_other ? side : Which::left],
+          .right = slopes[what.is_against_other ? opposite(side) : Which::right],
+          .advice = text(what.numbers.left[0] == 0
+                             ? "No gradient comes back through this op."
+                             : text("Its gradient is ", rounded(what.numbers.left[0] / what.numbers.right[0], 4),
+                                    " times the true slope along one direction."),
+                         what.is_against_other
+                             ? ""
+                             : " If that is meant, as in a straight-through estimator, give this line to --ignore.")};
+    }
     case ScriptKind::inaccurate:
       return one_sided(what, CauseKind::kernel, what.owner,
                        text("off by ", rounded(what.numbers[side][0], 2), " of its size"), "not compared",
@@ -247,13 +290,13 @@ Cause cause_of(const ScriptDifference& what, bool one_script) {
   if (what.stage == ScriptDifference::Stage::data) told.kind = CauseKind::data;
   if (what.resumed)
     told.advice +=
-        detail::text(" The ", *what.resumed, " has resumed, so see that it loads its scheduler's state too.");
+        detail::text(" The ", *what.resumed, " has loaded its optimizer's state, which does not hold its scheduler's.");
   const bool is_value = told.kind == CauseKind::attribute || told.kind == CauseKind::constant ||
                         (told.kind == CauseKind::data && one_script);
   if (what.compiled && is_value) {
     if (one_script) told.kind = CauseKind::stale_trace;
     told.advice += detail::text(" If the code is the same, the ", *what.compiled,
-                                "'s compiled graph has kept a Python value from an earlier call: pass it as a tensor.");
+                                "'s compiled graph has kept a Python value from an earlier call.");
   }
   return told;
 }
@@ -281,9 +324,27 @@ std::string text_of(const ScriptNote& note) {
     case ScriptNote::Kind::never_updated:
       return text("The optimizer made at ", note.source, " never updated, so nothing of it was compared.");
     case ScriptNote::Kind::ended:
-      return note.name.empty()
-                 ? text("The ", note.side, " ended after ", counted(note.number, "step"), " while the other went on.")
-                 : text("After step ", note.number, ", ", note.name);
+      return text("The ", note.side, " ended after ", counted(note.number, "step"), " while the other went on.");
+    case ScriptNote::Kind::failed: return text("After step ", note.number, ", ", note.name);
+    case ScriptNote::Kind::unseen_write:
+      return text("On the ", note.side,
+                  ", something that the check cannot see, such as a kernel that writes through a "
+                  "pointer, wrote a tensor",
+                  note.source ? text(" of ", note.source) : "",
+                  ". Its values were taken as they came, so how they were made is not judged.");
+    case ScriptNote::Kind::unreproduced:
+      return text("The ops that the check sees do not give the real ", note.name,
+                  ". The sides have the same bits, but their own arithmetic is not judged.");
+    case ScriptNote::Kind::unseeded:
+      return text(
+          note.number == 2 ? "Each side" : text("The ", note.side), " draws from ", detail::join(note.names),
+          " without a seed of its own, so the check supplied one. Run alone, it draws other numbers each time.");
+    case ScriptNote::Kind::uncompared:
+      return text("Not compared, since it feeds no loss and the ", opposite(note.side), " has nothing like it: the ",
+                  note.side, "'s ", list_some(note.names), '.');
+    case ScriptNote::Kind::overflow:
+      return text("The ", note.side, "'s loss scaler skipped ", counted(note.number, "update"),
+                  " whose gradients overflowed. Those count as no step, and their batches train nothing.");
     case ScriptNote::Kind::regrouped:
       return "Some weights hold the same numbers in other groups or layouts. They were compared together, by their "
              "sums and sums of squares.";
@@ -295,7 +356,7 @@ std::string text_of(const ScriptNote& note) {
              "that each update used were.";
     case ScriptNote::Kind::by_hand:
       return "Only one side updates by hand, so they are seen at other moments. Gradients that give the same weights "
-             "were not compared, nor were weights without a gradient, such as an average.";
+             "were not compared, and an average of the weights only at the end.";
     case ScriptNote::Kind::ranks:
       return text("The ", note.side, " runs on ", note.number,
                   " ranks, and the first one's gradients and state were compared.");
@@ -304,6 +365,14 @@ std::string text_of(const ScriptNote& note) {
              "right.";
     case ScriptNote::Kind::no_differences:
       return "No backward pass began at a scalar, so no gradient was held against finite differences.";
+    case ScriptNote::Kind::out_of_reruns:
+      return text("The reruns ended with ", counted(note.number, "edit"), " left to tell apart. --reruns allows more.");
+    case ScriptNote::Kind::edits_do_not_mend:
+      return "No rerun with the left's edits on the right made the sides agree. So they differ in something else, such "
+             "as "
+             "how they are launched or a library's version, or a side does not repeat itself.";
+    case ScriptNote::Kind::edits_mend_the_start:
+      return "With these edits the sides agree for longer, but then diverge for a reason that no edit removes.";
     case ScriptNote::Kind::ignored_gradient:
       return text("The gradient at ", note.source,
                   " is not the derivative, which is ignored. Gradients that pass through it were not judged.");

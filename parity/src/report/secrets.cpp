@@ -256,6 +256,10 @@ Report without_secrets(Report report) {
       *value = without_secrets(name + *value, Syntax::words);
       if (value->starts_with(name)) value->erase(0, name.size());
     }
+    for (CauseEdit& edit : cause.edits) {
+      for (const auto& [side, place] : {std::pair(&edit.left, edit.left_source), {&edit.right, edit.right_source}})
+        *side = without_secrets(*side, place.find(".py:") == nowhere ? Syntax::words : Syntax::code);
+    }
     texts.insert(texts.end(), {&cause.subject, &cause.advice});
   }
   for (HealthFinding& finding : report.health) texts.push_back(&finding.detail);

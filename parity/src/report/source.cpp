@@ -39,14 +39,15 @@ void remove_indentation(std::vector<SourceLine>& lines) {
 
 }  // namespace
 
-std::vector<SourceLine> read_source(std::string_view place, int around) {
+std::vector<SourceLine> read_source(std::string_view place, int around, const SideSummary& side) {
   const std::size_t colon = place.rfind(':');
   if (colon == std::string_view::npos) return {};
   int wanted = 0;
   std::from_chars(place.data() + colon + 1, place.data() + place.size(), wanted);
 
-  std::string whole;
-  std::getline(std::ifstream(find_source(place.substr(0, colon))), whole, '\0');
+  const std::string name(place.substr(0, colon));
+  std::string whole = side.files.contains(name) ? side.files.at(name) : "";
+  if (whole.empty()) std::getline(std::ifstream(find_source(name)), whole, '\0');
   std::istringstream file(without_secrets(whole, Syntax::code));
   std::vector<SourceLine> lines;
   std::string line;
@@ -59,6 +60,14 @@ std::vector<SourceLine> read_source(std::string_view place, int around) {
   if (std::ranges::none_of(lines, &SourceLine::named)) return {};
   remove_indentation(lines);
   return lines;
+}
+
+const SideSummary& side_of_source(const Report& report, const Cause& cause) {
+  return cause.source == cause.left_source && cause.source != cause.right_source ? report.left : report.right;
+}
+
+const SideSummary& side_of_source(const Report& report, const HealthFinding& finding) {
+  return finding.side == "left" ? report.left : report.right;
 }
 
 }  // namespace lockstep::parity

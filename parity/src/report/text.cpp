@@ -5,6 +5,7 @@
 
 #include "lockstep/detail/text.hpp"
 #include "lockstep/parity/report.hpp"
+#include "report/edits.hpp"
 #include "report/source.hpp"
 #include "report/wording.hpp"
 #include "trace/key.hpp"
@@ -19,6 +20,7 @@ constexpr std::size_t most_causes = 8;
 constexpr std::size_t most_findings = 6;
 constexpr std::size_t most_tensors = 5;
 constexpr std::size_t most_losses = 4;
+constexpr std::size_t most_edited_lines = 24;
 
 std::string omitted(std::size_t count, std::size_t shown) {
   return count > shown ? text("  and ", count - shown, " more, which --html and --json list\n") : "";
@@ -34,14 +36,14 @@ std::string heading(const Report& report, bool colour) {
   return text(lines, '\n', inked(conditions(report.data, report.threads, report.options), Ink::faint, colour), '\n');
 }
 
-std::string source_text(std::string_view label, const std::string& place, bool colour) {
+std::string source_text(std::string_view label, const std::string& place, const SideSummary& side, bool colour) {
   if (place.empty()) return "";
   // An installed library's file is known by its path in the package.
   constexpr std::string_view packages = "-packages/";
   const std::size_t installed = place.rfind(packages);
   const std::string shown(installed == std::string::npos ? place : place.substr(installed + packages.size()));
   std::string lines = text(label, inked(shown, Ink::cyan, colour), '\n');
-  for (const SourceLine& line : read_source(place, 0)) {
+  for (const SourceLine& line : read_source(place, 0, side)) {
     lines += text(std::string(label.size(), ' '), inked("| ", Ink::faint, colour), visible(line.text), '\n');
   }
   return lines;
@@ -55,22 +57,33 @@ std::string cause_tags(const Cause& cause) {
   return tags.empty() ? "" : text(" (", detail::join(tags), ')');
 }
 
+std::string edits_text(const Cause& cause, bool colour) {
+  std::string lines;
+  for (const DiffLine& line : diff_lines(cause, most_edited_lines)) {
+    const Ink ink = line.mark == '-' ? Ink::red : line.mark == '+' ? Ink::green : Ink::cyan;
+    lines += text(!lines.empty()    ? "           "
+                  : cause.confirmed ? "    fix    "
+                                    : "    edit   ",
+                  inked(line.mark == ' ' ? line.text : text(line.mark, ' ', line.text), ink, colour), '\n');
+  }
+  return lines;
+}
+
 std::string cause_text(const Report& report, std::size_t index, bool colour) {
   const Cause& cause = report.causes[index];
   constexpr std::string_view indent = "           ";
-  const bool own_lines = cause.left_source != cause.right_source;
+  const auto [own_lines, quotes_source, values] = layout_of(cause);
   std::string lines = text("\n ", index + 1, ". ", inked(cause_title(report, cause), Ink::yellow, colour),
                            inked(cause_tags(cause), Ink::faint, colour), '\n');
-  lines += text("    left   ", inked(cause.left, Ink::bold, colour), '\n');
-  if (own_lines) lines += source_text(indent, cause.left_source, colour);
-  lines += text("    right  ", inked(cause.right, Ink::bold, colour), '\n');
-  if (own_lines) lines += source_text(indent, cause.right_source, colour);
-  if (!own_lines || (cause.source != cause.left_source && cause.source != cause.right_source)) {
-    lines += source_text("    at     ", cause.source, colour);
-  }
-  lines += source_text("    within ", cause.library_source, colour);
-  if (!cause.advice.empty()) lines += text("    fix    ", visible(cause.advice), '\n');
-  return lines;
+  if (values) lines += text("    left   ", inked(cause.left, Ink::bold, colour), '\n');
+  if (own_lines) lines += source_text(indent, cause.left_source, report.left, colour);
+  if (values) lines += text("    right  ", inked(cause.right, Ink::bold, colour), '\n');
+  if (own_lines) lines += source_text(indent, cause.right_source, report.right, colour);
+  if (quotes_source) lines += source_text("    at     ", cause.source, side_of_source(report, cause), colour);
+  lines += source_text("    shows  ", cause.op_source, report.right, colour);
+  lines += source_text("    within ", cause.library_source, {}, colour);
+  if (!cause.advice.empty()) lines += text("    advice ", visible(cause.advice), '\n');
+  return lines + edits_text(cause, colour);
 }
 
 std::string causes_text(const Report& report, bool colour) {
@@ -91,7 +104,7 @@ std::string health_text(const Report& report, bool colour) {
     lines +=
         text("  ", inked(to_string(finding.kind), Ink::yellow, colour), " (", visible(health_place(finding)), ")\n");
     if (!finding.detail.empty()) lines += text("    ", visible(finding.detail), '\n');
-    lines += source_text("    ", finding.source, colour);
+    lines += source_text("    ", finding.source, side_of_source(report, finding), colour);
   }
   return lines + omitted(findings.size(), most_findings);
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <set>
 
 #include "lockstep/detail/files.hpp"
 #include "lockstep/detail/text.hpp"
@@ -93,8 +94,14 @@ std::string causes_heading(const Report& report) {
   const auto count = std::ssize(report.causes);
   const auto confirmed = std::ranges::count(report.causes, true, &Cause::confirmed);
   std::string heading = counted(count, confirmed == 0 ? "likely cause" : "cause");
+  std::set<std::string_view> kinds;
+  for (const Cause& cause : report.causes) {
+    if (cause.confirmed) kinds.insert(to_string(cause.evidence));
+  }
+  if (kinds.size() <= 1) kinds = {to_string(report.evidence)};
   if (confirmed > 0)
-    heading += text(", ", confirmed == count ? "" : text(confirmed, ' '), "confirmed by ", to_string(report.evidence));
+    heading +=
+        text(", ", confirmed == count ? "" : text(confirmed, ' '), "confirmed by ", detail::join(kinds, " and "));
   if (!report.explained) return heading + (confirmed == 0 ? "" : "; there may be more");
   return heading + (count == 1 ? "; it explains the divergence" : "; together they explain the divergence");
 }

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "compare/tolerance.hpp"
-#include "diagnosis/findings.hpp"
-#include "diagnosis/signature.hpp"
+#include "trace/observations.hpp"
+#include "trace/signature.hpp"
 
 namespace lockstep::parity {
 
@@ -34,16 +33,11 @@ class Run {
   virtual FlowOrder order(const Turn& turn) const {
     return turn.replayer != nullptr ? flow_order(turn.trace()) : FlowOrder();
   }
-  /// After each step that is judged: the side's own tests, which may condemn tensors and add findings and notes.
-  virtual void inspect(const Turn& /*turn*/, Comparison& /*comparison*/, Diagnosis& /*diagnosis*/) {}
-  /// At the first divergence, after the traces have been compared: what else the side can find.
-  virtual void explain(Which /*side*/, const Comparison& /*comparison*/, Tolerance& /*tolerance*/,
-                       Diagnosis& /*diagnosis*/) {}
   virtual std::optional<NonFiniteOrigin> origin_of_non_finite(const Turn& /*turn*/, const Key& /*key*/) { return {}; }
   /// For the curves: what the turn would have given, had the side never taken the other's state.
-  virtual Values free_results(const Turn& turn, const Comparison& /*comparison*/) { return turn.after; }
+  virtual Values free_results(const Turn& turn, bool /*is_identical*/) { return turn.after; }
   /// After the last step: its notes and symptoms.
-  virtual void finish(Which /*side*/, Diagnosis& /*diagnosis*/) {}
+  virtual void finish(Which /*side*/, Observations& /*observations*/) {}
 };
 
 /// Repeats the other side's turns.

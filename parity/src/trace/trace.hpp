@@ -25,7 +25,7 @@ struct Value {
   int node = none;
   int output = 0;
 
-  friend bool operator==(const Value&, const Value&) = default;
+  friend auto operator<=>(const Value&, const Value&) = default;
 };
 
 struct Source {

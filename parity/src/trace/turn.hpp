@@ -41,10 +41,9 @@ struct FollowKinks {
   Tensors inputs;
 };
 
-/// In a shadow: moves the results of each node by `scale` times its uncertainty.
+/// In a shadow: moves the results of each node by its uncertainty.
 struct Jitter {
   std::uint64_t seed = 0;
-  double scale = 1;
 };
 
 struct ReplayRequest {
@@ -75,12 +74,31 @@ struct Precision {
   double weight_half_ulp = 0;
 };
 
+/// What a shadow's trace takes for given: its data, by their digests, and the real numbers among its attributes.
+struct Givens {
+  Givens() = default;
+  explicit Givens(const Trace& trace) {
+    for (const Node& node : trace.nodes) {
+      if (node.kind == Node::Kind::data) data.insert(node.data.values<std::int64_t>()[0]);
+      if (!node.op) continue;
+      for (const Attribute& attribute : node.op->attributes) {
+        if (const auto* real = std::get_if<double>(&attribute.value)) numbers.insert(*real);
+      }
+    }
+  }
+
+  std::set<std::int64_t> data;
+  std::set<double> numbers;
+};
+
 /// Of a side whose results come from a shadow: a replay of its real run in f64, whose state is carried on.
 struct ShadowFacts {
   /// Of the real run's results.
   std::uint64_t checksum = 0;
-  /// How far scalars that the host code has read were from the shadow's, relative to their size.
+  /// How far floats that the host code has read may be from the shadow's, relative to their size.
   double read_error = 0;
+  /// What the host code has worked out from those. It is dear to ask.
+  std::function<const Givens&()> resting_on_reads;
 };
 
 /// One turn of one side's training loop.
@@ -116,6 +134,8 @@ struct Turn {
   /// The step to report for a tensor, where that is not `step`.
   std::map<Key, std::int64_t> steps;
   std::optional<ShadowFacts> shadow;
+  /// Whether it holds only what has followed the last step's update, and so belongs to that step.
+  bool is_tail = false;
 
   /// Made on first use.
   const Trace& trace() const {

@@ -29,22 +29,40 @@ enum class CauseKind {
   kernel,
   initial_state,
   data,
-  gradient
+  gradient,
+  precision
 };
 
-enum class HealthKind { collapse, non_finite, vanishing_gradient, stale_statistics };
+enum class HealthKind { collapse, non_finite, vanishing_gradient, stale_statistics, precision };
 
 /// What a confirmed cause rests on.
 enum class Evidence {
   replay,         ///< the step was run again, and the sides stay apart while this cause alone is left unpatched
   recomputation,  ///< two records have no step to run, so a batch norm or an update was worked out from their tensors
+  rerun,          ///< the scripts were run again, and agree with its edits but not without them
+  measurement,    ///< an op's result, a gradient or a format's rounding was held against f64
+  untested,       ///< "none" in reports
 };
+
+enum class EditKind { lines, argument, variable };
 
 /// As in the JSON report, with hyphens.
 std::string_view to_string(Verdict verdict);
 std::string_view to_string(CauseKind kind);
 std::string_view to_string(HealthKind kind);
 std::string_view to_string(Evidence evidence);
+std::string_view to_string(EditKind kind);
+
+/// A change between two versions of a script.
+struct CauseEdit {
+  EditKind kind = EditKind::lines;
+  /// Empty on a side that lacks it.
+  std::string left;
+  std::string right;
+  /// Of lines: the first, or without any the one before which they would stand.
+  std::string left_source;
+  std::string right_source;
+};
 
 /// A difference between the sides that makes them diverge.
 struct Cause {
@@ -61,14 +79,19 @@ struct Cause {
   std::string source;
   std::string left_source;
   std::string right_source;
-  /// Whether its effect was shown, in the way that `Report::evidence` names.
+  /// Whether `evidence` is not `untested`.
   bool confirmed = false;
-  /// One sentence: what to change.
+  /// What differs, and what was tried.
   std::string advice;
   /// The step at which it was found: the first divergence, or later for a difference that only appears then.
   std::int64_t step = 0;
   /// The line inside an installed library, where the difference lies in one.
   std::string library_source;
+  Evidence evidence = Evidence::untested;
+  /// What reruns have proved. If it is not confirmed, what they have left as a candidate.
+  std::vector<CauseEdit> edits;
+  /// Where an edit first changes an op, if that is on another line.
+  std::string op_source;
 };
 
 /// Something that is wrong with one side, whatever the other does.
@@ -137,6 +160,8 @@ struct SideSummary {
   std::string description;
   /// The median; absent for a record.
   std::optional<double> step_ms;
+  /// By name: the texts of files that it saw otherwise than they are, as at a git revision.
+  std::map<std::string, std::string> files;
 };
 
 struct Report {
@@ -158,6 +183,10 @@ struct Report {
   std::vector<GroupSummary> groups;
   std::optional<FirstDivergence> first;
   std::vector<Cause> causes;
+  /// A unified diff of the confirmed edits of files, for `git apply` in the right's folder.
+  std::string patch;
+  std::int64_t reruns = 0;
+  /// That of the first confirmed cause.
   Evidence evidence = Evidence::replay;
   /// Whether patching every cause brought the sides together.
   bool explained = false;
@@ -168,11 +197,13 @@ struct Report {
   /// The steps that `losses` has values for: all of them.
   std::vector<std::int64_t> curve_steps;
   std::vector<Curve> losses;
-  /// The steps that `map` and `statistics` have values for. Long runs are thinned to a bounded number.
+  /// The steps that `map`, `statistics` and `settings` have values for. Long runs are thinned to a bounded number.
   std::vector<std::int64_t> map_steps;
   std::vector<MapRow> map;
   /// The mean of each moving statistic.
   std::vector<Curve> statistics;
+  /// The rates and other settings in which the sides differ at some step.
+  std::vector<Curve> settings;
 
   bool passed() const { return verdict != Verdict::diverged; }
   /// For `EXPECT_TRUE(report) << report`.

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,8 +19,9 @@ struct ScriptOptions {
   std::int64_t skip_right = 0;
   /// How long a script may take for one step.
   double timeout_seconds = 600;
-  /// For scripts that set none.
-  std::uint64_t seed = 0;
+  /// What the seeds are made from for scripts that set none. By default that is 0, but one command on both sides
+  /// gets no seed, so that it shows whether it repeats itself.
+  std::optional<std::uint64_t> seed;
   /// Runs a side that is a file.
   std::string python = "python3";
   /// Names to leave out, and lines whose gradient is meant not to be the derivative; `*` stands for any text.
@@ -30,11 +33,21 @@ struct ScriptOptions {
   std::vector<std::filesystem::path> writable;
   /// Unless empty, each side's files are left in its `left` and `right`, which must hold nothing yet.
   std::filesystem::path keep;
+  /// Where each side runs, and the git revision whose tracked files it sees. Empty for the folder as it is.
+  std::filesystem::path left_folder;
+  std::filesystem::path right_folder;
+  std::string left_revision;
+  std::string right_revision;
+  /// The most reruns to spend on finding the edits that make the sides diverge.
+  std::int64_t reruns = 20;
+  /// Gets a line with the verdict before the first rerun, and then one for each.
+  std::function<void(const std::string&)> status;
 };
 
 /// Checks two unedited Python scripts, each a file or a command for the shell, against each other. If `right` is
-/// empty, `left` is checked against itself without compilation, and its gradients against finite differences. A script
-/// that crashes, hangs or takes no step is an `Error`.
+/// empty, both sides run `left` where a folder or revision is given. Otherwise it is then checked against itself
+/// without compilation, and its gradients against finite differences. A script that crashes, hangs or takes no step is
+/// an `Error`.
 Report check_scripts(const std::string& left, const std::string& right = {}, const ScriptOptions& options = {});
 
 }  // namespace lockstep::parity

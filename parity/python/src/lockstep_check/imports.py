@@ -3,8 +3,11 @@
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib.machinery import ModuleSpec
 from typing import Any
+
+from .sources import USER, classify
 
 
 class _Loader:
@@ -19,11 +22,19 @@ class _Loader:
         module.__loader__ = self._spec.loader = self._loader
         _finder.running.add(self._spec.name)
         try:
-            self._loader.exec_module(module)
+            with nullcontext() if classify(self._spec.origin or "")[0] == USER else _finder.around_library():
+                self._loader.exec_module(module)
         finally:
             _finder.running.remove(self._spec.name)
         for hook in _finder.hooks.pop(self._spec.name, ()):
             hook(module)
+
+
+def _is_imported_by_user() -> bool:
+    frame = sys._getframe(2)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return classify(frame.f_code.co_filename)[0] == USER
 
 
 class _Finder:
@@ -32,9 +43,10 @@ class _Finder:
         # The hooked modules whose import is under way. A hook that is set meanwhile waits for its end.
         self.running: set[str] = set()
         self._searching = False
+        self.around_library: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        if name not in self.hooks or self._searching:
+        if self._searching or not (name in self.hooks or _is_imported_by_user()):
             return None
         self._searching = True
         try:
@@ -47,6 +59,11 @@ class _Finder:
 
 
 _finder = _Finder()
+
+
+def around_libraries(scope: Callable[[], AbstractContextManager[None]]) -> None:
+    """Has each library that the script imports run its own code within that scope."""
+    _finder.around_library = scope
 
 
 def when_imported(name: str, hook: Callable[[Any], None]) -> None:

@@ -3,7 +3,6 @@
 import importlib
 import json
 import os
-import random
 from typing import Any
 
 from .imports import when_imported
@@ -12,12 +11,6 @@ from .uncaught import note_exceptions_in
 
 # The module that a script imports, and the subpackage whose `install(session)` watches it.
 ADAPTERS = {"torch": "pytorch", "tensorflow": "tensorflow"}
-
-
-def _seed_numpy(numpy_random: Any, seed: int) -> None:
-    numpy_random.seed(seed % 2**32)
-    # Where `default_rng()` gets a seed when it is given none.
-    numpy_random.bit_generator.randbits = random.Random(seed).getrandbits
 
 
 def _note_keras(keras: Any, session: Session) -> None:
@@ -33,14 +26,14 @@ def start() -> None:
     settings = Settings(**json.loads(os.environ["LOCKSTEP_CHECK"]))
     session = Session(settings)
     note_exceptions_in(settings.folder)
-    random.seed(settings.seed)
-    when_imported("numpy.random", lambda module: _seed_numpy(module, settings.seed))
+    session.seeds.install()
     when_imported("keras", lambda keras: _note_keras(keras, session))
     when_imported("jax", lambda _: session.note_framework("jax"))
 
     def watch(framework: str, adapter: str) -> None:
         def install(module: Any) -> None:
             session.note_framework(framework)
+            session.seeds.learn_rank()
             try:
                 importlib.import_module(f"{__package__}.{adapter}").install(session)
             except (AttributeError, ImportError) as error:

@@ -1,97 +1,138 @@
 """Runs a graph that the checker sends. It may hold the nodes of both sides, so nothing here depends on the script."""
 
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
+from .arrays import FORMATS
+from .backend import Backend, CannotRun
 from .trace import Json
 
-
-class Backend(Protocol):
-    """A framework's arithmetic. With `wide`, all floats are f64; otherwise each has the dtype that it was run in."""
-
-    def replaying(self, wide: bool) -> AbstractContextManager[None]:
-        """Sets aside whatever state of the script could change an op or be changed by one."""
-
-    def load(self, data: Json, wide: bool) -> Any: ...
-
-    def save(self, tensor: Any) -> Json: ...
-
-    def execute(self, node: Json, inputs: list[Any], spent: Sequence[bool], wide: bool) -> tuple[list[Any], bool]:
-        """The outputs, and whether the op has no f64 form and so was rounded. It may overwrite `spent` inputs."""
-
-    def inner_values(self, node: Json, inputs: list[Any]) -> list[Any]:
-        """Of a fused op: what code that does the same by hand would compute on its way."""
-
-    def is_rounded(self, tensor: Any) -> bool:
-        """False for None, and for whole numbers in any dtype: moving a label that is kept as a float can change it."""
-
-    def direction(self, like: Any, seed: int) -> Any:
-        """Pseudo-random values in [-1, 1] that depend on nothing but the shape and the seed."""
-
-    def sketch(self, tensor: Any, whole_up_to: int) -> Json:
-        """The "sum", the sum of "squares", and as "values" either all elements or a projection of them."""
-
-    def summary(self, tensor: Any) -> list[float]:
-        """The sum, the sum of squares and one projection, all finite."""
+Place = tuple[int, int]
 
 
-def _compute(backend: Backend, node: Json, inputs: list[Any], spent: list[bool], wide: bool) -> tuple[list[Any], bool]:
-    if "data" in node:
-        return [backend.load(node["data"], wide)], False
-    if node["op"] == "@nudge":
+class _Replay:
+    """With a "twin", each value has a second form, in which the nodes that are marked "narrow" have rounded."""
+
+    def __init__(self, backend: Backend, request: Json) -> None:
+        self._backend = backend
+        self._nodes: list[Json] = request["nodes"]
+        self._wide: bool = request.get("wide", True)
+        self._twin: bool = request.get("twin", False)
+        self._summarises: bool = request.get("summaries", False)
+        self._last_use = {tuple(place): index for index, node in enumerate(self._nodes) for place in node["inputs"]}
+        self._values: dict[Place, Any] = {}
+        self._twins: dict[Place, Any] = {}
+        self._aliased: set[Place] = set()
+        self.reply: Json = {"summaries": [], "inner": [], "rounded": [], "progress": []}
+        # By node: the list that an answer goes into, its place there, the output, and what else was asked.
+        self._wanted: dict[int, list[tuple[str, int, int, Any]]] = defaultdict(list)
+        for name in ("sketches", "saved", "damage"):
+            self.reply[name] = [None] * len(request.get(name, ()))
+            for place, (node, output, detail) in enumerate(request.get(name, ())):
+                self._wanted[node].append((name, place, output, detail))
+
+    def _compute(self, node: Json, inputs: list[Any], spent: list[bool], wide: bool) -> tuple[list[Any], bool]:
+        backend, attributes = self._backend, node.get("attributes", {})
+        if "data" in node:
+            return [backend.load(node["data"], wide)], False
+        if node["op"] in ("@stop", "@real"):
+            return inputs, False
+        if node["op"] == "@progress":
+            self.reply["progress"].append(backend.arrays.progress(*inputs))
+            return inputs[:1], False
+        own: dict[str, Callable[[], Any]] = {
+            "@nudge": lambda: inputs[0] + attributes["step"] * backend.direction(inputs[0], attributes["seed"]),
+            "@slope": lambda: inputs[0] * backend.direction(inputs[0], attributes["seed"]),
+            "@scale": lambda: inputs[0] * attributes["factor"],
+            "@sum": lambda: sum(inputs[1:], inputs[0]),
+        }
+        if node["op"] not in own:
+            return backend.execute(node, inputs, spent, wide)
+        try:
+            return [own[node["op"]]()], False
+        except Exception as error:
+            raise CannotRun(str(error)) from error
+
+    def _compute_twins(self, node: Json, sources: list[Place], exact: list[Any]) -> list[Any]:
+        """Decisions keep their exact outcome unless the node is "free": one flipped ReLU is no fault of a format."""
+        backend, narrow, free = self._backend, node.get("narrow", False), node.get("free", False)
+        kinks = () if free or "data" in node else backend.kinks(node)
+        moved = [place not in kinks and source in self._twins for place, source in enumerate(sources)]
+        if not any(moved) and (not narrow or (kinks and len(kinks) == len(sources))):
+            return exact
+        inputs = [(self._twins if own else self._values)[source] for own, source in zip(moved, sources, strict=True)]
+        outputs = self._compute(node, inputs, [False] * len(inputs), not narrow)[0]
+        # A fused op's scratch memory has another size in f64, and its backward op needs the real one.
         return [
-            inputs[0] + node["attributes"]["step"] * backend.direction(inputs[0], node["attributes"]["seed"])
-        ], False
-    if node["op"] == "@slope":
-        return [inputs[0] * backend.direction(inputs[0], node["attributes"]["seed"])], False
-    if node["op"] == "@scale":
-        return [inputs[0] * node["attributes"]["factor"]], False
-    if node["op"] == "@sum":
-        return [sum(inputs)], False
-    if node["op"] == "@stop":
-        return inputs, False
-    return backend.execute(node, inputs, spent, wide)
+            backend.widen(own) if free or backend.format_of(own) in FORMATS or _shape(own) != _shape(other) else other
+            for own, other in zip(outputs, exact, strict=True)
+        ]
+
+    def _jittered(self, tensor: Any, size: float, seed: int) -> Any:
+        """Whole numbers stay: moving a label that is kept as a float can change it."""
+        backend = self._backend
+        if backend.format_of(tensor) not in FORMATS or backend.arrays.is_whole(tensor):
+            return tensor
+        return tensor + tensor * size * backend.direction(tensor, seed)
+
+    def _answer(self, name: str, exact: Any, twin: Any, detail: Any) -> Json:
+        backend = self._backend
+        if name == "sketches":
+            return backend.arrays.sketch(exact)
+        if name == "saved":
+            return backend.save(exact)
+        return backend.arrays.damage(backend.cast(exact, detail) if detail else twin, exact)
+
+    def run_node(self, index: int) -> None:
+        """Each value is measured or saved as soon as it exists, and freed after its last use."""
+        backend, node, reply = self._backend, self._nodes[index], self.reply
+        sources = [(source, output) for source, output in node["inputs"]]
+        if not all(source in self._values for source in sources):
+            raise CannotRun("an op before it gives fewer results than it takes")
+        inputs = [self._values[source] for source in sources]
+        spent = [
+            not self._twin and self._last_use[each] == index and each not in self._aliased and sources.count(each) == 1
+            for each in sources
+        ]
+        outputs, rounded = self._compute(node, inputs, spent, self._wide)
+        if rounded:
+            reply["rounded"].append(index)
+        if "jitter" in node:
+            outputs = [self._jittered(each, *node["jitter"]) for each in outputs]
+        twins = self._compute_twins(node, sources, outputs) if self._twin else outputs
+        if node["op"] in ("@stop", "@real") or node.get("call", {}).get("aliases", False):
+            self._aliased.update(sources, ((index, output) for output in range(len(outputs))))
+        for name, place, output, detail in self._wanted.pop(index, ()):
+            if output >= len(outputs) or outputs[output] is None:
+                raise CannotRun("it gives fewer results than were asked for")
+            reply[name][place] = self._answer(name, outputs[output], twins[output], detail)
+        if self._summarises:
+            reply["summaries"].append(None if outputs[0] is None else backend.arrays.summary(outputs[0]))
+            for each in backend.inner_values(node, inputs):
+                reply["inner"].append([math.prod(each.shape), backend.arrays.summary(each)])
+        for output, (each, twin) in enumerate(zip(outputs, twins, strict=True)):
+            if (index, output) in self._last_use:
+                self._values[index, output] = each
+                if twin is not each:
+                    self._twins[index, output] = twin
+        for source in sources:
+            if self._last_use[source] == index:
+                self._values.pop(source, None)
+                self._twins.pop(source, None)
+
+
+def _shape(tensor: Any) -> Any:
+    return None if tensor is None else tuple(tensor.shape)
 
 
 def replay(backend: Backend, request: Json) -> Json:
-    """Each value is summarised or saved as soon as it exists, and freed after its last use."""
-    nodes: list[Json] = request["nodes"]
-    wide: bool = request.get("wide", True)
-    last_use = {(source, output): index for index, node in enumerate(nodes) for source, output in node["inputs"]}
-    values: dict[tuple[int, int], Any] = {}
-    aliased: set[tuple[int, int]] = set()
-    reply: Json = {"sketches": [], "saved": [], "summaries": [], "inner": [], "rounded": []}
-    with backend.replaying(wide):
-        for index, node in enumerate(nodes):
-            sources = [(source, output) for source, output in node["inputs"]]
-            aliases = node["op"] == "@stop" or node.get("call", {}).get("aliases", False)
-            spent = [last_use[key] == index and key not in aliased and sources.count(key) == 1 for key in sources]
+    run = _Replay(backend, request)
+    with backend.replaying():
+        for index in range(len(request["nodes"])):
             try:
-                outputs, rounded = _compute(backend, node, [values[key] for key in sources], spent, wide)
-            except Exception as error:
+                run.run_node(index)
+            except CannotRun as error:
                 return {"failed": {"node": index, "reason": str(error).partition("\n")[0]}}
-            if rounded:
-                reply["rounded"].append(index)
-            if "jitter" in node:
-                size, seed = node["jitter"]
-                outputs = [
-                    each + each * size * backend.direction(each, seed) if backend.is_rounded(each) else each
-                    for each in outputs
-                ]
-            if aliases:
-                aliased.update(sources, ((index, output) for output in range(len(outputs))))
-            for output, whole_up_to in node.get("sketch", ()):
-                reply["sketches"].append(backend.sketch(outputs[output], whole_up_to))
-            reply["saved"] += [backend.save(outputs[output]) for output in node.get("save", ())]
-            if request.get("summaries"):
-                reply["summaries"].append([None if each is None else backend.summary(each) for each in outputs])
-                for each in backend.inner_values(node, [values[key] for key in sources]):
-                    reply["inner"].append([math.prod(each.shape), backend.summary(each)])
-            values.update(((index, output), each) for output, each in enumerate(outputs) if (index, output) in last_use)
-            del outputs
-            for key in sources:
-                if last_use[key] == index:
-                    values.pop(key, None)
-    return reply
+    return run.reply

@@ -5,21 +5,30 @@ import json
 import os
 import socket
 import sys
+import threading
+import traceback
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
 from . import sources
-from .replay import Backend, replay
+from .audit import Auditor
+from .backend import Backend
+from .replay import replay
+from .seeds import Seeds
 from .trace import Json, Node, Site, Trace, Value
+
+PROTOCOL = 2
 
 
 @dataclass
 class Settings:
     # A private folder, with the checker's socket and the files of tensors.
     folder: str
-    seed: int
+    # What the seeds are made from that the script gets where it sets none; None leaves it unseeded.
+    seed: int | None
     # How many turns to take unwatched.
     skip: int
     # False runs the script with compilation off.
@@ -28,6 +37,12 @@ class Settings:
     differences: bool
     # For this side's ranks to meet at.
     port: int
+    # The fields of an `Auditor`.
+    audit: dict[str, float]
+    # The folder that the check was started in.
+    root: str = "."
+    # If not 0, each float that goes into Python is moved by this share, to show what depends on those.
+    nudge: float = 0
 
 
 @dataclass
@@ -59,24 +74,80 @@ def _values_in(item: Any) -> Iterator[Value]:
 
 
 class Session:
-    """A turn ends when every optimizer has updated, or else with the last update before one of them repeats."""
+    """A turn ends when every optimizer has updated, or else with the last update before one of them repeats.
+
+    A turn without an update is a *tail*: what the script has done since its last one. It is sent when the script ends,
+    or, if the checker has asked for it, in place of the next update.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        sources.root = Path(settings.root).resolve()
         self.trace = Trace()
         # The adapter sets these before its first update.
         self.backend: Backend | None = None
         self.identity: Callable[[], Json] = dict
+        self.snapshot: Callable[[], Snapshot] = lambda: Snapshot({}, [])
+        self.seeds = Seeds(settings.seed)
+        # Whether a float has gone into Python, from where it may come back rounded.
+        self.has_exported = False
+        self._lock = threading.RLock()
+        self._wants_tail = False
+        self._has_stepped = False
         self.skipping = settings.skip
         self._lists: dict[str, list[Json]] = {}
         self._pending = _Pending()
         self.first_unsent = 0
-        self._sent_files: set[str] = set()
         self._files = 0
         self._channel: Any = None
         self._process = os.getpid()
         atexit.register(self._finish)
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_channel", None))
+        os.register_at_fork(after_in_child=self._start_anew)
+
+    def _start_anew(self) -> None:
+        self._channel, self._lock = None, threading.RLock()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Around all that an adapter does. It keeps other threads out, and our errors from reaching the script."""
+        with self._lock:
+            try:
+                yield
+            except Exception as error:
+                self.fail(self._reason_for(error))
+
+    def _reason_for(self, error: Exception) -> str:
+        first_line = str(error).partition("\n")[0]
+        if isinstance(error, MemoryError) or (self.backend is not None and self.backend.is_out_of_memory(error)):
+            return f"there is too little memory to replay it in f64, which takes several times its own: {first_line}"
+        if isinstance(error, OSError):
+            return f"cannot keep the run's tensors in {self.settings.folder}: {error}"
+        here = Path(__file__).parent
+        ours = [each for each in traceback.extract_tb(error.__traceback__) if here in Path(each.filename).parents]
+        place = f"{Path(ours[-1].filename).relative_to(here)}:{ours[-1].lineno}"
+        during = "".join(f", while it watched {line}" for line in sources.user_lines()[:1])
+        return f"the checker has a fault of its own at {place}{during}: {type(error).__name__}: {first_line}"
+
+    def auditor(self, backend: Backend) -> Auditor:
+        return Auditor(backend, **self.settings.audit)
+
+    def is_unobserved(self, value: Value) -> bool:
+        node = value.node
+        is_new = node.number >= self.first_unsent and value.output not in (node.observed or ())
+        return is_new and node.op != "@data" and not self.skipping
+
+    def observe(self, value: Value, tensor: Any, backend: Backend) -> Value:
+        """Saves what the real run has for a value, so that the checker can hold its replays against that."""
+        if self.is_unobserved(value):
+            value.node.observed = {**(value.node.observed or {}), value.output: backend.save(tensor)}
+        return value
+
+    def as_compiled(self, value: Value, tensor: Any, backend: Backend) -> Value:
+        """The value of a compiled graph's result that has other bits than the graph's ops gave one by one."""
+        outputs = [value.node.outputs[value.output]]
+        (made,) = self.trace.add("@real", [value], outputs, value.node.site, traits=["identity"])
+        made.differentiable = value.differentiable
+        return self.observe(made, tensor, backend)
 
     def new_file(self) -> str:
         self._files += 1
@@ -97,21 +168,39 @@ class Session:
     def before_update(self, optimizer: object) -> None:
         if optimizer in self._pending.optimizers:
             self._end_turn()
+        if self._wants_tail:
+            self._send_tail(False)
 
     def after_update(self, optimizer: object, update: Json, snapshot: Snapshot, optimizer_count: int) -> None:
         self.note("updates", update)
+        self._add_to_turn(snapshot)
+        self._pending.optimizers.add(optimizer)
+        if len(self._pending.optimizers) >= optimizer_count:
+            self._end_turn()
+
+    def _add_to_turn(self, snapshot: Snapshot) -> None:
         pending = self._pending
         pending.end, pending.snapshot = snapshot.end or self.trace.count, snapshot
-        pending.optimizers.add(optimizer)
         for name, entries in self._lists.items():
             pending.lists.setdefault(name, []).extend(entries)
         self._lists = {}
-        if len(pending.optimizers) >= optimizer_count:
-            self._end_turn()
+
+    def _send_tail(self, has_ended: bool) -> None:
+        # The losses and numbers since the last update are those of a step that is not judged.
+        self._lists = {name: entries for name, entries in self._lists.items() if name == "events"}
+        snapshot = self.snapshot()
+        snapshot.fields.update(updates=[], optimizers=[], ended=has_ended)
+        self._add_to_turn(snapshot)
+        self._end_turn()
 
     def _finish(self) -> None:
-        if self._pending.optimizers and os.getpid() == self._process:
-            self._end_turn()
+        if os.getpid() != self._process:
+            return
+        with self.watching():
+            if self._pending.optimizers:
+                self._end_turn()
+            if self._has_stepped and not hasattr(sys, "last_value"):
+                self._send_tail(True)
 
     def _end_turn(self) -> None:
         pending, self._pending = self._pending, _Pending()
@@ -119,8 +208,9 @@ class Session:
         turn = {**pending.lists, **pending.snapshot.fields, "alive": pending.snapshot.alive}
         needed, unused = self.trace.take(pending.end, _values_in(turn))
         for node in unused:
-            if "data" in node.extra:
-                Path(node.extra["data"]["file"]).unlink()
+            for file in node.files():
+                Path(file).unlink()
+        self._has_stepped = not self.skipping
         message = {"skipped": self.identity()} if self.skipping else {"turn": self._encode(turn, needed)}
         self.skipping = max(self.skipping - 1, 0)
         self.first_unsent = pending.end
@@ -144,13 +234,13 @@ class Session:
                 "outputs": node.outputs,
                 "site": sites.setdefault(node.site, len(sites)),
                 "attributes": node.attributes,
+                **({"observed": node.observed} if node.observed and node.number >= self.first_unsent else {}),
                 **({"carried": True} if node.number < self.first_unsent else {"call": node.call, **node.extra}),
             }
             for node in nodes
         ]
-        turn["sites"] = [site._asdict() for site in sites]
-        turn["sources"] = {name: sources.outline(name) for name in sources.user_files - self._sent_files}
-        self._sent_files.update(turn["sources"])
+        turn["sites"] = [{**site._asdict(), "text": "".join(map(sources.code_at, site.lines[:1]))} for site in sites]
+        turn.update(protocol=PROTOCOL, exported=self.has_exported, unseeded=self.seeds.used())
         return {**turn, **self.identity()}
 
     def _send(self, message: Json) -> None:
@@ -170,10 +260,8 @@ class Session:
         while line := self._channel.readline():
             request = json.loads(line)
             if "replay" not in request:
+                self._wants_tail = request.get("tail", False)
                 return
-            try:
-                self._send(replay(self.backend, request["replay"]))
-            except OSError as error:
-                self.fail(f"cannot keep the run's tensors in {self.settings.folder}: {error}")
+            self._send(replay(self.backend, request["replay"]))
         # The checker has gone, and the script must not go on to train for days.
         os._exit(2)

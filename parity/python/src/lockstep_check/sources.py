@@ -1,14 +1,13 @@
-"""Tells the user's own files from installed libraries, and lists what each of their lines reads and assigns."""
+"""Tells the user's own files from installed libraries, and names them as reports do."""
 
 import ast
 import functools
-import io
+import linecache
+import os
 import sys
 import sysconfig
-import tokenize
 from pathlib import Path
 from types import FrameType
-from typing import Any
 
 _START = Path.cwd()
 _ADAPTER = Path(__file__).resolve().parent
@@ -16,8 +15,27 @@ _INSTALLED = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "s
 
 USER, LIBRARY, HIDDEN = range(3)
 
-# The user's files that have been named so far, as reports name them.
-user_files: set[str] = set()
+# Where the check was started. Reports name the user's files from there.
+root = _START
+# The user's files that have been named so far.
+_user_files: dict[str, Path] = {}
+
+
+@functools.cache
+def _packages_in(folder: Path) -> frozenset[str]:
+    """What an installer has put into a folder, wherever that is. A project that is installed in place is not listed."""
+    try:
+        records = [each.read_text("utf-8", "replace") for each in folder.glob("*.dist-info/RECORD")]
+    except OSError:
+        return frozenset()
+    return frozenset(line.partition(",")[0].partition("/")[0] for record in records for line in record.splitlines())
+
+
+def _is_installed(given: Path, real: Path) -> bool:
+    if {"site-packages", "dist-packages"} & {*given.parts, *real.parts} or any(map(real.is_relative_to, _INSTALLED)):
+        return True
+    folders = {Path(entry).resolve() for entry in sys.path if isinstance(entry, str)} & set(real.parents)
+    return any(real.relative_to(folder).parts[0] in _packages_in(folder) for folder in folders)
 
 
 @functools.cache
@@ -26,10 +44,11 @@ def classify(filename: str) -> tuple[int, str]:
     path = (_START / filename).resolve()
     if path.is_relative_to(_ADAPTER) or not path.is_file() or any("torchinductor" in part for part in path.parts):
         return HIDDEN, ""
-    if {"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, _INSTALLED)):
+    if _is_installed(Path(filename), path):
         return LIBRARY, str(path)
-    name = str(path.relative_to(_START) if path.is_relative_to(_START) else path)
-    user_files.add(name)
+    name = os.path.relpath(path, root)
+    name = str(path) if name.startswith("../../..") else name
+    _user_files[name] = path
     return USER, name
 
 
@@ -45,60 +64,24 @@ def user_lines() -> tuple[str, ...]:
     return tuple(lines)
 
 
-def _name_of(node: ast.AST) -> str | None:
-    if isinstance(node, ast.Name):
-        return node.id
-    if isinstance(node, ast.Attribute):
-        return node.attr
-    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str):
-        return node.slice.value
-    return None
+@functools.cache
+def code_at(line: str) -> str:
+    """Without spaces and comments."""
+    name, _, number = line.rpartition(":")
+    return "".join(linecache.getline(str(_user_files[name]), int(number)).partition("#")[0].split())
 
 
-def _assigned_by(statement: ast.stmt) -> tuple[set[str], int]:
-    """The names that a statement gives values, and its last line; of a compound statement, the header alone counts."""
-    body = getattr(statement, "body", None)
-    last = max(statement.lineno, body[0].lineno - 1) if body else statement.end_lineno or statement.lineno
-    names: set[str | None] = set()
-    for node in ast.walk(statement):
-        if getattr(node, "lineno", last + 1) > last:
-            continue
-        if isinstance(getattr(node, "ctx", None), ast.Store):
-            names.add(_name_of(node) or _name_of(getattr(node, "value", node)))
-        elif isinstance(node, ast.arg):
-            names.add(node.arg)
-    return {name for name in names if name and name != "self"}, last
-
-
-def outline(name: str) -> list[dict[str, Any]]:
-    """For each line with code: its text without spacing and comments, the names that it reads and assigns, and
-    the functions and classes that it is inside.
-
-    The checker follows these from the line of an op to the line where a differing value was written down.
-    """
+@functools.cache
+def _stores_in(name: str) -> list[tuple[object, str]]:
     try:
-        with tokenize.open(_START / name) as file:
-            source = file.read()
-        tree = ast.parse(source)
+        tree = ast.parse(_user_files[name].read_bytes())
     except (OSError, SyntaxError, ValueError):
         return []
-    lines: dict[int, dict[str, Any]] = {}
-    for token in tokenize.generate_tokens(io.StringIO(source).readline):
-        if token.type != tokenize.COMMENT and token.string.strip():
-            number = token.start[0]
-            line = lines.setdefault(number, {"number": number, "text": "", "reads": [], "assigns": [], "inside": []})
-            line["text"] += token.string
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            for number in lines.keys() & range(node.lineno, (node.end_lineno or 0) + 1):
-                lines[number]["inside"].append(node.name)
-        if isinstance(node, ast.stmt):
-            names, last = _assigned_by(node)
-            for number in lines.keys() & range(node.lineno, last + 1):
-                lines[number]["assigns"] += sorted(names)
-                lines[number]["statement"] = node.lineno
-        elif isinstance(node, ast.keyword) and node.arg and node.lineno in lines:
-            lines[node.lineno]["assigns"].append(node.arg)
-        elif isinstance(node, ast.expr) and node.lineno in lines and (read := _name_of(node)):
-            lines[node.lineno]["reads"] += [read] if isinstance(getattr(node, "ctx", None), ast.Load) else []
-    return list(lines.values())
+    stores = [each for each in ast.walk(tree) if isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Store)]
+    return [(each.slice.value, f"{name}:{each.lineno}") for each in stores if isinstance(each.slice, ast.Constant)]
+
+
+def only_store_of(key: str) -> tuple[str, ...]:
+    """For an item of a plain dictionary that was seen to change: the user's line that stores it, if only one does."""
+    lines = tuple(line for name in list(_user_files) for stored, line in _stores_in(name) if stored == key)
+    return lines if len(lines) == 1 else ()

@@ -30,6 +30,10 @@ class Site(NamedTuple):
     recomputed: bool = False
     # Whether a compiled graph holds the op.
     compiled: bool = False
+    # The loader that ran it, as a key of a turn's `layers`.
+    loader: int | None = None
+    # How many of the lines lie inside a function that has a gradient rule of its own.
+    in_function: int = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -45,6 +49,14 @@ class Node:
     # Further fields of the format, such as "data", "traits" and "origin".
     extra: Json
     outputs: list[tuple[tuple[int, ...], str]]
+    # By output: what the real run had there, where the adapter has saved it.
+    observed: dict[int, Json] | None = None
+    # The op of a draw that it is computed from, if any.
+    drawn_by: str = ""
+
+    def files(self) -> list[str]:
+        saved = [*(self.observed or {}).values(), *([self.extra["data"]] if "data" in self.extra else [])]
+        return [each["file"] for each in saved]
 
 
 @dataclass(eq=False, slots=True)
@@ -83,6 +95,12 @@ class Trace:
     ) -> list[Value]:
         """`outputs` has each result's shape and dtype, such as "float32"."""
         node = Node(self.count, op, inputs, site, attributes or {}, call or {}, extra, outputs)
+        is_draw = extra.get("origin", {}).get("what") == "draw"
+        node.drawn_by = (
+            extra["origin"]["op"]
+            if is_draw
+            else next((each.node.drawn_by for each in inputs if each.node.drawn_by), "")
+        )
         self.count += 1
         self.nodes.append(node)
         return [Value(node, output) for output in range(len(outputs))]

@@ -15,6 +15,9 @@ from .names import Names
 #: The groups that an optimizer may make at its first update.
 _OPTIMIZER_GROUPS = ("opt/", "exact/")
 
+_FEWEST_TO_CORRELATE = 16
+_ROUNDING_TO_16_BITS = 2**-8
+
 
 def replacement(name: str, own: Array, given: Array) -> list[dict[str, Any]]:
     """The record's note on a tensor of the run's own that `given` replaces, or none if the two are equal."""
@@ -27,7 +30,17 @@ def replacement(name: str, own: Array, given: Array) -> list[dict[str, Any]]:
         if np.isfinite(distance):
             size = float(np.abs(given[np.isfinite(given)]).max(initial=0))
             largest, relative = distance, distance / (size or distance or 1)
-    return [{"name": name, "largest": largest, "relative": relative}]
+    altered = {"altered": True} if relative is not None and _is_altered(own, given) else {}
+    return [{"name": name, "largest": largest, "relative": relative, **altered}]
+
+
+def _is_altered(own: Array, given: Array) -> bool:
+    """Whether they are the same examples or draws, scaled or shifted otherwise. Others would be far less alike."""
+    one, other = own.astype(np.float64).ravel(), given.astype(np.float64).ravel()
+    if len(one) < _FEWEST_TO_CORRELATE or np.allclose(one, other, rtol=_ROUNDING_TO_16_BITS, atol=1e-7):
+        return False
+    with np.errstate(all="ignore"):
+        return bool(abs(np.corrcoef(one, other)[0, 1]) > 0.999)
 
 
 class Starts:

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "lockstep/detail/text.hpp"
+#include "report/edits.hpp"
 #include "report/html/parts.hpp"
 #include "report/source.hpp"
 #include "report/wording.hpp"
@@ -17,6 +18,7 @@ constexpr ChartSize small_chart{330, 140};
 constexpr std::size_t open_statistics = 6;
 constexpr std::size_t most_tensors = 500;
 constexpr std::size_t most_sites = 12;
+constexpr std::size_t most_edited_lines = 200;
 
 std::string section(std::string_view title, std::string_view explanation, std::string_view body) {
   return text("<section><h2>", escape(title), "<small>", escape(explanation), "</small></h2>\n", body, "</section>\n");
@@ -39,10 +41,10 @@ std::string header(const Report& report) {
               side_summary(report.left, "left"), side_summary(report.right, "right"), "</div></header>\n");
 }
 
-std::string excerpt(const std::string& place) {
+std::string excerpt(const std::string& place, const SideSummary& side) {
   if (place.empty()) return "";
   std::string lines;
-  for (const SourceLine& line : read_source(place, 1)) {
+  for (const SourceLine& line : read_source(place, 1, side)) {
     lines +=
         text(line.named ? "<span class=named>" : "<span>", "<i>", line.number, "</i>", escape(line.text), "</span>");
   }
@@ -50,22 +52,37 @@ std::string excerpt(const std::string& place) {
               "</div>");
 }
 
-std::string cause_side(std::string_view name, const std::string& value, const std::string& place) {
+std::string cause_side(std::string_view name, const std::string& value, const std::string& quoted) {
   return text("<div><p><b class='key ", name, "'>", name, "</b><code class=value>", escape(value), "</code></p>",
-              excerpt(place), "</div>");
+              quoted, "</div>");
+}
+
+std::string diff(const Cause& cause) {
+  std::string lines;
+  for (const DiffLine& line : diff_lines(cause, most_edited_lines)) {
+    const char* look = line.mark == '-' ? "removed" : line.mark == '+' ? "added" : "place";
+    lines += text("<span class=", look, "><i>", line.mark, "</i>", escape(line.text), "</span>");
+  }
+  if (lines.empty()) return "";
+  return text("<div class=source><code>", cause.confirmed ? "The edit that was run" : "An edit that is left to try",
+              ": the right's form (-), and the left's in its place (+)</code><pre>", lines, "</pre></div>");
 }
 
 std::string cause_card(const Report& report, const Cause& cause) {
-  const bool own_lines = cause.left_source != cause.right_source;
-  std::string card = text("<article class='card cause'><h3><span>", escape(cause_title(report, cause)),
-                          "</span><small class=tag>", cause.kind, "</small><small class='tag ",
-                          cause.confirmed ? "good'>confirmed" : "doubt'>unconfirmed", "</small></h3>");
+  const auto [own_lines, quotes_source, values] = layout_of(cause);
+  std::string card =
+      text("<article class='card cause'><h3><span>", escape(cause_title(report, cause)), "</span><small class=tag>",
+           cause.kind, "</small><small class='tag ",
+           cause.confirmed ? text("good'>confirmed by ", cause.evidence) : "doubt'>unconfirmed", "</small></h3>");
   if (!cause.advice.empty()) card += text("<p class=advice>", escape(cause.advice), "</p>");
-  card += text("<div class=pair>", cause_side("left", cause.left, own_lines ? cause.left_source : ""),
-               cause_side("right", cause.right, own_lines ? cause.right_source : ""), "</div>");
-  if (!own_lines || (cause.source != cause.left_source && cause.source != cause.right_source))
-    card += excerpt(cause.source);
-  card += excerpt(cause.library_source);
+  card += diff(cause);
+  if (values) {
+    card += text(
+        "<div class=pair>", cause_side("left", cause.left, own_lines ? excerpt(cause.left_source, report.left) : ""),
+        cause_side("right", cause.right, own_lines ? excerpt(cause.right_source, report.right) : ""), "</div>");
+  }
+  if (quotes_source) card += excerpt(cause.source, side_of_source(report, cause));
+  card += excerpt(cause.op_source, report.right) + excerpt(cause.library_source, {});
   if (!cause.other_sites.empty()) {
     std::string sites;
     for (const std::string& site : cause.other_sites) sites += text(sites.empty() ? "" : ", ", escape(site));
@@ -86,9 +103,9 @@ std::string health(const Report& report) {
   if (report.health.empty()) return "";
   std::string cards;
   for (const HealthFinding& finding : merged_findings(report)) {
-    cards +=
-        text("<article class='card finding'><h3><span>", finding.kind, "</span><small>", escape(health_place(finding)),
-             "</small></h3><p>", escape(finding.detail), "</p>", excerpt(finding.source), "</article>\n");
+    cards += text("<article class='card finding'><h3><span>", finding.kind, "</span><small>",
+                  escape(health_place(finding)), "</small></h3><p>", escape(finding.detail), "</p>",
+                  excerpt(finding.source, side_of_source(report, finding)), "</article>\n");
   }
   return section("Health", "what is wrong with one side, whatever the other does", cards);
 }
@@ -114,6 +131,13 @@ std::string losses(const Report& report) {
                  text("<div class='charts", in_threes ? " small" : "", "'>", charts, "</div>"));
 }
 
+std::string settings(const Report& report) {
+  std::string charts;
+  for (const Curve& setting : report.settings)
+    charts += chart(setting, report.map_steps, first_step(report), large_chart);
+  return charts.empty() ? "" : section("Settings that differ", "by step", text("<div class=charts>", charts, "</div>"));
+}
+
 double widest_gap(const Curve& curve) {
   double gap = 0;
   for (std::size_t index = 0; index < std::min(curve.left.size(), curve.right.size()); ++index) {
@@ -128,17 +152,23 @@ std::string statistics(const Report& report) {
   ranked.reserve(report.statistics.size());
   for (const Curve& curve : report.statistics) ranked.emplace_back(report.passed() ? 0 : -widest_gap(curve), &curve);
   std::ranges::sort(ranked);
+  // Statistics that agreed at the first divergence have only followed it since.
+  const auto states = std::ranges::find(report.groups, "state", &GroupSummary::name);
+  const bool follow = !report.passed() && states != report.groups.end() && states->diverged == 0;
+  const std::size_t shown = follow ? 0 : open_statistics;
   std::string open;
   std::string rest;
   for (std::size_t index = 0; index < ranked.size(); ++index) {
-    (index < open_statistics ? open : rest) +=
-        chart(*ranked[index].second, report.map_steps, first_step(report), small_chart);
+    (index < shown ? open : rest) += chart(*ranked[index].second, report.map_steps, first_step(report), small_chart);
   }
   const auto grid = [](const std::string& charts) { return text("<div class='charts small'>", charts, "</div>"); };
   return section(
       "Batch-norm statistics",
       report.passed() ? "the mean over the channels" : "the mean over the channels, those furthest apart first",
-      grid(open) + (rest.empty() ? "" : folded(text(ranked.size() - open_statistics, " more"), grid(rest))));
+      grid(open) + (rest.empty()
+                        ? ""
+                        : folded(text(ranked.size() - shown, follow ? " that agreed at the first divergence" : " more"),
+                                 grid(rest))));
 }
 
 std::string table_markup(const Table& table) {
@@ -191,8 +221,8 @@ std::string to_html(const Report& report) {
               "<meta name=viewport content='width=device-width, initial-scale=1'>\n",
               "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n",
               "<title>", report.verdict, report.scenario.empty() ? "" : ": ", escape(report.scenario),
-              "</title>\n<style>", style_sheet, "</style></head><body>\n", header(report), notes(report),
-              causes(report), health(report), losses(report),
+              "</title>\n<style>", style_sheet, "</style></head><body>\n", header(report), causes(report),
+              notes(report), settings(report), health(report), losses(report),
               has_map ? section("Layers by step",
                                 counted(std::ssize(report.map), "layer") +
                                     ", each by its worst tensor, relative to that tensor's size",

@@ -71,6 +71,9 @@ section:has(.cause) { counter-reset: cause; }
 pre { padding: 3px 0; border-top: 1px solid var(--rule); font-size: 12px; }
 pre span { display: block; overflow: hidden; padding: 0 10px 0 46px; text-indent: -46px; text-overflow: ellipsis; color: var(--muted); }
 pre .named { background: var(--named); color: var(--ink); white-space: pre-wrap; }
+pre .removed, pre .added { color: var(--ink); white-space: pre-wrap; }
+pre .removed { background: color-mix(in srgb, var(--bad) 14%, transparent); }
+pre .added { background: color-mix(in srgb, var(--good) 16%, transparent); }
 pre i { display: inline-block; width: 46px; padding-right: 12px; text-align: right; text-indent: 0; font-style: normal; color: var(--muted); user-select: none; }
 
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(440px, 100%), 1fr)); gap: 12px; }

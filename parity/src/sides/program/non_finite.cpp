@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "lockstep/detail/tensor_data.hpp"
-#include "sides/program/audits.hpp"
+#include "sides/program/non_finite.hpp"
 #include "sides/program/replay.hpp"
 
 namespace lockstep::parity {

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "diagnosis/findings.hpp"
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/parity/check.hpp"
+#include "trace/observations.hpp"
 
 namespace lockstep::parity {
 

@@ -7,8 +7,8 @@
 #include "lockstep/detail/log.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/detail/text.hpp"
-#include "sides/program/audits.hpp"
 #include "sides/program/logger.hpp"
+#include "sides/program/non_finite.hpp"
 #include "sides/ranks/job.hpp"
 #include "sides/record/record.hpp"
 
@@ -187,13 +187,6 @@ void ProgramRun::watch_statistics(const Log& log, std::int64_t step) {
   }
 }
 
-void ProgramRun::explain(Which side, const Comparison& /*comparison*/, Tolerance& tolerance, Diagnosis& diagnosis) {
-  const UseKernels kernels(setup_.kernels);
-  // Against a side without a trace, the search for settings has the word.
-  if (tolerance.step()[opposite(side)].replayer != nullptr)
-    audit_kernels(tolerance.step()[side], side, setup_.mode, tolerance, diagnosis);
-}
-
 std::optional<NonFiniteOrigin> ProgramRun::origin_of_non_finite(const Turn& turn, const Key& key) {
   try {
     return turn.replayer == nullptr ? std::nullopt : trace_non_finite(turn, key);
@@ -203,8 +196,8 @@ std::optional<NonFiniteOrigin> ProgramRun::origin_of_non_finite(const Turn& turn
   }
 }
 
-Values ProgramRun::free_results(const Turn& turn, const Comparison& comparison) {
-  if (!followed_ || (free_state_.empty() && comparison.verdict() == Verdict::identical)) return turn.after;
+Values ProgramRun::free_results(const Turn& turn, bool is_identical) {
+  if (!followed_ || (free_state_.empty() && is_identical)) return turn.after;
   Values results = turn.after;
   try {
     for (const auto& [key, own] : turn.replaced) free_state_.insert_or_assign(key, own);
@@ -216,11 +209,11 @@ Values ProgramRun::free_results(const Turn& turn, const Comparison& comparison) 
   return results;
 }
 
-void ProgramRun::finish(Which side, Diagnosis& diagnosis) {
-  diagnosis.notes.insert(diagnosis.notes.end(), notes_.begin(), notes_.end());
-  if (!replaced_by_rename_.empty()) diagnosis.notes.emplace_back(note::Replaced{side, replaced_by_rename_});
+void ProgramRun::finish(Which side, Observations& observations) {
+  observations.notes.insert(observations.notes.end(), notes_.begin(), notes_.end());
+  if (!replaced_by_rename_.empty()) observations.notes.emplace_back(note::Replaced{side, replaced_by_rename_});
   for (const auto& [layer, symptom] : statistics_) {
-    if (symptom) diagnosis.symptoms.emplace_back(*symptom).side = side;
+    if (symptom) observations.symptoms.emplace_back(*symptom).side = side;
   }
 }
 

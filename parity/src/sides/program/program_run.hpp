@@ -30,13 +30,13 @@ class ProgramRun : public Run, detail::StepObserver {
   std::optional<Turn> step(const Cue& cue) override;
   SideSummary summary() const override;
   FlowOrder order(const Turn& turn) const override { return flow_order(own_trace(turn)); }
-  void explain(Which side, const Comparison& comparison, Tolerance& tolerance, Diagnosis& diagnosis) override;
   std::optional<NonFiniteOrigin> origin_of_non_finite(const Turn& turn, const Key& key) override;
-  Values free_results(const Turn& turn, const Comparison& comparison) override;
-  void finish(Which side, Diagnosis& diagnosis) override;
+  Values free_results(const Turn& turn, bool is_identical) override;
+  void finish(Which side, Observations& observations) override;
 
   /// Tells programs apart that share a scenario's name.
   virtual std::uint64_t fingerprint(const Turn& turn) const;
+  Trace own_trace(const Turn& turn) const { return flatten(*log_, turn.before); }
   const Setup& setup() const { return setup_; }
   Model& model() const { return program_->model; }
 
@@ -44,7 +44,6 @@ class ProgramRun : public Run, detail::StepObserver {
   /// Calls `train`, and fills in the turn's values.
   virtual void train(Turn& turn, bool lean);
   void train_on(const Named& batch, Turn& turn, bool lean);
-  Trace own_trace(const Turn& turn) const { return flatten(*log_, turn.before); }
 
   const Plan& plan_;
 

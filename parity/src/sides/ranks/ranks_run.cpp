@@ -3,24 +3,11 @@
 #include <algorithm>
 
 #include "lockstep/detail/text.hpp"
-#include "sides/program/audits.hpp"
 
 namespace lockstep::parity {
 namespace {
 
 using detail::current_replica;
-
-/// The batch norms that saw only this rank's shard, if any did.
-std::optional<Finding> per_replica_norms(const Trace& trace) {
-  std::optional<Finding> found;
-  for (const Node& node : trace.nodes) {
-    if (!node.op || node.unused || node.op->name != "batch_norm" || node.op->find("across_ranks") != nullptr) continue;
-    if (!found)
-      found = {PerReplicaNorm{}, trace.site_of(node), {trace.source_of_setting(node), trace.source_of_setting(node)}};
-    found->other_sites.push_back(trace.site_of(node));
-  }
-  return found;
-}
 
 /// The name of the first result whose bits differ, or nothing.
 std::string first_unequal(const Values& left, const Values& right) {
@@ -54,8 +41,7 @@ void RanksRun::train(Turn& turn, bool lean) {
     const std::vector<std::string> names =
         replica.ranks.gather("a comparison of the two sides", first_unequal(twin_->own_results_, own_results_));
     for (std::size_t rank = 1; rank < names.size() && names[0].empty(); ++rank) {
-      if (!names[rank].empty())
-        disagreements_.emplace_back(key_of(names[rank]), Remark{Remark::Kind::other_rank, static_cast<double>(rank)});
+      if (!names[rank].empty()) disagreements_.push_back({key_of(names[rank]), static_cast<int>(rank), false});
     }
   }
   Named replicated;
@@ -68,7 +54,7 @@ void RanksRun::train(Turn& turn, bool lean) {
   }
   turn.incomparable.insert({key_of(replica.share.name()), key_of(replica.place.name())});
   for (const auto& [name, rank] : find_dissent(replica.ranks, replicated))
-    disagreements_.emplace_back(key_of(name), Remark{Remark::Kind::replica_drift, static_cast<double>(rank)});
+    disagreements_.push_back({key_of(name), static_cast<int>(rank), true});
 }
 
 const Turn& RanksRun::alone(const Turn& turn) {
@@ -87,46 +73,12 @@ const Turn& RanksRun::alone(const Turn& turn) {
   return single_turn_;
 }
 
-void RanksRun::inspect(const Turn& turn, Comparison& comparison, Diagnosis& diagnosis) {
-  const std::optional<Finding> norms = disagreements_.empty() ? std::nullopt : per_replica_norms(own_trace(turn));
-  for (const auto& [key, remark] : disagreements_) {
-    const bool drift = remark.kind == Remark::Kind::replica_drift;
-    if (drift && norms && key.group == Group::state && std::ranges::count(norms->other_sites, layer_of(key)) > 0)
-      continue;
-    if (comparison.find(key) == nullptr) continue;
-    comparison.condemn(key, remark);
-    if (drift && !std::exchange(drift_noted_, true)) diagnosis.notes.emplace_back(note::Hint::replicas_differ);
-  }
-}
-
-bool RanksRun::agrees_when_synchronised(const Turn& turn, Tolerance& tolerance) const {
+Values RanksRun::synchronised(const Turn& turn, const Values& gradients) const {
   const detail::Override<std::optional<BatchStatistics>> imposed(current_replica()->imposed,
                                                                  BatchStatistics::synchronised);
   RanksRun again(factory_, plan_, {.side = side_, .follows = true}, other_);
-  const Turn cue{.step = turn.step, .batch = turn.batch, .after = tolerance.gradients(), .counters = turn.before};
-  Comparison comparison(again.step({&cue, true, true})->after, tolerance.step().right.after,
-                        tolerance.step().selection);
-  tolerance.excuse(comparison);
-  return !comparison.diverged();
-}
-
-void RanksRun::explain(Which side, const Comparison& /*comparison*/, Tolerance& tolerance, Diagnosis& diagnosis) {
-  const Turn& turn = tolerance.step()[side];
-  if (other_ == Other::ranks) {
-    if (is_first_rank()) audit_kernels(alone(turn), side, side_.mode, tolerance, diagnosis);
-    if (side == Which::right && !diagnosis.findings.empty())
-      diagnosis.notes.emplace_back(note::Hint::found_in_one_process);
-    return;
-  }
-  std::optional<Finding> norms = per_replica_norms(own_trace(turn));
-  if (from_first_rank("whether a batch norm is per replica", norms ? 1 : 0) == 0) {
-    if (other_ == Other::itself_in_one_process) diagnosis.notes.emplace_back(note::Hint::ranks_need_means);
-    return;
-  }
-  diagnosis.complete = agrees_when_synchronised(turn, tolerance);
-  if (!norms || (other_ == Other::record && !diagnosis.complete)) return;
-  norms->confirmed = diagnosis.complete;
-  diagnosis.findings.push_back(std::move(*norms));
+  const Turn cue{.step = turn.step, .batch = turn.batch, .after = gradients, .counters = turn.before};
+  return again.step({&cue, true, true})->after;
 }
 
 std::uint64_t RanksRun::fingerprint(const Turn& turn) const { return mix(ProgramRun::fingerprint(turn), rank_count()); }

@@ -18,17 +18,26 @@ class RanksRun final : public ProgramRun {
 
   std::optional<Turn> step(const Cue& cue) override;
   SideSummary summary() const override;
-  void inspect(const Turn& turn, Comparison& comparison, Diagnosis& diagnosis) override;
-  void explain(Which side, const Comparison& comparison, Tolerance& tolerance, Diagnosis& diagnosis) override;
   /// No rank could go on from a replay that only rank 0 makes.
-  Values free_results(const Turn& turn, const Comparison& /*comparison*/) override { return turn.after; }
+  Values free_results(const Turn& turn, bool /*is_identical*/) override { return turn.after; }
   std::uint64_t fingerprint(const Turn& turn) const override;
+
+  Other other() const { return other_; }
+  /// Of the latest turn: each tensor on which some rank disagrees, with that rank.
+  struct Disagreement {
+    Key key;
+    int rank;
+    /// Whether the rank differs from rank 0, rather than from its twin.
+    bool is_drift;
+  };
+  const std::vector<Disagreement>& disagreements() const { return disagreements_; }
+  /// The turn in one process on the whole batch.
+  const Turn& alone(const Turn& turn);
+  /// The results of the turn with batch norms that see the whole batch, given these gradients. All ranks must call it.
+  Values synchronised(const Turn& turn, const Values& gradients) const;
 
  private:
   void train(Turn& turn, bool lean) override;
-  /// The turn in one process on the whole batch.
-  const Turn& alone(const Turn& turn);
-  bool agrees_when_synchronised(const Turn& turn, Tolerance& tolerance) const;
 
   ProgramFactory factory_;
   Side side_;
@@ -36,8 +45,7 @@ class RanksRun final : public ProgramRun {
   const RanksRun* twin_;
   /// Of the latest turn: this rank's own losses, and what it and the others disagree on.
   Values own_results_;
-  std::vector<std::pair<Key, Remark>> disagreements_;
-  bool drift_noted_ = false;
+  std::vector<Disagreement> disagreements_;
   /// Made when a trace is first needed.
   std::optional<ProgramRun> single_;
   Turn single_turn_;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "sides/program/program_run.hpp"
-#include "sides/record/conventions.hpp"
 #include "sides/record/record.hpp"
 
 namespace lockstep::parity {
@@ -15,12 +14,12 @@ class RecordRun : public Run {
   std::optional<Turn> step(const Cue& cue) override;
   SideSummary summary() const override { return record_.summary(); }
   FlowOrder order(const Turn& turn) const override;
-  void inspect(const Turn& turn, Comparison& comparison, Diagnosis& diagnosis) override;
-  void explain(Which side, const Comparison& comparison, Tolerance& tolerance, Diagnosis& diagnosis) override;
-  void finish(Which side, Diagnosis& diagnosis) override;
+  void finish(Which side, Observations& observations) override;
 
-  /// The settings with which the left's trace gives the right's results, in a step that began from this record's state.
-  Conventions conventions(Tolerance& tolerance) const;
+  /// The recorded gradients of an earlier step.
+  Values gradients_of(std::int64_t step) const { return only(record_.read(step, renames_).values, Group::grad); }
+  bool has_only_gradients() const { return only_gradients_; }
+  bool is_strict() const { return strict_; }
   const Record& record() const { return record_; }
   /// Before the next step.
   const Values& state() const { return state_; }
@@ -37,33 +36,6 @@ class RecordRun : public Run {
   /// Whether the optimizers' state can be worked out, and only so: from the gradients of every step since the first.
   bool only_gradients_;
   note::Replaced replaced_;
-};
-
-/// The second of two records. It can tell whether their states have parted, and how large rounding is: from a third
-/// record in f64, or from the scenario that they name, which follows the first and has no say in their values.
-class SecondRecordRun final : public RecordRun {
- public:
-  /// It is an error if the two do not start from one state.
-  SecondRecordRun(const Record& record, const RecordRun& first, std::int64_t start, std::int64_t last,
-                  const CompareOptions& options);
-
-  std::optional<Turn> step(const Cue& cue) override;
-  void explain(Which side, const Comparison& comparison, Tolerance& tolerance, Diagnosis& diagnosis) override;
-
- private:
-  /// The first tensor whose values differ by more than a few ulps. Other names and shapes are a matter for the verdict.
-  std::optional<Key> state_apart(const Values& other, const Values& own) const;
-  bool follow_with_scenario(const Turn& led);
-  void compare_conventions(const StepPair& step, Diagnosis& diagnosis) const;
-
-  const RecordRun& first_;
-  std::vector<std::string> ignore_;
-  std::int64_t start_;
-  bool follows_;
-  std::optional<Record> third_;
-  std::optional<Plan> plan_;
-  std::optional<ProgramRun> scenario_;
-  Turn scenario_turn_;
 };
 
 /// Writes down the turns of a program.

@@ -54,10 +54,6 @@ Variables environment_for(const Launch& launch) {
     const std::string_view name = detail::take_until(rest, '=');
     variables.emplace(name, rest);
   }
-  for (const auto& [name, value] : launch.variables) {
-    variables.erase(name);
-    if (value) variables.emplace(name, *value);
-  }
   // A check's few steps are no experiment to upload.
   variables.insert({{"WANDB_MODE", "offline"},
                     {"COMET_START_ONLINE", "0"},
@@ -65,15 +61,16 @@ Variables environment_for(const Launch& launch) {
                     {"CLEARML_OFFLINE_MODE", "1"},
                     {"SWANLAB_MODE", "offline"}});
   // The order of a set of strings must not differ between the sides.
-  variables.emplace("PYTHONHASHSEED", text(launch.seed % 4'294'967'296));
+  if (launch.seed) variables.emplace("PYTHONHASHSEED", text(*launch.seed % 4'294'967'296));
   variables["PYTHONUNBUFFERED"] = "1";
-  variables[adapter_variable] = Json{{"folder", launch.folder.string()},
-                                     {"seed", launch.seed},
-                                     {"skip", launch.skip},
-                                     {"compile", launch.compile},
-                                     {"differences", launch.differences},
-                                     {"port", free_port()}}
-                                    .dump();
+  Json settings = launch.adapter;
+  settings.update({{"folder", launch.folder.string()},
+                   {"seed", launch.seed ? Json(*launch.seed) : Json()},
+                   {"skip", launch.skip},
+                   {"compile", launch.compile},
+                   {"differences", launch.differences},
+                   {"port", free_port()}});
+  variables[adapter_variable] = settings.dump();
   return variables;
 }
 
@@ -108,11 +105,6 @@ std::string last_line_of(const fs::path& file) {
   return last;
 }
 
-Launch with_view(Launch launch) {
-  if (!launch.view) launch.view = std::make_shared<View>(launch.folder.parent_path());
-  return launch;
-}
-
 pid_t peer_of(int socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
@@ -123,8 +115,8 @@ pid_t peer_of(int socket) {
 }  // namespace
 
 Process::Process(Launch launch)
-    : launch_(with_view(std::move(launch))),
-      exceptions_(launch_.folder / "exceptions"),
+    : launch_(std::move(launch)),
+      exceptions_(launch_.folder / "exceptions"),  // NOLINT(bugprone-throw-keyword-missing): it only lists them.
       unwatched_(*launch_.view, launch_.folder) {}
 
 Process::~Process() {
@@ -229,9 +221,9 @@ void Process::explain_no_step() const {
   fail("took no step: it imported neither PyTorch nor TensorFlow, or ran Python with -I, -E or -S");
 }
 
-std::vector<Json> Process::next_turn() {
+std::vector<Json> Process::next_turn(bool tail) {
   if (process_ == 0) start();
-  for (const int socket : std::exchange(paused_, {})) send_line(socket, "{}");
+  for (const int socket : std::exchange(paused_, {})) send_line(socket, Json{{"tail", tail}}.dump());
   std::map<int, std::pair<int, Json>> turns;
   bool rank_has_ended = false;
   for (Clock::time_point since = Clock::now();;) {

@@ -12,13 +12,12 @@
 #include <string>
 #include <vector>
 
+#include "sides/script/channel.hpp"
 #include "sides/script/exceptions.hpp"
 #include "sides/script/unwatched.hpp"
 #include "sides/script/view.hpp"
 
 namespace lockstep::parity::script {
-
-using Json = nlohmann::json;
 
 /// Thrown where `Launch::carry_on` has said no.
 struct Interrupted {};
@@ -29,38 +28,34 @@ struct Launch {
   std::string command;
   /// Empty and its own, inside a `Workspace`.
   std::filesystem::path folder;
-  std::uint64_t seed = 0;
+  /// Without one, nothing is seeded.
+  std::optional<std::uint64_t> seed;
   std::int64_t skip = 0;
   bool compile = true;
   bool differences = false;
+  /// Further settings of the adapter's.
+  Json adapter = Json::object();
   double timeout_seconds = 0;
   /// Asked now and then while the script is waited for.
   std::function<bool()> carry_on;
   /// Where it starts; if empty, where the check runs.
   std::filesystem::path working_folder;
-  /// Changes to the checker's own environment. A variable without a value is taken out.
-  std::map<std::string, std::optional<std::string>> variables;
-  /// The files that it sees, for this run alone; if null, a new view.
+  /// The files that it sees, for this run alone.
   std::shared_ptr<View> view;
   /// Inherits its files as they are at its first judged turn.
   std::shared_ptr<View> heir;
 };
 
 /// A command with the adapter loaded into each of its Python processes. It runs only during `next_turn`.
-class Process {
+class Process final : public Channel {
  public:
   explicit Process(Launch launch);
-  Process(const Process&) = delete;
-  Process& operator=(const Process&) = delete;
-  ~Process();
+  ~Process() override;
 
   /// Starts or resumes the command. Returns each rank's message, or none once it has ended. A crash, an uncaught
   /// exception, a hang, an end before any step or a script that cannot be watched is an `Error`.
-  std::vector<Json> next_turn();
-  /// Has the first rank replay a graph.
-  Json replay(const Json& request);
-
-  const Launch& launch() const { return launch_; }
+  std::vector<Json> next_turn(bool tail) override;
+  Json replay(const Json& request) override;
 
  private:
   struct Connection {

@@ -1,83 +1,182 @@
 #include "sides/script/script.hpp"
 
 #include <algorithm>
+#include <ranges>
+
+#include "lockstep/detail/log.hpp"
+#include "lockstep/detail/text.hpp"
 
 namespace lockstep::parity::script {
+namespace {
 
-bool Script::advance() {
-  const std::vector<Json> turns = process_.next_turn();
+/// A scalar that is further from its shadow is a count or the like, which a flipped comparison has changed.
+constexpr double largest_read_error = 1e-2;
+
+void add_state(const StateTensor& tensor, Shadow::Request& request) {
+  request.sketched.push_back(tensor.after);
+  if (tensor.lineage.earlier) request.sketched.push_back(*tensor.lineage.earlier);
+  if (tensor.update != nullptr) request.sketched.push_back(tensor.before);
+  if (tensor.gradient) request.sketched.push_back(*tensor.gradient);
+  for (const auto& [name, slot] : tensor.slots) request.sketched.push_back(slot);
+}
+
+}  // namespace
+
+Script::Script(ScriptSetup setup)
+    : setup_(std::move(setup)), channel_(setup_.start(false)), shadow_(*channel_, setup_.name) {}
+
+bool Script::advance(bool tail) {
+  if (std::exchange(rewound_, false)) return true;
+  const std::vector<Json> turns = channel_->next_turn(tail);
   if (turns.empty()) return false;
-  framework_ = turns[0].at("framework");
-  threads_ = turns[0].value("threads", 0);
-  for (const Json& turn : turns) outline_.add(turn.at("sources"));
-  step_ = read_step(turns, carried_);
+  requests_.push_back(tail);
+  steps_ = read_turns(turns, inheritance_);
+  lineages_.follow(steps_);
+  note_updates();
   replay();
+  inherit_real_values();
+  for (const auto& [value, real] : step().reads) {
+    const double error = std::abs((real - sketch(value).sum) / real);
+    if (error < largest_read_error) read_error_ = std::max(read_error_, error);
+  }
+  if (step().exported) read_error_ = std::max(read_error_, as_run().coarsest_ulp);
   return true;
 }
 
 void Script::retake(Step step) {
-  step_ = std::move(step);
-  step_.reads.clear();
+  is_amended_ = true;
+  steps_.exact = std::move(step);
+  steps_.exact.reads.clear();
   replay();
-  for (Loss& loss : step_.losses) loss.real = sketch(loss.value).sum;
+  for (Loss& loss : steps_.exact.losses) loss.real = sketch(loss.value).sum;
 }
 
-void Script::note_unjudged(const Node& node, const std::string& op) {
-  const Lines& lines = site_of(node).lines;
-  unjudged_ops_.emplace(op, lines.empty() ? Source() : lines[0]);
+void Script::note_updates() {
+  turns_ += step().is_tail() ? 0 : 1;
+  for (const StateTensor& tensor : as_run().state) {
+    if (tensor.update == nullptr) continue;
+    const Source made = innermost(site_of(as_run().trace[tensor.before.node]).lines);
+    ++parameters_.try_emplace(tensor.name, 0, made).first->second.first;
+  }
+}
+
+std::int64_t Script::fewest_updates() const {
+  const auto is_waiting = [](const auto& optimizer) { return optimizer.second == 0; };
+  if (parameters_.empty() || std::ranges::any_of(step().optimizers, is_waiting)) return 0;
+  return std::ranges::min(std::views::keys(std::views::values(parameters_)));
+}
+
+Source Script::made_at(const std::string& parameter) const {
+  const auto found = parameters_.find(parameter);
+  return found == parameters_.end() ? Source() : found->second.second;
+}
+
+void Script::look_at(const std::vector<Value>& values) const {
+  Shadow::Request request;
+  std::ranges::copy_if(values, std::back_inserter(request.sketched),
+                       [&](Value value) { return !sketches_.contains(value); });
+  if (request.sketched.empty()) return;
+  const Shadow::Reply reply = shadow_.run(step().trace, request);
+  for (std::size_t place = 0; place < request.sketched.size(); ++place)
+    sketches_.emplace(request.sketched[place], reply.sketches[place]);
 }
 
 void Script::replay() {
+  Step& step = steps_.exact;
   Shadow::Request request;
-  for (const Loss& loss : step_.losses) request.sketched.push_back(loss.value);
-  for (const auto& [value, real] : step_.reads) request.sketched.push_back(value);
-  for (const StateTensor& tensor : step_.state) {
-    if (!tensor.is_parameter) request.whole.insert(request.sketched.size());
-    request.sketched.push_back(tensor.after);
-    if (tensor.update != nullptr) request.sketched.push_back(tensor.before);
-    if (tensor.gradient) request.sketched.push_back(*tensor.gradient);
-    for (const auto& [name, slot] : tensor.slots) request.sketched.push_back(slot);
+  for (const Loss& loss : step.losses) request.sketched.push_back(loss.value);
+  for (const auto& [value, real] : step.reads) request.sketched.push_back(value);
+  for (const StateTensor& tensor : step.state) add_state(tensor, request);
+  for (const StateTensor& tensor : step.kept) add_state(tensor, request);
+  for (const auto& [reference, value] : step.alive) {
+    if (step.trace[value.node].kind != Node::Kind::data && !step.is_tail()) request.saved.push_back(value);
   }
-  for (const auto& [reference, value] : step_.alive) {
-    if (step_.trace[value.node].kind != Node::Kind::data) request.saved.push_back(value);
-  }
-  const Shadow::Reply reply = shadow_.run(step_.trace, request);
+  const Shadow::Reply reply = shadow_.run(step.trace, request);
 
   sketches_.clear();
   for (std::size_t place = 0; place < request.sketched.size(); ++place)
-    sketches_.emplace(std::pair(request.sketched[place].node, request.sketched[place].output), reply.sketches[place]);
-  for (const int index : reply.rounded) {
-    step_.trace.nodes[index].uncertainty = ulp;
-    note_unjudged(step_.trace[index], std::string(step_.trace[index].op->name));
-  }
-  for (const Node& node : step_.trace.nodes) {
-    if (payload_of(node).origin.kind == DataOrigin::Kind::opaque) note_unjudged(node, payload_of(node).origin.op);
-  }
-  carried_.clear();
+    sketches_.emplace(request.sketched[place], reply.sketches[place]);
+  for (const int index : reply.rounded) step.trace.nodes[index].uncertainty = std::max(ulp_of(step.trace[index]), ulp);
+  inheritance_.exact.clear();
   references_.clear();
+  if (step.is_tail()) return;
   auto saved = reply.saved.begin();
-  for (const auto& [reference, value] : step_.alive) {
-    const Node& node = step_.trace[value.node];
-    references_.emplace(std::pair(value.node, value.output), reference);
+  for (const auto& [reference, value] : step.alive) {
+    const Node& node = step.trace[value.node];
+    references_.emplace(value, reference);
     if (node.kind == Node::Kind::data) {
-      carried_[reference] = {payload_of(node).stored, node.data, node.uncertainty, payload_of(node).origin};
+      inheritance_.exact[reference] = {payload_of(node).stored, node.data, node.uncertainty, payload_of(node).origin};
     } else {
-      carried_[reference] = {*saved, digest_of((*saved)->description().dump())};
+      inheritance_.exact[reference] = {*saved, digest_of((*saved)->description().dump())};
       ++saved;
     }
   }
 }
 
-void Script::adopt(Value own, const Script& other, Value theirs) {
-  const auto source = other.references_.find({theirs.node, theirs.output});
-  if (source == other.references_.end() || sketch(own).shape != other.sketch(theirs).shape) return;
-  const auto [first, last] = references_.equal_range({own.node, own.output});
-  for (auto reference = first; reference != last; ++reference)
-    carried_[reference->second] = other.carried_.at(source->second);
+/// Where the adapter had no tensor at hand, the shadow's value stands in.
+void Script::inherit_real_values() {
+  const Step& real = as_run();
+  inheritance_.as_run = inheritance_.exact;
+  real_bits_.clear();
+  const auto note_bits = [&](Value exact, Value value) {
+    if (const std::optional<Value> seen = real.real(value))
+      real_bits_[exact] = identity_of(payload_of(real.trace[seen->node]).stored->description());
+  };
+  for (const auto& [reference, value] : real.alive) {
+    note_bits(step().alive.at(reference), value);
+    if (const std::optional<Value> seen = real.real(value))
+      inheritance_.as_run[reference].stored = payload_of(real.trace[seen->node]).stored;
+  }
+  for (std::size_t place = 0; place < real.state.size(); ++place) {
+    const StateTensor& tensor = real.state[place];
+    note_bits(step().state[place].after, tensor.after);
+    if (tensor.gradient) note_bits(*step().state[place].gradient, *tensor.gradient);
+  }
+}
+
+std::int64_t Script::real_bits(Value value) const {
+  const auto found = real_bits_.find(value);
+  return found == real_bits_.end() ? 0 : found->second;
+}
+
+const Givens& Script::resting_on_reads() const {
+  if (nudged_turns_ == requests_.size()) return resting_on_reads_;
+  resting_on_reads_ = {};
+  try {
+    if (nudged_ == nullptr) nudged_ = setup_.start(true);
+    std::vector<Json> turns;
+    while (nudged_turns_ < requests_.size()) turns = nudged_->next_turn(requests_[nudged_turns_++]);
+    if (!turns.empty()) resting_on_reads_ = Givens(step().trace);
+    for (const Json& turn : turns) {
+      for (const Json& node : turn.at("nodes")) {
+        if (node.contains("data")) resting_on_reads_.data.erase(identity_of(node.at("data")));
+        for (const Json& attribute : node.at("attributes")) {
+          if (attribute.is_number_float()) resting_on_reads_.numbers.erase(attribute.get<double>());
+        }
+      }
+    }
+    for (const auto& [reference, value] : step().carried)
+      resting_on_reads_.data.erase(step().trace[value.node].data.values<std::int64_t>()[0]);
+  } catch (const Error& error) {
+    detail::log_info(detail::text("nothing is known to rest on the floats that a script reads: ", error.what()));
+    nudged_turns_ = requests_.size();
+  }
+  return resting_on_reads_;
+}
+
+const Carried* Script::carried(Value value) const {
+  const auto found = references_.find(value);
+  return found == references_.end() ? nullptr : &inheritance_.exact.at(found->second);
+}
+
+void Script::adopt(Value own, const Carried& other) {
+  is_amended_ = true;
+  const auto [first, last] = references_.equal_range(own);
+  for (auto reference = first; reference != last; ++reference) inheritance_.exact[reference->second] = other;
 }
 
 void Script::set_drift(double relative) {
-  for (auto& [reference, carried] : carried_) carried.uncertainty = std::max(carried.uncertainty, relative);
+  for (auto& [reference, carried] : inheritance_.exact) carried.uncertainty = std::max(carried.uncertainty, relative);
 }
 
 }  // namespace lockstep::parity::script

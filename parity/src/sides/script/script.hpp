@@ -1,55 +1,91 @@
 #pragma once
 
-#include "diagnosis/findings.hpp"
-#include "sides/script/lines.hpp"
+#include "sides/script/lineage.hpp"
 #include "sides/script/shadow.hpp"
 
 namespace lockstep::parity::script {
 
+struct ScriptSetup {
+  /// What the user called it.
+  std::string name;
+  /// How many steps it first takes unjudged.
+  std::int64_t skip = 0;
+  bool compile = true;
+  /// Whether its turns hold what finite differences need.
+  bool differences = false;
+  /// Starts it. If `nudged`, each float that it takes into Python is moved a little.
+  std::function<std::unique_ptr<Channel>(bool nudged)> start;
+};
+
 /// One script and its shadow: the real run is only watched, and each of its turns is replayed in f64, from the state
-/// that the replay of the turn before has left.
+/// that the replay of the turn before has left. It knows nothing of the other side.
 class Script {
  public:
-  explicit Script(Launch launch) : process_(std::move(launch)), shadow_(process_) {}
+  explicit Script(ScriptSetup setup);
 
-  /// Takes a turn and replays it. False once the script has ended.
-  bool advance();
+  /// Takes a turn and replays it. False once the script has ended. With `tail`, it stops short of its next update.
+  bool advance(bool tail = false);
+  /// If it has taken only its first turn, has the next `advance` give that again, and says so.
+  bool rewind() { return rewound_ = requests_.size() == 1 && !is_amended_; }
   /// Replays an amended form of the latest turn in its place. The shadow's losses then stand for the real ones.
   void retake(Step step);
 
-  const Step& step() const { return step_; }
-  /// Of a loss, of a scalar that the script has read, or of any value of a `StateTensor` that training has touched.
-  const Sketch& sketch(Value value) const { return sketches_.at({value.node, value.output}); }
-  const Shadow& shadow() const { return shadow_; }
-  const Outline& outline() const { return outline_; }
-  const Launch& launch() const { return process_.launch(); }
-  const std::string& framework() const { return framework_; }
-  int threads() const { return threads_; }
+  const Step& step() const { return steps_.exact; }
+  const Step& as_run() const { return steps_.as_run; }
+  /// Of a loss, of a scalar that the script has read, of any value of a `StateTensor`, or of what `look_at` was given.
+  const Sketch& sketch(Value value) const { return sketches_.at(value); }
+  void look_at(const std::vector<Value>& values) const;
+  /// Equal exactly if the real run's tensors for the value have the same bits, where that is known.
+  std::int64_t real_bits(Value value) const;
 
-  /// Goes on from another script's value in place of an own one that was found to be equal, so that the two shadows
-  /// do not drift apart.
-  void adopt(Value own, const Script& other, Value theirs);
+  const Shadow& shadow() const { return shadow_; }
+  const ScriptSetup& setup() const { return setup_; }
+  /// The turns that it has taken, without tails.
+  std::int64_t turns() const { return turns_; }
+  /// The fewest updates that a parameter has had, if it has had any; 0 while an optimizer waits for its first.
+  std::int64_t fewest_updates() const;
+  /// Where a parameter was given its first values and its format.
+  Source made_at(const std::string& parameter) const;
+
+  /// How far a float that it has taken into Python may be from the shadow's, relative to its size.
+  double read_error() const { return read_error_; }
+  /// The numbers and data of the latest turn that change when such floats do. It takes a further run to find out.
+  const Givens& resting_on_reads() const;
+
+  /// Goes on from `other` in place of an own value that was found to be equal, so that two shadows do not drift apart.
+  void adopt(Value own, const Carried& other);
+  /// Null if later turns cannot use the value.
+  const Carried* carried(Value value) const;
   /// Says that what is carried into the next turn, and was not adopted, may be this far from the other script's.
   void set_drift(double relative);
 
-  /// The ops so far that were not computed in f64, with a line of each.
-  const std::map<std::string, Source>& unjudged_ops() const { return unjudged_ops_; }
-
  private:
   void replay();
-  void note_unjudged(const Node& node, const std::string& op);
+  void inherit_real_values();
+  void note_updates();
 
-  Process process_;
+  ScriptSetup setup_;
+  std::unique_ptr<Channel> channel_;
   Shadow shadow_;
-  Outline outline_;
-  Step step_;
-  std::map<std::pair<int, int>, Sketch> sketches_;
-  std::map<Reference, Carried> carried_;
-  /// The references of `carried_` that each value of the step has.
-  std::multimap<std::pair<int, int>, Reference> references_;
-  std::map<std::string, Source> unjudged_ops_;
-  std::string framework_;
-  int threads_ = 0;
+  Lineages lineages_;
+  Steps steps_;
+  Inheritance inheritance_;
+  mutable std::map<Value, Sketch> sketches_;
+  /// The references that each value of the step has.
+  std::multimap<Value, Reference> references_;
+  std::map<Value, std::int64_t> real_bits_;
+  std::int64_t turns_ = 0;
+  std::map<std::string, std::pair<std::int64_t, Source>> parameters_;
+  double read_error_ = 0;
+  bool rewound_ = false;
+  /// Whether its shadow has been given another script's values.
+  bool is_amended_ = false;
+
+  /// Whether each turn so far was asked for as a tail, which the nudged run must repeat.
+  std::vector<bool> requests_;
+  mutable std::unique_ptr<Channel> nudged_;
+  mutable std::size_t nudged_turns_ = 0;
+  mutable Givens resting_on_reads_;
 };
 
 }  // namespace lockstep::parity::script

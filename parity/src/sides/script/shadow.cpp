@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "lockstep/detail/log.hpp"
 #include "lockstep/detail/text.hpp"
@@ -10,24 +9,83 @@
 namespace lockstep::parity::script {
 namespace {
 
-constexpr int largest_whole_statistic = 4096;
 /// All data is moved at least this far, so that a gradient which is truly zero shows its f64 noise.
 constexpr double least_jitter = 0x1p-50;
 
-Json encode(const Node& node, const std::vector<int>& places) {
-  Json json{{"op", node.op                         ? node.op->name
-                   : node.kind == Node::Kind::data ? "@data"
-                                                   : stop_op},
-            {"inputs", Json::array()}};
-  for (const Value input : node.inputs) json["inputs"].push_back({places[input.node], input.output});
-  if (node.kind == Node::Kind::data) json["data"] = payload_of(node).stored->description();
-  if (!node.op) return json;
-  json["call"] = payload_of(node).call;
-  json["attributes"] = Json::object();
-  for (const Attribute& attribute : node.op->attributes)
-    std::visit([&](const auto& value) { json["attributes"][std::string(attribute.name)] = value; }, attribute.value);
-  return json;
-}
+/// The part of a trace that a request needs, as an adapter takes it.
+class Encoder {
+ public:
+  Encoder(const Trace& trace, const Shadow::Request& request)
+      : trace_(trace), request_(request), places_(trace.nodes.size(), none) {
+    std::vector<bool> needed(trace.nodes.size());
+    for (const std::vector<Value>* values : {&request.sketched, &request.saved, &request.movements}) {
+      for (const Value value : *values) needed[value.node] = true;
+    }
+    for (const auto& [value, format] : request.damaged) needed[value.node] = true;
+    for (int index = trace.size() - 1; index >= 0; --index) {
+      if (!needed[index]) continue;
+      for (const Value input : trace[index].inputs) {
+        if (taken_for(input, trace[index]) == input) needed[input.node] = true;
+      }
+    }
+    for (int index = 0; index < trace.size(); ++index) {
+      if (needed[index]) add(index);
+    }
+  }
+
+  Json message() && {
+    Json json{{"wide", request_.in_f64}, {"twin", request_.twin.has_value()}, {"summaries", request_.summaries}};
+    for (const Value value : request_.sketched) json["sketches"].push_back(ask(value, nullptr));
+    for (const Value value : request_.saved) json["saved"].push_back(ask(value, nullptr));
+    for (const auto& [value, format] : request_.damaged) json["damage"].push_back(ask(value, format));
+    json["nodes"] = std::move(nodes_);
+    return json;
+  }
+
+  /// The trace's number of each node that is sent.
+  std::vector<int> sent;
+
+ private:
+  Json ask(Value value, Json detail) const {
+    return Json::array({places_[value.node], value.output, std::move(detail)});
+  }
+
+  Value taken_for(Value input, const Node& user) const {
+    const auto given = request_.given.find(input);
+    return given == request_.given.end() || (user.op && user.op->name == movement_op) ? input : given->second;
+  }
+
+  void add(int index) {
+    if (places_[index] != none) return;
+    const Node& node = trace_[index];
+    const bool is_data = node.kind == Node::Kind::data;
+    Json json{{"op", node.op ? node.op->name : is_data ? "@data" : stop_op}, {"inputs", Json::array()}};
+    for (const Value input : node.inputs) {
+      const Value taken = taken_for(input, node);
+      add(taken.node);
+      json["inputs"].push_back({places_[taken.node], taken.output});
+    }
+    if (is_data) json["data"] = payload_of(node).stored->description();
+    if (node.op) {
+      json["call"] = payload_of(node).call;
+      json["attributes"] = Json::object();
+      for (const auto& [name, value] : node.op->attributes)
+        std::visit([&, key = name](const auto& held) { json["attributes"][std::string(key)] = held; }, value);
+    }
+    if (request_.jitter && (is_data || node.uncertainty > 0))
+      json["jitter"] = {std::max(node.uncertainty, least_jitter), request_.jitter->seed * trace_.size() + index};
+    if (request_.twin && request_.twin->narrow[index]) json["narrow"] = true;
+    if (request_.twin && request_.twin->free[index]) json["free"] = true;
+    places_[index] = static_cast<int>(sent.size());
+    sent.push_back(index);
+    nodes_.push_back(std::move(json));
+  }
+
+  const Trace& trace_;
+  const Shadow::Request& request_;
+  std::vector<int> places_;
+  Json nodes_ = Json::array();
+};
 
 Sketch decode(const Json& json) {
   std::vector<double> values;
@@ -40,15 +98,14 @@ Sketch decode(const Json& json) {
 
 Summary summary_of(const Json& json) { return {true, json[0], json[1], json[2], json[3] != 0, json[4] != 0}; }
 
-/// The places of `values` in the order in which an adapter answers.
-std::vector<std::size_t> in_node_order(const std::vector<Value>& values) {
-  std::vector<std::size_t> order(values.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::size_t place) { return values[place].node; });
-  return order;
-}
-
 }  // namespace
+
+Movement& Movement::operator+=(const Movement& other) {
+  for (double Movement::* sum :
+       {&Movement::along, &Movement::meant, &Movement::made, &Movement::start, &Movement::moving, &Movement::stuck})
+    this->*sum += other.*sum;
+  return *this;
+}
 
 Tensor result_of(const Key& key, const std::vector<Sketch>& inputs) {
   if (key.path != regrouped_path) return inputs.front().values;
@@ -65,51 +122,35 @@ Tensor result_of(const Key& key, const std::vector<Sketch>& inputs) {
 }
 
 Shadow::Reply Shadow::run(const Trace& trace, const Request& request) const {
-  std::vector<bool> needed(trace.nodes.size());
-  for (const Value value : request.sketched) needed[value.node] = true;
-  for (const Value value : request.saved) needed[value.node] = true;
-  for (int index = trace.size() - 1; index >= 0; --index) {
-    for (const Value input : trace[index].inputs) needed[input.node] = needed[input.node] || needed[index];
+  Encoder encoder(trace, request);
+  const std::vector<int> sent = encoder.sent;
+  detail::log_debug(detail::text("replaying ", sent.size(), " nodes in ", name_));
+  Json answer;
+  try {
+    if (!failure_) answer = channel_.replay(std::move(encoder).message());
+  } catch (const Error& error) {
+    failure_ = error;
   }
-  Json nodes = Json::array();
-  std::vector<int> places(needed.size(), none);
-  std::vector<int> sent;
-  for (int index = 0; index < trace.size(); ++index) {
-    if (!needed[index]) continue;
-    places[index] = static_cast<int>(sent.size());
-    sent.push_back(index);
-    nodes.push_back(encode(trace[index], places));
-    if (!request.jitter || (trace[index].kind != Node::Kind::data && trace[index].uncertainty == 0)) continue;
-    nodes.back()["jitter"] = {std::max(request.jitter->scale * trace[index].uncertainty, least_jitter),
-                              request.jitter->seed * trace.size() + index};
-  }
-  for (std::size_t place = 0; place < request.sketched.size(); ++place) {
-    const Value value = request.sketched[place];
-    nodes[places[value.node]]["sketch"].push_back(
-        {value.output, request.whole.contains(place) ? largest_whole_statistic : 0});
-  }
-  for (const Value value : request.saved) nodes[places[value.node]]["save"].push_back(value.output);
-
-  detail::log_debug(detail::text("replaying ", sent.size(), " nodes in ", process_.launch().name));
-  const Json answer = process_.replay({{"nodes", std::move(nodes)}, {"summaries", request.summaries}});
+  if (failure_) throw Error(*failure_);
   if (answer.contains("failed")) {
     const Node& node = trace[sent.at(answer["failed"].at("node"))];
-    const Lines& lines = site_of(node).lines;
-    throw Error(detail::text(process_.launch().name, ": cannot replay ", node.op ? node.op->name : "data", " at ",
-                             lines.empty() ? Source() : lines[0], ": ",
-                             answer["failed"].at("reason").get<std::string>()));
+    throw Error(detail::text(name_, ": cannot replay ", node.op ? node.op->name : "data", " at ",
+                             innermost(site_of(node).lines), ": ", answer["failed"].at("reason").get<std::string>()));
   }
-  Reply reply{std::vector<Sketch>(request.sketched.size()),
-              {request.saved.size(), nullptr},
-              std::vector<Summary>(needed.size())};
-  auto sketch = answer.at("sketches").begin();
-  for (const std::size_t place : in_node_order(request.sketched)) reply.sketches[place] = decode(*sketch++);
-  auto saved = answer.at("saved").begin();
-  for (const std::size_t place : in_node_order(request.saved))
-    reply.saved[place] = std::make_shared<const Stored>(*saved++);
+  Reply reply{.summaries = std::vector<Summary>(trace.nodes.size())};
+  for (const Json& sketch : answer.at("sketches")) reply.sketches.push_back(decode(sketch));
+  for (const Json& saved : answer.at("saved")) reply.saved.push_back(std::make_shared<const Stored>(saved));
+  for (const Json& sums : answer.at("progress")) {
+    reply.movements.push_back({number_of(sums.at("along")), number_of(sums.at("meant")), number_of(sums.at("made")),
+                               number_of(sums.at("start")), sums.at("moving"), sums.at("stuck")});
+  }
+  for (const Json& damage : answer.at("damage")) {
+    reply.damage.push_back({damage.at("error"), damage.at("size"), damage.value("flushed", 0.0),
+                            damage.value("overflowed", 0.0), damage.value("least_merged", 0.0)});
+  }
   for (std::size_t place = 0; place < answer.at("summaries").size(); ++place) {
-    const Json& first = answer["summaries"][place][0];
-    if (!first.is_null()) reply.summaries[sent[place]] = summary_of(first);
+    const Json& summary = answer["summaries"][place];
+    if (!summary.is_null()) reply.summaries[sent.at(place)] = summary_of(summary);
   }
   for (const Json& inner : answer.at("inner")) reply.inner.emplace_back(inner[0], summary_of(inner[1]));
   for (const std::size_t place : answer.at("rounded")) reply.rounded.push_back(sent.at(place));
@@ -119,7 +160,6 @@ Shadow::Reply Shadow::run(const Trace& trace, const Request& request) const {
 Summarised Shadow::results(const Trace& trace, Request request) const {
   for (const Node& node : trace.nodes) {
     if (node.kind != Node::Kind::result) continue;
-    if (node.in(Group::state)) request.whole.insert(request.sketched.size());
     request.sketched.insert(request.sketched.end(), node.inputs.begin(), node.inputs.end());
   }
   Reply reply = run(trace, request);

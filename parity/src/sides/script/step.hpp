@@ -1,12 +1,13 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "sides/script/process.hpp"
+#include "sides/script/channel.hpp"
 #include "trace/turn.hpp"
 
 // What an adapter says of one turn of a script. docs/adapters.md has the format.
@@ -14,12 +15,17 @@ namespace lockstep::parity::script {
 
 /// The user's lines that led somewhere, the innermost first.
 using Lines = std::vector<Source>;
+inline Source innermost(const Lines& lines) { return lines.empty() ? Source() : lines.front(); }
+/// Adds those that are not there yet.
+void append(Lines& lines, const Lines& more);
+
 /// Names and values as the script's language writes them.
 using Settings = std::map<std::string, std::string>;
 
 /// Settings under names that all frameworks share: each as a number, and as the user knows it.
 using Conventions = std::map<std::string, std::pair<double, std::string>>;
 
+/// A layer, or a loader of data.
 struct Layer {
   std::string path;
   std::string type;
@@ -32,6 +38,8 @@ struct Layer {
   Conventions conventions;
   /// The lines that last froze or thawed it.
   Lines frozen;
+  /// By name: the lines that last gave it a setting or a weight, if those are not the ones that made it.
+  std::map<std::string, Lines> written;
 };
 
 enum class Stage { forward, backward, accumulate, update };
@@ -42,7 +50,10 @@ struct Site {
   std::string_view function;
   /// Tells apart the places inside one library layer, where it is not the framework's own.
   std::string_view code;
+  /// The first line's code, without spaces. It lines two scripts' ops up, wherever in their files that line stands.
+  std::string_view text;
   std::shared_ptr<const Layer> layer;
+  std::shared_ptr<const Layer> loader;
   std::optional<bool> training;
   Lines phase_lines;
   Stage stage = Stage::forward;
@@ -69,7 +80,13 @@ class Stored {
 
 /// How data entered the trace.
 struct DataOrigin {
-  enum class Kind { data, draw, opaque, earlier };
+  enum class Kind {
+    data,
+    draw,
+    opaque,   ///< the result of an `op` that cannot be replayed
+    earlier,  ///< an earlier turn has left it
+    unseen,   ///< something has written it behind the adapter's back
+  };
   Kind kind = Kind::earlier;
   std::string op;
   Settings settings;
@@ -83,6 +100,8 @@ struct Payload {
   std::shared_ptr<const Site> site;
   Json call;
   std::vector<Shape> outputs;
+  /// Of the outputs in the real run, such as "bfloat16".
+  std::vector<std::string_view> formats;
   std::shared_ptr<const Stored> stored;
   DataOrigin origin;
   bool is_view = false;
@@ -92,7 +111,23 @@ struct Payload {
 inline const Payload& payload_of(const Node& node) { return *static_cast<const Payload*>(node.payload.get()); }
 inline const Site& site_of(const Node& node) { return *payload_of(node).site; }
 
+inline const Shape& shape_of(const Trace& trace, Value value) {
+  return payload_of(trace[value.node]).outputs[value.output];
+}
+inline std::string_view format_of(const Trace& trace, Value value) {
+  return payload_of(trace[value.node]).formats[value.output];
+}
+/// The relative distance between a format's neighbouring values; 0 for f64 and for whole numbers.
+double ulp_of(std::string_view format);
+/// Of its coarsest output.
+double ulp_of(const Node& node);
+/// By node: whether one of the values is, or is computed from, its result.
+std::vector<bool> ancestors_of(const Trace& trace, const std::vector<Value>& values);
+
 // Ops that every adapter knows.
+/// Its input, which a compiled graph has given with other bits. An audit has judged those.
+inline constexpr std::string_view compiled_op = "@real";
+inline constexpr std::string_view copy_op = "copy";
 inline constexpr std::string_view stop_op = "@stop";
 inline bool is_stop(const Node& node) { return node.op != nullptr && node.op->name == stop_op; }
 
@@ -110,9 +145,23 @@ struct Update {
   Lines loaded;
   Lines schedulers;
   Lines scheduled;
+  /// By name: the lines that write a setting which has changed without a scheduler.
+  std::map<std::string, Lines> written;
 };
 
-/// A parameter or a buffer.
+/// What the flow of data says of a tensor that no optimizer trains.
+struct Lineage {
+  /// The value of the last turn that it was made from, and has replaced.
+  std::optional<Value> earlier;
+  /// Whether it has had a say in a loss or an update, so that any difference in it shows there.
+  bool feeds = false;
+  /// Whether it is made from weights and from itself alone.
+  bool is_average = false;
+  /// Whether the same line has written it in the last turn too.
+  bool is_steady = false;
+};
+
+/// A parameter, a buffer, or any other tensor that a script carries from step to step.
 struct StateTensor {
   std::string name;
   bool is_parameter = false;
@@ -123,6 +172,7 @@ struct StateTensor {
   Value after;
   /// Its axes in the order that all frameworks share. Empty where that is the framework's own.
   std::vector<std::int64_t> axes;
+  Lineage lineage;
   // Only if an optimizer has it.
   std::shared_ptr<const Update> update;
   Value before;
@@ -157,7 +207,7 @@ struct Loss {
 
 /// A call that leaves no node.
 struct Event {
-  enum class Kind { seed, draw, zero_grad, compiled, shared_draws, uncompiled, unwatched };
+  enum class Kind { seed, draw, clearing, compiled, shared_draws, uncompiled, unwatched, overflow };
   Kind kind;
   std::shared_ptr<const Site> site;
   /// Of the generator, and how many numbers were drawn.
@@ -188,10 +238,12 @@ struct Carried {
 using Reference = std::tuple<int, std::int64_t, int>;
 
 struct Step {
-  /// The ops of all ranks, joined by their collectives. Copies that keep the values are left out.
+  /// The ops of all ranks, joined by their collectives.
   Trace trace;
   /// These are of the first rank.
   std::vector<StateTensor> state;
+  /// The state outside layers and optimizers, each named by the line that wrote it.
+  std::vector<StateTensor> kept;
   std::vector<std::shared_ptr<const Update>> updates;
   std::vector<std::shared_ptr<const Layer>> layers;
   std::vector<Event> events;
@@ -199,23 +251,42 @@ struct Step {
   std::vector<std::pair<Source, std::int64_t>> optimizers;
   /// Scalars that the script took into Python, and what they really were.
   std::vector<std::pair<Value, double>> reads;
-  /// Of the real run's bits.
+  /// Whether any float has gone into Python so far.
+  bool exported = false;
+  /// The generators that it has drawn from with a seed that the check supplied.
+  std::vector<std::string> unseeded;
+  /// Of real bits that are not among the `observed`: the losses', and those that a compiled update has left.
   std::uint64_t checksum = 0;
+  std::string framework;
+  int threads = 0;
+  /// Of a tail: whether the script has come to its end.
+  bool ended = false;
 
   std::vector<Loss> losses;
   std::vector<Audit> audits;
   /// What later turns may use.
   std::map<Reference, Value> alive;
+  /// What it has taken from earlier turns.
+  std::map<Reference, Value> carried;
+  /// The data that has entered in this turn.
+  std::map<Reference, Value> entered;
+  /// As it ran: the data that the real run had for some values.
+  std::map<Value, Value> observed;
+  /// Of the formats that its ops give, and no finer than f32's.
+  double coarsest_ulp = ulp;
   int ranks = 1;
-};
 
-/// `turns` has each rank's message.
-Step read_step(const std::vector<Json>& turns, const std::map<Reference, Carried>& carried);
+  /// Whether it is only what has followed the last update.
+  bool is_tail() const { return updates.empty(); }
+  /// The data node with the real run's tensor for a value, if there is one.
+  std::optional<Value> real(Value value) const;
+};
 
 /// A number of an adapter's, which is a text if it is not finite.
 double number_of(const Json& json);
 
 /// A tensor that is equal exactly for equal texts.
 Tensor digest_of(std::string_view text);
+Tensor digest_of(std::int64_t identity);
 
 }  // namespace lockstep::parity::script

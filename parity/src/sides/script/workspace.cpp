@@ -38,8 +38,11 @@ bool kill_processes_of(const fs::path& folder) {
 [[noreturn]] void clean_up_after(int pipe, const fs::path& folder) {
   setsid();
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, SIG_IGN);
+  // It must not hold its own pipe open, nor that of another workspace.
+  dup2(pipe, STDIN_FILENO);
+  closefrom(STDERR_FILENO + 1);
   char byte = 0;
-  while (read(pipe, &byte, 1) < 0 && errno == EINTR) continue;
+  while (read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR) continue;
   for (int round = 0; round < 500 && kill_processes_of(folder); ++round) usleep(10'000);
   std::error_code ignored;
   grant_access(folder);
@@ -74,8 +77,8 @@ Workspace::Workspace() {
   std::array<int, 2> ends{};
   checked(pipe2(ends.data(), O_CLOEXEC), "make a pipe");
   cleaner_ = checked(fork(), "start a process");
-  close(ends[cleaner_ == 0 ? 1 : 0]);
   if (cleaner_ == 0) clean_up_after(ends[0], folder_);
+  close(ends[0]);
   pipe_ = ends[1];
 }
 

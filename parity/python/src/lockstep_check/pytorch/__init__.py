@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
+from ..hooks import around
 from ..imports import when_imported
 from ..session import Session
 from ..sources import user_lines
-from . import ranks
+from . import exports, ranks
 from .backend import TorchBackend
 from .capture import Capture
 from .modules import Modules
@@ -20,7 +21,8 @@ OLDEST = (2, 9)
 def install(session: Session) -> None:
     if torch.__version__ < OLDEST:
         session.fail(f"PyTorch {torch.__version__} is too old: the check needs {OLDEST[0]}.{OLDEST[1]} or later")
-    torch.manual_seed(session.settings.seed)
+    if (supplied := session.seeds.supply()) is not None:
+        torch.manual_seed(supplied)
     backend = TorchBackend(session.new_file)
     modules = Modules()
     capture = Capture(session, backend, modules)
@@ -29,9 +31,12 @@ def install(session: Session) -> None:
     def identity() -> dict[str, Any]:
         return {"framework": f"PyTorch {torch.__version__}", "threads": torch.get_num_threads(), **ranks.position()}
 
-    def seed(value: int, original: Any = torch.manual_seed) -> Any:
-        session.note("events", {"what": "seed", "seed": str(value), "site": capture.sites.at(user_lines())})
-        return original(value)
+    @around(torch, "manual_seed")
+    def manual_seed(original: Any, *args: Any, **kwargs: Any) -> Any:
+        generator = original(*args, **kwargs)
+        seed = str(generator.initial_seed())
+        session.note("events", {"what": "seed", "seed": seed, "site": capture.sites.at(user_lines())})
+        return generator
 
     def watch_compiled(module: Any) -> None:
         # Importing Inductor takes seconds, which only a script that compiles should pay.
@@ -40,7 +45,7 @@ def install(session: Session) -> None:
         compiled.install(module, capture)
 
     session.backend, session.identity = backend, identity
-    torch.manual_seed = seed
+    exports.install(capture)
     training.install()
     modules.install()
     ranks.use_port(session.settings.port)

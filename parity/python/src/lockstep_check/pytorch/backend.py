@@ -1,7 +1,7 @@
 """Runs the nodes of a trace with PyTorch."""
 
 import functools
-import warnings
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,9 +9,23 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ..arrays import Arrays
+from ..backend import CannotRun
 from ..trace import Json
 from . import stand_ins, tensors
 from .operators import decode, invoke, operator_named
+
+# The arguments that these ops only decide by.
+_KINKS = {
+    **dict.fromkeys(("threshold_backward", "leaky_relu_backward", "hardtanh_backward", "softshrink_backward"), "self"),
+    **dict.fromkeys(("hardsigmoid_backward", "hardswish_backward", "hardshrink_backward"), "self"),
+    **dict.fromkeys(("sgn", "sign", "round", "floor", "ceil", "trunc"), "self"),
+    "prelu_kernel_backward": "self",
+}
+
+
+class _Thread(threading.local):
+    is_replaying = False
 
 
 def _laid_out(tensor: Any, strides: list[int], may_overwrite: bool) -> Any:
@@ -45,31 +59,51 @@ def _collective(attributes: Json, inputs: list[Any]) -> list[Any]:
     return [total / len(inputs) if kind == "avg" else total]
 
 
+def _run_sparse(node: Json, inputs: list[Any]) -> Any:
+    attributes = node["attributes"]
+    if node["op"] == "sparse":
+        options = {"is_coalesced": node["call"]["coalesced"], "check_invariants": False}
+        return torch.sparse_coo_tensor(*inputs, attributes["size"], **options)
+    return inputs[0]._indices() if attributes["part"] == "indices" else inputs[0]._values()
+
+
 class TorchBackend:
+    arrays = Arrays(torch, tensors.as_reals, torch.matmul)
     direction = staticmethod(tensors.direction)
-    sketch = staticmethod(tensors.sketch)
-    summary = staticmethod(tensors.summary)
+    widen = staticmethod(tensors.widen)
 
     def __init__(self, new_file: Callable[[], str]) -> None:
         self._new_file = new_file
+        self.thread = _Thread()
 
     @contextmanager
-    def replaying(self, wide: bool) -> Iterator[None]:
-        default = torch.get_default_dtype()
-        # Dividing two integer tensors gives the default dtype.
-        torch.set_default_dtype(torch.float64 if wide else default)
+    def replaying(self) -> Iterator[None]:
+        before, self.thread.is_replaying = self.thread.is_replaying, True
         try:
             with (
                 _disable_current_modes(),
                 torch._C.DisableTorchFunction(),
                 torch._C._DisableAutocast(),
                 torch.no_grad(),
-                warnings.catch_warnings(),
             ):
-                warnings.simplefilter("ignore")
                 yield
         finally:
-            torch.set_default_dtype(default)
+            self.thread.is_replaying = before
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        # The CPU's allocator has no exception of its own.
+        words = ("DefaultCPUAllocator", "Cannot allocate memory", "std::bad_alloc")
+        return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(each in str(error) for each in words)
+
+    def kinks(self, node: Json) -> Sequence[int]:
+        place = node["call"].get("tensors", {}).get(_KINKS.get(node["op"]))
+        return [] if place is None else place if isinstance(place, list) else [place]
+
+    def format_of(self, tensor: Any) -> str:
+        return tensors.dtype_name(tensor.dtype) if isinstance(tensor, torch.Tensor) else ""
+
+    def cast(self, tensor: Any, dtype: str) -> Any:
+        return tensor.to(getattr(torch, dtype))
 
     def inner_values(self, node: Json, inputs: list[Any]) -> list[Any]:
         if not node["op"].startswith("scaled_dot_product") or "backward" in node["op"]:
@@ -78,9 +112,6 @@ class TorchBackend:
         return stand_ins.inside_attention(
             **named, **{name: decode(each, True) for name, each in node["attributes"].items()}
         )
-
-    def is_rounded(self, tensor: Any) -> bool:
-        return tensor is not None and tensor.is_floating_point() and not torch.equal(tensor, tensor.round())
 
     def load(self, data: Json, wide: bool) -> Any:
         tensor = tensors.load(data)
@@ -92,9 +123,19 @@ class TorchBackend:
         return tensors.save(tensor, self._new_file())
 
     def execute(self, node: Json, inputs: list[Any], spent: Sequence[bool], wide: bool) -> tuple[list[Any], bool]:
+        try:
+            return self._execute(node, list(inputs), spent, wide)
+        except Exception as error:
+            if self.is_out_of_memory(error):
+                raise
+            raise CannotRun(str(error)) from error
+
+    def _execute(self, node: Json, inputs: list[Any], spent: Sequence[bool], wide: bool) -> tuple[list[Any], bool]:
         attributes, call = node["attributes"], node["call"]
         if "operator" in call:
             return self._run_operator(attributes, call, inputs, spent, wide)
+        if node["op"] in ("sparse", "sparse_part"):
+            return [_run_sparse(node, inputs)], False
         if "collective" in attributes:
             return _collective(attributes, inputs), False
         if node["op"] == "part":
@@ -117,18 +158,23 @@ class TorchBackend:
         self, attributes: Json, call: Json, inputs: list[Any], spent: Sequence[bool], wide: bool
     ) -> tuple[list[Any], bool]:
         name = call["operator"]
-        function = (stand_ins.IN_F64 if wide else stand_ins.IN_ANY_DTYPE).get(name) or operator_named(name)
         for place in call["writes"]:
             if not spent[place]:
                 inputs[place] = inputs[place].clone()
-        try:
-            outputs = invoke(function, attributes, call, inputs, wide)
-        except Exception:
-            if not wide:
-                raise
-            narrow = [each.to(getattr(torch, dtype)) for each, dtype in zip(inputs, call["dtypes"], strict=True)]
-            outputs = invoke(operator_named(name), attributes, call, narrow, False)
+
+        def as_it_ran() -> list[Any]:
+            narrow = [self.cast(each, dtype) for each, dtype in zip(inputs, call["dtypes"], strict=True)]
+            return invoke(stand_ins.IN_ANY_DTYPE.get(name) or operator_named(name), attributes, call, narrow, False)
+
         if not wide:
-            return outputs, False
+            return as_it_ran(), False
+        try:
+            given = [each.double() for each in inputs] if call.get("promotes") else inputs
+            outputs = invoke(stand_ins.IN_F64.get(name) or operator_named(name), attributes, call, given, True)
+        except Exception as error:
+            if self.is_out_of_memory(error):
+                raise
+            outputs = as_it_ran()
         widened = [tensors.widen(each) if isinstance(each, torch.Tensor) else None for each in outputs]
-        return widened, any(new is not None and new is not old for new, old in zip(widened, outputs, strict=True))
+        rounded = any(new is not None and new is not old for new, old in zip(widened, outputs, strict=True))
+        return widened, rounded or call.get("rounds", False)

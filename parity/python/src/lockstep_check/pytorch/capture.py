@@ -1,25 +1,37 @@
 """Watches every op that a script runs, and changes none."""
 
-import functools
 import math
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ..backend import CannotRun
+from ..hooks import around
 from ..session import Session
 from ..trace import Json, Site, Value
-from . import audit, ranks
+from . import audit, higher_order, ranks
 from .backend import TorchBackend
-from .memory import Memory, View, is_plain
+from .memory import Memory, View, is_followed, is_plain
 from .modules import Modules
-from .operators import Schema, UnknownArgument, describe, encode, named_arguments, new_outputs, schema_of, tensors_in
+from .operators import (
+    Schema,
+    UnknownArgument,
+    describe,
+    encode,
+    named_arguments,
+    new_outputs,
+    schema_of,
+    spell_out_default_dtype,
+    tensors_in,
+)
 from .sites import Sites
-from .tensors import type_of, with_memory
+from .tensors import has_own_dispatch, type_of, with_memory
 
 _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 # Ops that only fill a tensor, with the value or the argument that holds it.
@@ -33,6 +45,8 @@ _FILLS: dict[str, float | str] = {
 _COPIES = {"copy", "to_copy", "clone", "convert_element_type", "lift_fresh_copy"}
 # Views that the layout of their result says all about.
 _UNRECORDED = {"detach", "alias", "as_strided", "lift_fresh", "set", "resize", "resize_as", "record_stream"}
+# They put a sparse tensor together, or take it apart, without touching its memory.
+_UNRECORDED |= {"indices", "values", "coalesced", "sparse_coo_tensor_with_dims_and_tensors"}
 # Their results' shapes would change if f64 took a comparison the other way.
 _SHAPED_BY_VALUES = {"nonzero", "unique2", "unique_dim", "unique_consecutive"}
 _COMMUTATIVE = {"add", "mul", "maximum", "minimum"}
@@ -69,7 +83,13 @@ def _one_by_one(schema: Schema, named: Json) -> list[Json]:
     return [{**named, **{name: [named[name][index]] for name in lists}} for index in range(count)]
 
 
+class _Thread(threading.local):
+    paused = False
+
+
 class Capture(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, session: Session, backend: TorchBackend, modules: Modules) -> None:
         super().__init__()
         self.session = session
@@ -82,9 +102,10 @@ class Capture(TorchDispatchMode):
         self.differentiated: dict[tuple[int, int], Value] = {}
         self.without_differences: set[Value] = set()
         self.collectives = 0
-        self._paused = False
-        # For each kind of call that has been tried in f64, whether it could be replayed.
-        self._replayable: dict[Any, bool] = {}
+        self.auditor = session.auditor(backend)
+        self._thread = _Thread()
+        # For each kind of call that has been tried in f64: what joins its "call", or None if it cannot be replayed.
+        self._tried: dict[Any, Json | None] = {}
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -92,79 +113,105 @@ class Capture(TorchDispatchMode):
         return True
 
     def install(self) -> None:
-        original = torch.Tensor.numpy
+        @around(threading.Thread, "_bootstrap_inner")
+        def run_thread(original: Any, thread: Any) -> None:
+            _push_mode(self)
+            try:
+                original(thread)
+            finally:
+                _pop_mode()
 
-        @functools.wraps(original)
-        def numpy(tensor: Any, **kwargs: Any) -> Any:
-            if not self._paused and not self._in_worker() and is_plain(tensor) and not tensor.is_meta:
-                self.note_read(tensor)
-                with self.paused():
-                    self.memory.share_with_numpy(tensor, self.sites.here())
-            return original(tensor, **kwargs)
-
-        torch.Tensor.numpy = numpy
         self.__enter__()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the present ops are the adapter's own, or a loader's worker's, whose results arrive as data."""
+        in_worker = sys.modules["torch.utils.data._utils.worker"]._worker_info is not None
+        return self._thread.paused or self.backend.thread.is_replaying or in_worker
 
     @contextmanager
     def paused(self, paused: bool = True) -> Iterator[None]:
-        before, self._paused = self._paused, paused
+        before, self._thread.paused = self._thread.paused, paused
         try:
             yield
         finally:
-            self._paused = before
+            self._thread.paused = before
 
-    def note_read(self, tensor: Any) -> None:
-        """A number that goes through Python can come back rounded."""
-        if tensor.is_floating_point() and tensor.numel() == 1 and not self.sites.updating:
-            with self.paused():
-                entry = {"value": self.memory.read(tensor, self.sites.here()), "real": repr(float(tensor.detach()))}
-            self.session.note("reads", entry)
-
-    @staticmethod
-    def _in_worker() -> bool:
-        return sys.modules["torch.utils.data._utils.worker"]._worker_info is not None
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For the adapter's own work in a hook."""
+        with self.session.watching(), self.paused(), torch._C.DisableTorchFunction():
+            yield
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Json | None = None) -> Any:
         kwargs = kwargs or {}
-        if self._paused or self._in_worker() or func.namespace in ("profiler", "prim"):
+        if self.is_idle or func.namespace in ("profiler", "prim"):
             return func(*args, **kwargs)
-        if any(each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types):
+        if any(map(has_own_dispatch, types)):
             # A tensor subclass turns the op into ops on plain tensors, which come here in turn.
             return NotImplemented
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            return self._run_higher_order(func, args, kwargs)
+        with self.session.watching():
+            finish = self._begin(func, args, kwargs)
+        result = func(*args, **kwargs)
+        with self.session.watching():
+            replacement = finish(result)
+        return result if replacement is None else replacement
+
+    def _run_higher_order(self, func: Any, args: Sequence[Any], kwargs: Json) -> Any:
+        if (body := higher_order.in_plain_ops(func)) is not None:
+            with self:
+                return body(*args, **kwargs)
+        result = func(*args, **kwargs)
+        with self.session.watching():
+            for tensor in tensors_in(tree_leaves(result)):
+                self.memory.overwrite(tensor, {"what": "opaque", "op": func.name()}, self.sites.here())
+        return result
+
+    def _begin(self, func: Any, args: Sequence[Any], kwargs: Json) -> Callable[[Any], Any]:
         schema = schema_of(func)
         named = named_arguments(schema, args, kwargs)
         tensors = tensors_in(list(named.values()))
         if any(each.is_meta for each in tensors) or named.get("device") == torch.device("meta"):
-            return func(*args, **kwargs)
+            return lambda _: None
         if self.on_forward is not None and _is_forward(schema, tensors):
             self.on_forward()
-        try:
-            site = self.sites.here()
-            if not site.function and schema.name in _FUNCTIONS:
-                site = site._replace(function=_FUNCTIONS[schema.name])
-            finish = self._prepare(func, schema, named, tensors, site)
-        except OSError as error:
-            self.session.fail(f"cannot keep the run's tensors in {self.session.settings.folder}: {error}")
-        result = func(*args, **kwargs)
-        finish(result)
-        return result
+        site = self.sites.here()
+        if not site.function and schema.name in _FUNCTIONS:
+            site = site._replace(function=_FUNCTIONS[schema.name])
+        if not (schema.is_view or schema.name in _EMPTY or schema.name in _UNRECORDED):
+            for tensor in tensors:
+                self.memory.verify(tensor, site)
+        return self._prepare(func, schema, named, tensors, site)
 
-    def _prepare(self, func: Any, schema: Schema, named: Json, tensors: list[Any], site: Site) -> Callable[[Any], None]:
-        """Reads the inputs before the op can overwrite them. Returns what to do with its result."""
+    def export(self, tensor: Any, site: Site) -> float:
+        """Notes that floats go into Python, and may come back rounded. Returns the factor to hand them over with."""
+        if not tensor.is_floating_point() or (tensor.numel() == 1 and float(tensor.detach()).is_integer()):
+            return 1
+        self.session.has_exported = True
+        if tensor.numel() == 1:
+            self.session.note("reads", {"value": self.memory.read(tensor, site), "real": repr(float(tensor.detach()))})
+        return 1 + self.session.settings.nudge
+
+    def _prepare(self, func: Any, schema: Schema, named: Json, tensors: list[Any], site: Site) -> Callable[[Any], Any]:
+        """Reads the inputs before the op can overwrite them. Returns a hook for its result, which may replace it."""
         name = schema.name
         if func.namespace in ("c10d", "_c10d_functional"):
             return ranks.prepare_collective(self, schema, named, site)
         if any(each._is_zerotensor() for each in tensors):
             named = tree_map_only(torch.Tensor, with_memory, named)
             tensors = tensors_in(list(named.values()))
-        if not all(map(is_plain, tensors)):
+        if not all(map(is_followed, tensors)):
             return self._unknown(schema, named, {"what": "opaque", "op": name}, site)
         if name in _UNRECORDED or torch.Tag.inplace_view in func.tags or func is torch.ops.aten.view.dtype:
             return lambda result: self._note_alias(name, tensors[0], result, site)
         if name in _EMPTY:
-            return lambda result: setattr(self.memory.contents(result), "uninitialized", is_plain(result))
+            return lambda result: self.memory.note_empty(result, site) if is_plain(result) else None
         if name == "local_scalar_dense":
-            return lambda _: self.note_read(tensors[0])
+            return lambda number: number * factor if (factor := self.export(tensors[0], site)) != 1 else None
+        if any(each.is_sparse for each in tensors):
+            return self._operator(func, schema, named, site)
         if name in _FILLS and not schema.takes_lists and not isinstance(named.get("value"), torch.Tensor):
             fill = _FILLS[name]
             return lambda result: self._fill(result, named[fill] if isinstance(fill, str) else fill, site)
@@ -180,15 +227,23 @@ class Capture(TorchDispatchMode):
             return self._unknown(schema, named, {"what": "data", "op": name}, site)
         if schema.is_view and self.memory.is_foreign(tensors[0]):
             return lambda _: None
+        return self._operator(func, schema, named, site)
+
+    def _operator(self, func: Any, schema: Schema, named: Json, site: Site) -> Callable[[Any], None]:
         try:
             calls = [self._call(func, schema, part, site) for part in _one_by_one(schema, named)]
         except UnknownArgument:
-            return self._unknown(schema, named, {"what": "opaque", "op": name}, site)
+            return self._unknown(schema, named, {"what": "opaque", "op": schema.name}, site)
 
         def finish(result: Any) -> None:
             outputs = new_outputs(schema, result)
             for index, call in enumerate(calls):
                 call(outputs if len(calls) == 1 else outputs[index : index + 1])
+            # A loss scaler skips an update on its real gradients' overflow, which f64 would not repeat.
+            if schema.name == "amp_foreach_non_finite_check_and_unscale":
+                self.memory.overwrite(named["found_inf"], {"what": "data"}, site)
+                if named["found_inf"].item():
+                    self.session.note("events", {"what": "overflow", "site": site})
 
         return finish
 
@@ -199,7 +254,7 @@ class Capture(TorchDispatchMode):
         # As after `x.detach().requires_grad_()`.
         starts_anew = is_leaf and value.differentiable
         contents.is_parameter = contents.is_parameter or (is_leaf and not starts_anew)
-        if self.session.settings.differences and tensor.requires_grad and not tensor._is_view() and not tensor.is_leaf:
+        if tensor.requires_grad and not tensor._is_view() and not tensor.is_leaf:
             self.differentiated[tensor.grad_fn._sequence_nr(), tensor.output_nr] = value
         # Inside an autograd.Function gradients are off as well, and so is forward-mode differentiation.
         if not (value.differentiable or contents.is_parameter) or not torch._C._is_fwd_grad_enabled():
@@ -208,12 +263,18 @@ class Capture(TorchDispatchMode):
         if flows or site.compiled or site.stage != "forward":
             return value
         detached = None if tensor.requires_grad and not starts_anew else contents.detached
-        how = {"how": "no_grad" if detached is None else "detach"}
+        how, made = {"how": "no_grad" if detached is None else "detach"}, value.node.site
+        if made.in_function and not tensor.requires_grad and not site.in_function and detached is None:
+            # Autograd gives a function no gradient if none of its inputs needs one, whatever weights it uses.
+            how, site = {"how": "a function whose inputs need no gradient"}, Site(made.lines[made.in_function :])
         return self.session.trace.add("@stop", [value], [type_of(tensor)], detached or site, how)[0]
 
     def _note_alias(self, name: str, source: Any, result: Any, site: Site) -> None:
         if name in ("lift_fresh", "set") and is_plain(result) and not self.memory.contents(result).regions:
-            self.memory.contents(result).origin = {"what": "data"}, site
+            # No gradient can be followed through what an autograd.Function works out elsewhere.
+            in_function = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled() and result.ndim
+            origin = {"what": "opaque", "op": "from outside PyTorch"} if in_function else {"what": "data"}
+            self.memory.contents(result).origin = origin, site
         elif name == "detach":
             self.memory.contents(result).is_parameter |= isinstance(source, torch.nn.Parameter) and source.requires_grad
             self.memory.contents(result).detached = site
@@ -244,6 +305,7 @@ class Capture(TorchDispatchMode):
         numbers = {key: repr(value) for key, value in named.items() if type(value) in (int, float)}
         generator = named.get("generator") or torch.default_generator
         origin = {"what": "draw", "op": name, "settings": numbers, "seed": str(generator.initial_seed())}
+        self.session.seeds.note_draw("PyTorch's generator", generator.initial_seed())
         shape = next((each.shape for each in tensors_in(list(named.values()))), named.get("size", [named.get("n", 1)]))
         self.session.note("events", {**origin, "count": math.prod(shape), "site": site})
         return origin
@@ -265,7 +327,7 @@ class Capture(TorchDispatchMode):
 
         def finish(result: Any) -> None:
             fresh = [] if schema.is_view else tensors_in(new_outputs(schema, result))
-            for tensor in filter(is_plain, written + fresh):
+            for tensor in written + fresh:
                 self.memory.overwrite(tensor, origin, site)
 
         return finish
@@ -274,21 +336,28 @@ class Capture(TorchDispatchMode):
         inputs, attributes, call = describe(func, named)
         values = [self.memory.read(each, site) if schema.is_view else self._operand(each, site) for each in inputs]
         written = [inputs[place] for place in call["writes"]] + [named[name] for name in schema.outs]
-        kind = (func, *((each.shape, each.stride(), each.dtype) for each in inputs))
-        is_new = not schema.is_view and kind not in self._replayable
-        before = [each.clone() if index in call["writes"] else each for index, each in enumerate(inputs) if is_new]
+        kind = (func, *((each.shape, each.is_sparse or each.stride(), each.dtype) for each in inputs))
+        # PyTorch's own kernels are tried once for each kind of call. Any other may go wrong at any call.
+        is_foreign = func.namespace not in ("aten", "prims")
+        is_new = not schema.is_view and (kind not in self._tried or is_foreign)
+        # An input may share its memory with one that is written, as in `x -= x`.
+        before = [each.clone() if written else each for each in inputs if is_new]
 
         def finish(fresh: list[Any]) -> None:
             outputs = [each if isinstance(each, torch.Tensor) else None for each in fresh] + written
             if not any(each is not None for each in outputs):
                 return
-            all_plain = all(is_plain(each) for each in tensors_in(outputs))
-            if is_new and all_plain:
-                self._replayable[kind] = self._audit(schema, attributes, call, before, outputs, site)
-            if not all_plain or not self._replayable.get(kind, True):
-                for tensor in filter(is_plain, tensors_in(outputs)):
+            all_followed = all(is_followed(each) for each in tensors_in(outputs))
+            spell_out_default_dtype(call, inputs, outputs)
+            if is_new and all_followed:
+                node = {"op": schema.name, "attributes": attributes, "call": call}
+                self._tried[kind] = self._audit(func, node, before, outputs, site, is_foreign)
+            found = self._tried.get(kind, {})
+            if not all_followed or found is None:
+                for tensor in tensors_in(outputs):
                     self.memory.overwrite(tensor, {"what": "opaque", "op": schema.name}, site)
                 return
+            call.update(found)
             traits = ["view"] if schema.is_view else []
             if schema.name in _COMMUTATIVE and len(inputs) == 2 and attributes.get("alpha", 1) == 1:
                 traits.append("commutes")
@@ -298,7 +367,7 @@ class Capture(TorchDispatchMode):
             # These leave out or scale gradients on purpose.
             if schema.name == "embedding" and (attributes["padding_idx"] >= 0 or attributes["scale_grad_by_freq"]):
                 self.without_differences.add(values[0])
-            if not schema.is_view:
+            if not schema.is_view or tensors_in(outputs)[0].is_sparse:
                 # Running statistics are written beside the results, and no gradient reaches them.
                 count = len(fresh) or len(outputs)
                 self._deliver(outputs[:count], made[:count], differentiable, site)
@@ -318,19 +387,19 @@ class Capture(TorchDispatchMode):
                 self.memory.write(tensor, value, site)
 
     def _audit(
-        self, schema: Schema, attributes: Json, call: Json, inputs: list[Any], outputs: list[Any], site: Site
-    ) -> bool:
-        """Holds the first call of each kind against f64. Returns whether it can be replayed at all."""
-        node = {"op": schema.name, "attributes": attributes, "call": call}
+        self, func: Any, node: Json, inputs: list[Any], outputs: list[Any], site: Site, is_foreign: bool
+    ) -> Json | None:
+        """Holds a call against f64. Returns what its replays need to know, or None if there can be none."""
 
         def in_f64(wide: list[Any]) -> list[Any]:
-            return self.backend.execute(node, wide, [True] * len(wide), True)[0]
+            return self.backend.execute(node, wide, [False] * len(wide), True)[0]
 
         try:
-            with self.backend.replaying(True):
-                found = audit.measure_op(schema.name, outputs, inputs, in_f64)
-        except Exception:
-            return False
+            with self.backend.replaying():
+                found = audit.measure_op(self.auditor, func, node["op"], outputs, inputs, in_f64)
+                rounds = is_foreign and audit.rounds_inside(inputs, in_f64)
+        except CannotRun:
+            return None
         for entry in found:
-            self.session.note("audits", {**entry, "op": schema.name, "site": site})
-        return True
+            self.session.note("audits", {**entry, "op": node["op"], "site": site})
+        return {"rounds": True} if rounds else {}

@@ -17,7 +17,7 @@ from torch._inductor.codecache import FxGraphCache
 from torch._inductor.output_code import CompiledFxGraph
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..trace import Json, Site
+from ..trace import Json, Site, Value
 from . import audit
 from .capture import Capture
 from .operators import describe, flatten, named_arguments, schema_of, tensors_in
@@ -27,11 +27,15 @@ from .tensors import widen
 class _InF64(TorchDispatchMode):
     """Runs a graph's ops as the shadow would."""
 
+    supports_higher_order_operators = True
+
     def __init__(self, capture: Capture) -> None:
         super().__init__()
         self._backend = capture.backend
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Json | None = None) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            return func(*args, **(kwargs or {}))
         schema = schema_of(func)
         if schema.is_random or schema.is_view or schema.written or not schema.fresh:
             return func(*args, **(kwargs or {}))
@@ -97,7 +101,7 @@ class Region:
 
     def _record(self, inputs: list[Any], outer: Site) -> list[Any]:
         def run(node: Any, compute: Callable[[], Any]) -> Any:
-            self._capture.sites.fixed = self._site(node, outer)
+            self._capture.sites.thread.fixed = self._site(node, outer)
             result = compute()
             if _is_random(node):
                 self._draws[node] = result
@@ -106,9 +110,11 @@ class Region:
         try:
             return list(flatten(_Interpreter(self._module, self._graph, run).run(*inputs)))
         finally:
-            self._capture.sites.fixed = None
+            self._capture.sites.thread.fixed = None
 
-    def _in_f64(self, inputs: list[Any]) -> list[Any]:
+    def _in_f64(self, inputs: list[Any], move: Callable[[Any], Any]) -> list[Any]:
+        inputs = [each.clone() if index in self._written else each for index, each in enumerate(inputs)]
+
         def run(node: Any, compute: Callable[[], Any]) -> Any:
             if node not in self._draws or "attention" in str(node.target):
                 return compute()
@@ -122,46 +128,63 @@ class Region:
             return [*flatten(interpreter.run(*inputs)), *(inputs[index] for index in self._written)]
 
     def call(self, compiled: Callable[[list[Any]], Any], arguments: list[Any]) -> Any:
-        capture = self._capture
-        inputs, outer = list(arguments), capture.sites.here()
-        if capture.on_forward is not None and outer.stage == "forward":
-            capture.on_forward()
-        self._find_owners(inputs)
-        devices = {each.device.index for each in tensors_in(inputs) if each.is_cuda}
-        with capture.paused():
+        capture, inputs = self._capture, list(arguments)
+        written = tuple(inputs[index] for index in self._written)
+        with capture.aside():
+            outer = capture.sites.here()
+            if capture.on_forward is not None and outer.stage == "forward":
+                capture.on_forward()
+            self._find_owners(inputs)
             # The kernels may overwrite any input that they no longer need.
             before = [each.detach().clone() if isinstance(each, torch.Tensor) else each for each in inputs]
-        with capture.paused(), torch.random.fork_rng(devices), torch.no_grad(), torch._C._DisableAutocast():
-            written = tuple(inputs[index] for index in self._written)
-            with torch.autograd._unsafe_preserve_version_counter(written):
-                with capture.paused(False):
-                    expected = self._record(inputs, outer)
-                expected += [each.clone() for each in written]
-                for index in self._written:
-                    inputs[index].copy_(before[index])
-            values = [capture.memory.read(each, outer) if torch.is_tensor(each) else None for each in expected]
-            # Some results are views of inputs.
-            expected = [each.clone() if torch.is_tensor(each) else each for each in expected]
+            devices = {each.device.index for each in tensors_in(inputs) if each.is_cuda}
+            with torch.random.fork_rng(devices), torch.no_grad(), torch._C._DisableAutocast():
+                expected, values = self._rehearse(inputs, before, outer)
         with capture.paused():
             result = compiled(arguments)
-            real = list(flatten(result))
-            for tensor, value in zip(real, values, strict=False):
+        with capture.aside():
+            real = [*flatten(result), *written]
+            for tensor, rehearsed, value in zip(real, expected, values, strict=True):
                 if value is not None and isinstance(tensor, torch.Tensor):
-                    capture.memory.adopt(tensor, value, outer)
-            self._audit([*real, *written], expected, before, outer)
-        if any("attention" not in str(node.target) for node in self._draws):
-            capture.session.note("events", {"what": "shared draws", "site": outer})
-        capture.session.note("events", {"what": "compiled", "site": outer})
+                    self._adopt(tensor, rehearsed, value, outer)
+            self._audit(real, expected, before, outer)
+            if any("attention" not in str(node.target) for node in self._draws):
+                capture.session.note("events", {"what": "shared draws", "site": outer})
+            capture.session.note("events", {"what": "compiled", "site": outer})
         self._draws = {}
         return result
 
+    def _rehearse(self, inputs: list[Any], before: list[Any], outer: Site) -> tuple[list[Any], list[Value | None]]:
+        """The results, then the inputs that the graph writes, and the value of each. The inputs stay as they were."""
+        capture, written = self._capture, tuple(inputs[index] for index in self._written)
+        with torch.autograd._unsafe_preserve_version_counter(written):
+            with capture.paused(False):
+                expected = [*self._record(inputs, outer), *written]
+            values = [capture.memory.read(each, outer) if torch.is_tensor(each) else None for each in expected]
+            # Some results are views of inputs.
+            expected = [each.clone() if torch.is_tensor(each) else each for each in expected]
+            for index in self._written:
+                inputs[index].copy_(before[index])
+        return expected, values
+
+    def _adopt(self, tensor: Any, rehearsed: Any, value: Value, site: Site) -> None:
+        """A real result may be a view of an input, or reuse an input's memory."""
+        memory = self._capture.memory
+        is_known, same_bits = memory.holds(tensor, value), torch.equal(tensor, rehearsed)
+        if is_known and same_bits:
+            memory.seal(tensor)
+        elif same_bits and tensor.stride() == rehearsed.stride():
+            memory.write(tensor, value, site)
+        else:
+            memory.write(tensor, self._capture.session.as_compiled(value, tensor, self._capture.backend), site)
+
     def _audit(self, real: list[Any], expected: list[Any], inputs: list[Any], outer: Site) -> None:
-        produced = [node.meta.get("val") for node in self._graph.nodes]
-        ulp = audit.coarsest_ulp([*real, *inputs, *flatten(produced)])
-        with self._capture.backend.replaying(True):
-            if all(audit.plainly_agree(one, other, ulp) for one, other in zip(real, expected, strict=True)):
+        auditor, produced = self._capture.auditor, [node.meta.get("val") for node in self._graph.nodes]
+        ulp = audit.ulp_of([*real, *inputs, *flatten(produced)])
+        with self._capture.backend.replaying():
+            if all(auditor.plainly_agree(one, other, ulp) for one, other in zip(real, expected, strict=True)):
                 return
-            found = audit.measure(real, inputs, self._in_f64, ulp, expected)
+            found = auditor.measure(real, inputs, self._in_f64, max(ulp, audit.ulp_of_products(real)), expected)
         makers = self._results + [self._placeholders[index] for index in self._written]
         order = {node: index for index, node in enumerate(self._graph.nodes)}
         for entry in sorted(found, key=lambda entry: order[makers[entry["output"]]]):

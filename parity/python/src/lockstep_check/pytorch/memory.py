@@ -2,10 +2,12 @@
 
 A tensor is only a view of a storage, and ops write in place. Here that becomes a flow of data: a write to a part of
 something is an `assign` node, and a read through a view that no op has produced is a `part` node. Memory whose contents
-no node accounts for is saved as data when it is first read.
+no node accounts for is saved as data when it is first read. So is memory whose seals show that something has written it
+unseen. A sparse tensor is its indices and its values, which lie in storages like any other.
 """
 
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,7 +15,8 @@ import torch
 
 from ..trace import Json, Site, Trace, Value
 from .backend import TorchBackend
-from .tensors import checksum, dtype_name, with_memory
+from .seals import Seals
+from .tensors import checksum, dtype_name, type_of, with_memory
 
 
 class View(NamedTuple):
@@ -71,9 +74,12 @@ class Contents:
     views: dict[View, Value] = field(default_factory=dict)
     # What put the rest there and where, if that is known: a draw, an op that cannot be replayed, or a conversion.
     origin: tuple[Json, Site] | None = None
-    uninitialized: bool = False
-    # For memory that NumPy can write too: checksums of views, from when they were last seen.
+    # Where it was made, if nothing has been put there.
+    uninitialized: Site | None = None
+    seals: Seals = field(default_factory=Seals)
+    # For memory that PyTorch does not own: checksums of views, from when they were last seen.
     checksums: dict[View, int] = field(default_factory=dict)
+    # Where NumPy was given it.
     shared: Site | None = None
     # Whether it holds a leaf that needs a gradient, and where it was last detached.
     is_parameter: bool = False
@@ -87,6 +93,14 @@ def is_plain(tensor: Any) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor._is_zerotensor())
 
 
+def is_followed(tensor: Any) -> bool:
+    return is_plain(tensor) or bool(tensor.is_sparse)
+
+
+def _dense_parts(tensor: Any) -> list[Any]:
+    return [tensor._indices(), tensor._values()] if tensor.is_sparse else [tensor] if is_plain(tensor) else []
+
+
 class Memory:
     def __init__(self, trace: Trace, backend: TorchBackend) -> None:
         self._trace = trace
@@ -94,7 +108,7 @@ class Memory:
         self._storages: weakref.WeakKeyDictionary[Any, Contents] = weakref.WeakKeyDictionary()
 
     def contents(self, tensor: Any) -> Contents:
-        storage = tensor.untyped_storage()
+        storage = (tensor._values() if tensor.is_sparse else tensor).untyped_storage()
         found = self._storages.get(storage)
         if found is None:
             found = self._storages[storage] = Contents()
@@ -105,29 +119,55 @@ class Memory:
         return not (tensor.requires_grad or tensor.untyped_storage().resizable() or self.contents(tensor).regions)
 
     def read(self, tensor: Any, site: Site) -> Value:
+        """The tensor's value as far as the adapter has seen; `verify` makes that the truth."""
         tensor = with_memory(tensor)
+        if tensor.is_sparse:
+            parts = [self.read(each, site) for each in _dense_parts(tensor)]
+            call = {"coalesced": tensor.is_coalesced(), "aliases": True}
+            return self._trace.add("sparse", parts, [type_of(tensor)], site, {"size": list(tensor.shape)}, call)[0]
         if not is_plain(tensor):
-            return self._data(tensor, Contents(origin=({"what": "opaque", "op": "sparse"}, site)), site)
+            return self._data(tensor, Contents(origin=({"what": "opaque", "op": str(tensor.layout)}, site)), site)
         contents, view = self.contents(tensor), View.of(tensor)
         if self.is_foreign(tensor):
             now = checksum(tensor)
             if contents.checksums.get(view) != now or view not in contents.views:
                 contents.checksums[view], contents.views[view] = now, self._data(tensor, contents, site)
             return contents.views[view]
-        if any(checksum(self._tensor(tensor, seen)) != old for seen, old in contents.checksums.items()):
-            origin = None if contents.shared is None else ({"what": "data"}, contents.shared)
-            contents = self._storages[tensor.untyped_storage()] = Contents(origin=origin)
-            return self.read(tensor, site)
         value = contents.views.get(view)
         if value is None:
             value = contents.views[view] = self._derive(tensor, contents, view, site)
         return value
+
+    def verify(self, tensor: Any, site: Site) -> None:
+        """Before an op uses the tensor: forgets what the trace held there, if something else has written it since."""
+        for part in _dense_parts(tensor):
+            contents = self.contents(part)
+            broken = contents.regions and contents.seals.broken(part.untyped_storage(), *View.of(part).span)
+            if broken:
+                self._replace(contents, contents.overlapping(*broken), None, None)
+                origin = ({"what": "data"}, contents.shared) if contents.shared else ({"what": "unseen"}, site)
+                contents.views, contents.origin, contents.uninitialized = {}, origin, None
+
+    def note_empty(self, tensor: Any, site: Site) -> None:
+        self.contents(tensor).uninitialized = site
+        self.seal(tensor)
+
+    def seal(self, tensor: Any) -> None:
+        self.contents(tensor).seals.renew(tensor.untyped_storage(), *View.of(tensor).span)
+
+    def unseal(self, tensor: Any) -> None:
+        self.contents(tensor).seals.lift(*View.of(tensor).span)
 
     def alias(self, tensor: Any, value: Value) -> None:
         """Notes the value of a view that an op has returned."""
         self.contents(tensor).views.setdefault(View.of(tensor), value)
 
     def write(self, tensor: Any, value: Value, site: Site) -> None:
+        if tensor.is_sparse:
+            for name, part in zip(("indices", "values"), _dense_parts(tensor), strict=True):
+                made = self._trace.add("sparse_part", [value], [type_of(part)], site, {"part": name}, {"aliases": True})
+                self.write(part, made[0], site)
+            return
         contents, view = self.contents(tensor), View.of(tensor)
         start, end = view.span
         touched = contents.overlapping(start, end)
@@ -142,51 +182,54 @@ class Memory:
             whole = self._assign(region.view, region.value, view, value, site)
             self._replace(contents, [region], region.view, whole)
         contents.views, contents.checksums = {view: value}, {}
+        self.seal(tensor)
 
-    def adopt(self, tensor: Any, value: Value, site: Site) -> None:
-        """`write` for the result of a compiled graph, which may be a view of an input or reuse an input's memory."""
-        if self.contents(tensor).views.get(View.of(tensor)) is not value:
-            self.write(tensor, value, site)
+    def holds(self, tensor: Any, value: Value) -> bool:
+        return self.contents(tensor).views.get(View.of(tensor)) is value
 
     def forget(self, tensor: Any, origin: tuple[Json, Site] | None) -> None:
         """Notes that something which the trace does not hold has written the tensor."""
         contents = self.contents(tensor)
         self._replace(contents, contents.overlapping(*View.of(tensor).span), None, None)
-        contents.views, contents.checksums, contents.origin, contents.uninitialized = {}, {}, origin, False
+        contents.views, contents.checksums, contents.origin, contents.uninitialized = {}, {}, origin, None
+        self.seal(tensor)
 
     def overwrite(self, tensor: Any, origin: Json, site: Site) -> None:
         """`forget` for an op's result. One that fills only a part of its storage is saved at once, to keep the rest."""
-        if tensor.untyped_storage().nbytes() <= tensor.nbytes:
-            self.forget(tensor, (origin, site))
-        else:
-            self.write(tensor, self._data(tensor, Contents(origin=(origin, site)), site), site)
+        for part in _dense_parts(tensor):
+            if part.untyped_storage().nbytes() <= part.nbytes:
+                self.forget(part, (origin, site))
+            else:
+                self.write(part, self._data(part, Contents(origin=(origin, site)), site), site)
 
     def share_with_numpy(self, tensor: Any, site: Site) -> None:
         """Must come before PyTorch marks the storage as shared."""
         self.read(tensor, site)
-        contents = self.contents(tensor)
-        contents.checksums[View.of(tensor)], contents.shared = checksum(tensor), site
+        self.contents(tensor).shared = site
 
-    def alive(self) -> list[Value]:
-        """The values that later ops can use. Views are worked out anew from these."""
-        values = []
-        for contents in list(self._storages.values()):
-            contents.views, contents.detached = {}, None
-            if not contents.regions:
-                contents.checksums = {}
-            values += [region.value for region in contents.regions]
-        return values
+    def alive(self) -> Iterator[tuple[Value, Any]]:
+        """The values that later ops can use, each with its tensor. Views are worked out anew from these."""
+        for storage, contents in list(self._storages.items()):
+            contents.views, contents.checksums, contents.detached = {}, {}, None
+            yield from ((region.value, self._tensor(storage, region.view)) for region in contents.regions)
 
     def take_real_values(self) -> None:
         """From here on, all that exists is data that comes from the line that last wrote it."""
         for storage, contents in list(self._storages.items()):
-            last = contents.regions[-1].value.node.site if contents.regions else None
-            self._storages[storage] = Contents(origin=contents.origin if last is None else ({"what": "earlier"}, last))
+            origin = contents.origin
+            if contents.regions:
+                value = contents.regions[-1].value
+                origin = {"what": "earlier", "op": value.node.drawn_by}, value.node.site
+            self._storages[storage] = Contents(origin=origin)
 
     @staticmethod
-    def _tensor(on: Any, view: View) -> Any:
-        empty = torch.empty(0, dtype=view.dtype, device=on.device)
-        return empty.set_(on.untyped_storage(), view.offset, view.size, view.stride)
+    def _tensor(storage: Any, view: View) -> Any:
+        # `set_` would grow a storage that the script has shrunk.
+        if view.span[1] > storage.nbytes():
+            return None
+        return torch.empty(0, dtype=view.dtype, device=storage.device).set_(
+            storage, view.offset, view.size, view.stride
+        )
 
     @staticmethod
     def _replace(contents: Contents, old: list[Region], view: View | None, value: Value | None) -> None:
@@ -199,21 +242,18 @@ class Memory:
     def _data(self, tensor: Any, contents: Contents, site: Site) -> Value:
         origin, site = contents.origin or ({"what": "data"}, site)
         data = self._backend.save(tensor)
-        if is_plain(tensor) and View.of(tensor).is_dense:
-            data["strides"] = list(tensor.stride())
-        outputs = [(tuple(tensor.shape), data["dtype"])]
-        return self._trace.add("@data", [], outputs, site, data=data, origin=origin, checksum=checksum(tensor))[0]
+        return self._trace.add("@data", [], [(tuple(tensor.shape), data["dtype"])], site, data=data, origin=origin)[0]
 
     def _derive(self, tensor: Any, contents: Contents, view: View, site: Site) -> Value:
         touched = contents.overlapping(*view.span)
         if 0 in view.size or any(view.flipped) or any(region.view.dtype != view.dtype for region in touched):
             return self._data(tensor, contents, site)
-        if not touched:
-            # Whatever wrote it did not go through the dispatcher.
-            contents.uninitialized = False
+        if not touched and contents.uninitialized and contents.seals.broken(tensor.untyped_storage(), *view.span):
+            contents.origin, contents.uninitialized = ({"what": "unseen"}, contents.uninitialized), None
         if not touched and view.is_dense:
             value = self._data(tensor, contents, site)
             self._replace(contents, [], view, value)
+            self.seal(tensor)
             return value
         region = self._region_around(tensor, contents, view, site)
         if region.view == view:
@@ -244,7 +284,9 @@ class Memory:
             call = {"dtype": str(view.dtype), "strides": [1], "device": str(tensor.device)}
             value = self._trace.add("full", [], [flat.type], site, {"size": list(flat.size), "value": 0.0}, call)[0]
         else:
-            value = self._data(self._tensor(tensor, flat), contents, site)
+            whole = self._tensor(tensor.untyped_storage(), flat)
+            value = self._data(whole, contents, site)
+            self.seal(whole)
         for region in touched:
             value = self._assign(flat, value, region.view, region.value, site)
         self._replace(contents, touched, flat, value)

@@ -1,15 +1,15 @@
 """The script's modules: their names, their settings, and the lines that made them and set their phases."""
 
-import functools
 import sys
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
 import torch
 
+from ..hooks import around
 from ..imports import when_imported
 from ..sources import USER, classify, user_lines
 from ..trace import Json
@@ -25,6 +25,8 @@ class History:
     module: Any
     made: tuple[str, ...]
     phase: tuple[str, ...] = ()
+    # By name: the lines that last assigned a setting or a weight.
+    written: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Once given, a model keeps its name.
     name: str = ""
 
@@ -69,21 +71,23 @@ class Modules:
         self._count = 0
 
     def install(self) -> None:
-        def after(name: str, field: str) -> None:
-            original = getattr(torch.nn.Module, name)
-
-            @functools.wraps(original)
-            def noting(module: Any, *args: Any, **kwargs: Any) -> Any:
+        def after(name: str, kind: str) -> None:
+            @around(torch.nn.Module, name)
+            def noting(original: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
                 result = original(module, *args, **kwargs)
                 if not torch.compiler.is_compiling():
-                    setattr(self.history(module), field, user_lines())
+                    setattr(self.history(module), kind, user_lines())
                 return result
-
-            setattr(torch.nn.Module, name, noting)
 
         after("__init__", "made")
         after("__setstate__", "made")
         after("train", "phase")
+
+        @around(torch.nn.Module, "__setattr__")
+        def assign(original: Any, module: Any, name: str, value: Any) -> None:
+            original(module, name, value)
+            if not torch.compiler.is_compiling() and name != "training" and not name.startswith("_"):
+                self.history(module).written[name] = user_lines()
 
         def note_phase(layer: Any) -> None:
             self.history(layer).phase = user_lines()
@@ -141,6 +145,7 @@ class Modules:
             "class": type(module).__name__,
             "built_in": classify(getattr(sys.modules.get(type(module).__module__), "__file__", None) or "")[0] != USER,
             "made": history.made,
+            "written": {name: lines for name, lines in history.written.items() if lines != history.made},
             "training": module.training,
             "phase_lines": history.phase,
             "settings": settings,

@@ -145,6 +145,17 @@ def describe(operator: Any, named: Json) -> tuple[list[Any], Json, Json]:
     return inputs, attributes, call
 
 
+def spell_out_default_dtype(call: Json, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    """Floats that are made from no floats get the default dtype, which all threads share, so no replay may set it."""
+    made = next((each.dtype for each in tensors_in(outputs) if each.is_floating_point()), None)
+    if made is None or any(each.is_floating_point() or each.is_complex() for each in inputs):
+        return
+    if "dtype" in call["fixed"]:
+        call["fixed"]["dtype"] = encode(made)
+    elif call["operator"].startswith("aten."):
+        call["promotes"] = True
+
+
 @functools.cache
 def operator_named(name: str) -> Any:
     namespace, packet, overload = name.split(".")

@@ -69,6 +69,10 @@ def prepare_collective(capture: "Capture", schema: Schema, named: Json, site: Si
             0
         ]
 
+    def write(tensor: Any, value: Any) -> None:
+        memory.write(tensor, value, site)
+        memory.unseal(tensor)
+
     def gather(tensor: Any) -> Any:
         shape = (torch.distributed.get_world_size(), *tensor.shape)
         return exchange("all_gather", tensor, {"collective": "gather"}, shape)
@@ -76,17 +80,17 @@ def prepare_collective(capture: "Capture", schema: Schema, named: Json, site: Si
     def view(operator: Any, source: Any, result: Any, **arguments: Any) -> None:
         _, attributes, call = describe(operator, {"self": result, **arguments})
         made = trace.add(operator.overloadpacket.__name__, [source], [type_of(result)], site, attributes, call)
-        memory.write(result, made[0], site)
+        write(result, made[0])
 
     known = _spans_all_ranks(named)
     if known and schema.name == "allreduce" and named["reduce_op"].op() < len(_REDUCTIONS):
         for tensor in named["tensors"]:
             attributes = {"collective": _REDUCTIONS[named["reduce_op"].op()]}
-            memory.write(tensor, exchange("all_reduce", tensor, attributes, tuple(tensor.shape)), site)
+            write(tensor, exchange("all_reduce", tensor, attributes, tuple(tensor.shape)))
     elif known and schema.name == "broadcast":
         for tensor in named["tensors"]:
             attributes = {"collective": "broadcast", "root": named["root_rank"]}
-            memory.write(tensor, exchange("broadcast", tensor, attributes, tuple(tensor.shape)), site)
+            write(tensor, exchange("broadcast", tensor, attributes, tuple(tensor.shape)))
     elif known and schema.name == "allgather":
         for parts, tensor in zip(named["output_tensors"], named["input_tensors"], strict=True):
             gathered = gather(tensor)
@@ -100,6 +104,7 @@ def prepare_collective(capture: "Capture", schema: Schema, named: Json, site: Si
         def forget(result: Any) -> None:
             for tensor in tensors_in([result, named.get("tensors"), named.get("output"), named.get("output_tensors")]):
                 memory.forget(tensor, ({"what": "opaque", "op": schema.name}, site))
+                memory.unseal(tensor)
 
         return forget
     return lambda _: None

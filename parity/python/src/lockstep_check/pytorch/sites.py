@@ -1,19 +1,24 @@
 """Finds where an op runs, from the Python stack and from autograd's numbering of its nodes."""
 
+import functools
+import inspect
 import re
 import sys
-from types import FrameType
+import threading
+from pathlib import Path
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 
 from ..sources import LIBRARY, USER, classify
 from ..trace import Site
+from .loaders import NEXT_BATCH
 from .modules import Modules
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__
-_TORCH = torch.__path__[0]
+_TORCH = str(Path(torch.__path__[0]).resolve())
 _FRAME_IN_TEXT = re.compile(r'File "(.+?)", line (\d+)')
 
 # Frames between the user's call and the function that was meant.
@@ -28,24 +33,34 @@ def _code(library: str) -> str:
     return "" if library.startswith(_TORCH + "/") else library.rpartition("/")[2]
 
 
+@functools.cache
+def _is_forward_of_function(code: CodeType) -> bool:
+    functions = torch.autograd.Function.__subclasses__()
+    return any(getattr(inspect.unwrap(each.forward), "__code__", None) is code for each in functions)
+
+
+class _Thread(threading.local):
+    updating = False
+    # Set while a compiled graph's ops are being recorded, whose lines are not on the stack.
+    fixed: Site | None = None
+
+
 class Sites:
     def __init__(self, modules: Modules) -> None:
         self._modules = modules
         self._forward: dict[int, Site] = {}
-        self.updating = False
-        # Set while a compiled graph's ops are being recorded, whose lines are not on the stack.
-        self.fixed: Site | None = None
+        self.thread = _Thread()
 
     def at(self, lines: tuple[str, ...]) -> Site:
-        return Site(lines, stage="update" if self.updating else "forward")
+        return Site(lines, stage="update" if self.thread.updating else "forward")
 
     def here(self) -> Site:
-        if self.fixed is not None:
-            return self.fixed
+        if self.thread.fixed is not None:
+            return self.thread.fixed
         node = torch._C._current_autograd_node()
         inner, outermost = self._walk(sys._getframe(1))
         if node is None:
-            site = inner._replace(stage="update") if self.updating else inner
+            site = inner._replace(stage="update") if self.thread.updating else inner
         elif node.name().endswith("AccumulateGrad") and not inner.lines:
             site = self._walk(outermost)[0]._replace(stage="accumulate", function="backward", library="")
         else:
@@ -90,13 +105,16 @@ class Sites:
         """Walks outwards until a backward pass was started, and returns the frame beyond that too."""
         lines: list[str] = []
         library = function = ""
-        module = None
+        module = loader = None
+        in_function = 0
         in_torch = True
         while frame is not None and frame.f_code is not _BACKWARD_CALL:
             code = frame.f_code
             owner, name = classify(code.co_filename)
             if owner == USER:
                 lines.append(f"{name}:{frame.f_lineno}")
+            elif code is NEXT_BATCH:
+                loader = getattr(frame.f_locals["self"], "_lockstep_number", None)
             elif code is _MODULE_CALL:
                 called = frame.f_locals["self"]
                 module = called if module is None else module
@@ -107,5 +125,8 @@ class Sites:
                     library, in_torch = f"{name}:{frame.f_lineno}", name.startswith(_TORCH)
                 if module is None and code.co_name not in _PLUMBING:
                     function = code.co_name
+            if code.co_name == "forward" and _is_forward_of_function(code):
+                in_function = len(lines)
             frame = frame.f_back
-        return self._in_module(Site(tuple(lines), library, function, _code(library)), module), frame and frame.f_back
+        site = Site(tuple(lines), library, function, _code(library), loader=loader, in_function=in_function)
+        return self._in_module(site, module), frame and frame.f_back

@@ -32,7 +32,12 @@ def _rnn_layer_backward(**named: Any) -> tuple[Any, ...]:
         # The operator is given placeholders, and still returns the gradient that biases would have.
         named["weight3"] = named["weight4"] = named["input"].new_zeros(named["weight1"].shape[0])
     # An audit runs inside a dispatch mode, where autograd has been switched off.
-    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False),
+        torch.enable_grad(),
+        # The script's own hooks, such as those of checkpointing, must not get these tensors.
+        torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved),
+    ):
         x, *weights, hidden, cell = sources = [named[name].detach().clone().requires_grad_() for name in names]
         outputs = _lstm(x, weights, hidden, cell, named["reverse"], has_biases=True)
         seeds = [named[name] for name in ("grad_output", "grad_hy", "grad_cy")]

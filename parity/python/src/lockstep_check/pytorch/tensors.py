@@ -1,7 +1,6 @@
-"""Tensors as files, as hashes and as a few numbers."""
+"""Tensors as files, as hashes and as flat arrays."""
 
 import ctypes
-import functools
 import math
 import zlib
 from pathlib import Path
@@ -9,10 +8,7 @@ from typing import Any
 
 import torch
 
-from ..trace import Json, plain
-
-# A projection has this many values. It is a prime, so that no axis of a tensor lines up with it.
-_COLUMNS = 61
+from ..trace import Json
 
 
 def dtype_name(dtype: Any) -> str:
@@ -28,7 +24,30 @@ def wide_dtype(dtype: Any) -> Any:
 
 
 def widen(tensor: Any) -> Any:
-    return tensor.to(wide_dtype(tensor.dtype))
+    return tensor.to(wide_dtype(tensor.dtype)) if isinstance(tensor, torch.Tensor) else tensor
+
+
+def has_own_dispatch(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def held_by(tensor: Any) -> dict[str, Any]:
+    """The tensors that hold a subclass's values, by the attributes that lead to each. Others hold their own."""
+    if not has_own_dispatch(type(tensor)):
+        return {"": tensor}
+    members = {name: getattr(tensor, name, None) for name in [*vars(tensor), *getattr(tensor, "__slots__", ())]}
+    inner = {
+        f".{name}{path}": part
+        for name, member in members.items()
+        if isinstance(member, torch.Tensor)
+        for path, part in held_by(member).items()
+    }
+    return inner or {"": tensor}
+
+
+def unwrapped(tensor: Any) -> Any:
+    """What stands for a tensor of any subclass: the largest that it holds."""
+    return max(held_by(tensor).values(), key=torch.Tensor.numel) if has_own_dispatch(type(tensor)) else tensor
 
 
 def with_memory(tensor: Any) -> Any:
@@ -38,24 +57,35 @@ def with_memory(tensor: Any) -> Any:
 
 def _on_host(tensor: Any) -> Any:
     dense = with_memory(tensor) if tensor.layout == torch.strided else tensor.to_dense()
+    dense = dense.dequantize() if dense.is_quantized else dense
     return dense.detach().resolve_conj().resolve_neg().cpu().contiguous()
 
 
-def _bytes_of(tensor: Any) -> Any:
-    """Valid while the tensor lives. NumPy would do this too, but a script's environment need not have it."""
-    return (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
+def bytes_at(address: int, count: int) -> memoryview:
+    """Valid while its owner lives. NumPy would do this too, but a script's environment need not have it."""
+    return memoryview((ctypes.c_char * count).from_address(address) if count else b"")
 
 
 def checksum(tensor: Any) -> int:
     host = _on_host(tensor)
-    return zlib.crc32(_bytes_of(host)) if host.numel() else 0
+    return zlib.crc32(bytes_at(host.data_ptr(), host.nbytes))
 
 
 def save(tensor: Any, file: str) -> Json:
     host = _on_host(tensor)
-    content = _bytes_of(host) if host.numel() else b""
+    content = bytes_at(host.data_ptr(), host.nbytes)
     Path(file).write_bytes(content)
-    return {"file": file, "dtype": dtype_name(host.dtype), "shape": list(host.shape), "device": str(tensor.device)}
+    data: Json = {
+        "file": file,
+        "dtype": dtype_name(host.dtype),
+        "shape": list(host.shape),
+        "device": str(tensor.device),
+    }
+    if tensor.layout != torch.strided:
+        data["sparse"] = True
+    elif not tensor.is_contiguous() and torch.empty_like(tensor, device="meta").stride() == tensor.stride():
+        data["strides"] = list(tensor.stride())
+    return {**data, "checksum": zlib.crc32(content)}
 
 
 def load(data: Json) -> Any:
@@ -67,50 +97,8 @@ def load(data: Json) -> Any:
 
 
 def as_reals(tensor: Any) -> Any:
-    flat = tensor.resolve_conj().reshape(-1)
-    return (torch.view_as_real(flat).reshape(-1) if flat.is_complex() else flat).double()
-
-
-def root_mean_square(tensor: Any) -> float:
-    flat = as_reals(tensor)
-    return math.sqrt(float(flat.dot(flat)) / max(flat.numel(), 1))
-
-
-@functools.lru_cache(maxsize=256)
-def _weights(count: int, device: Any) -> Any:
-    index = torch.arange(count, dtype=torch.float64, device=device)
-    return torch.cos((index * index).remainder(10007) * 1.7 + index * 0.7 + 0.5) * math.sqrt(2 / count)
-
-
-def _project(flat: Any) -> Any:
-    """Linear, and scaled so that the root mean square of a difference stays about what it was."""
-    rows, rest = divmod(flat.numel(), _COLUMNS)
-    weights = _weights(rows + 1, flat.device)
-    projection = weights[:rows] @ flat[: rows * _COLUMNS].view(rows, _COLUMNS)
-    projection[:rest] += weights[rows] * flat[rows * _COLUMNS :]
-    return projection
-
-
-def sketch(tensor: Any, whole_up_to: int) -> Json:
-    flat = as_reals(tensor)
-    values = flat if flat.numel() <= max(whole_up_to, _COLUMNS) else _project(flat)
-    return {
-        "shape": list(tensor.shape),
-        "sum": plain(float(flat.sum())),
-        "squares": plain(float(flat.dot(flat))),
-        "values": [plain(value) for value in values.tolist()],
-    }
-
-
-def summary(tensor: Any) -> list[float]:
-    flat = as_reals(tensor)
-    squares = float(flat.dot(flat))
-    finite = [1.0, 0.0] if math.isfinite(squares) else [0.0, float(flat.isnan().any())]
-    # A mask's -1e9 or -inf would drown all other elements.
-    if not squares <= 1e8 * flat.numel():
-        flat = flat.clamp(-1e30, 1e30).nan_to_num(1e20).asinh()
-        squares = float(flat.dot(flat))
-    return [float(flat.sum()), squares, float(_project(flat).dot(_weights(_COLUMNS, flat.device))), *finite]
+    flat = (tensor if tensor.layout == torch.strided else tensor.to_dense()).resolve_conj().reshape(-1)
+    return (torch.view_as_real(flat).reshape(-1) if flat.is_complex() else flat).to("cpu", torch.float64)
 
 
 def direction(like: Any, seed: int) -> Any:

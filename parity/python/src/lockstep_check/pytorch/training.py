@@ -11,14 +11,15 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from ..hooks import around
 from ..session import Session, Snapshot
-from ..sources import user_lines
+from ..sources import only_store_of, user_lines
 from ..trace import Json, Site, Value
 from . import conventions, keras_layers, ranks
-from .averages import kept_copies
 from .capture import Capture
+from .loaders import Loaders
 from .modules import Modules, names_in_script, plain_settings
-from .tensors import checksum
+from .tensors import held_by, unwrapped
 
 # Settings of an optimizer that choose its implementation, or that only schedulers read.
 _UNSEEN = {"foreach", "fused", "capturable", "differentiable", "initial_lr", "max_lr", "min_lr"}
@@ -31,6 +32,9 @@ class _OptimizerHistory:
     # The lines that made its schedulers, and the line that last stepped one.
     schedulers: tuple[str, ...] = ()
     scheduled: tuple[str, ...] = ()
+    # Each group's settings as its maker, a scheduler or the last update left them, and the lines that wrote others.
+    settings: list[dict[str, str]] = field(default_factory=list)
+    written: dict[str, tuple[str, ...]] = field(default_factory=dict)
     updates: int = 0
     # An optimizer that another one steps is only a part of that one.
     is_inner: bool = False
@@ -56,6 +60,12 @@ def _graph_behind(roots: Sequence[Any]) -> Iterator[Any]:
             pending += [following for following, _ in node.next_functions]
 
 
+def _settings_of(group: Json) -> dict[str, str]:
+    # Without the last digits, which schedules fill with their rounding.
+    rate = {"lr": float(f"{float(group['lr']):.12g}")} if group.get("lr") is not None else {}
+    return plain_settings({name: value for name, value in {**group, **rate}.items() if name not in _UNSEEN})
+
+
 def _slots(optimizer: Any, parameter: Any) -> Json:
     state = optimizer.state.get(parameter, {}).items()
     return {
@@ -68,6 +78,7 @@ class Training:
         self._session = session
         self._capture = capture
         self._modules = modules
+        self._loaders = Loaders()
         self._optimizers: weakref.WeakKeyDictionary[Any, _OptimizerHistory] = weakref.WeakKeyDictionary()
         # Of the backward pass that is running.
         self._gradients: list[Json] = []
@@ -77,8 +88,9 @@ class Training:
         # Without an optimizer: the leaves that have had a gradient since the last update, by identity.
         self._trained: dict[int, _Parameter] = {}
         self._by_hand = _OptimizerHistory()
-        # The last such update is seen at exit, when the script may have let go of its model.
+        # The last update's sequel is seen at exit, when the script may have let go of its model.
         self._held_modules: list[Any] = []
+        self._held_variables: dict[int, tuple[Any, Json]] = {}
         # The loss that GradScaler has just scaled, and what that became.
         self._scaled: tuple[Any, Any] = (None, None)
         self._first_forward: int | None = None
@@ -86,19 +98,18 @@ class Training:
 
     def install(self) -> None:
         def after(owner: Any, name: str, note: Callable[[Any], None]) -> None:
-            original = getattr(owner, name)
-
-            @functools.wraps(original)
-            def noting(target: Any, *args: Any, **kwargs: Any) -> Any:
+            @around(owner, name)
+            def noting(original: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
                 result = original(target, *args, **kwargs)
                 if not torch.compiler.is_compiling():
                     note(target)
                 return result
 
-            setattr(owner, name, noting)
-
         def note_lines(optimizer: Any, name: str) -> None:
-            setattr(self._history(optimizer), name, user_lines())
+            history = self._history(optimizer)
+            setattr(history, name, user_lines())
+            with self._capture.aside():
+                history.settings = [_settings_of(group) for group in optimizer.param_groups]
 
         def note_scheduler(scheduler: Any) -> None:
             history = self._history(scheduler.optimizer)
@@ -110,24 +121,28 @@ class Training:
         optimizer, scheduler = torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler
         after(optimizer, "__init__", lambda made: note_lines(made, "made"))
         after(optimizer, "load_state_dict", lambda loaded: note_lines(loaded, "loaded"))
-        after(optimizer, "zero_grad", lambda _: note_call("zero_grad"))
-        after(torch.nn.Module, "zero_grad", lambda _: note_call("zero_grad"))
+        after(optimizer, "zero_grad", lambda _: note_call("clearing"))
+        after(torch.nn.Module, "zero_grad", lambda _: note_call("clearing"))
         after(scheduler, "step", lambda stepped: note_lines(stepped.optimizer, "scheduled"))
         after(scheduler, "__init__", note_scheduler)
         register_optimizer_step_pre_hook(torch._disable_dynamo(functools.partial(self._before_step)))
         register_optimizer_step_post_hook(torch._disable_dynamo(functools.partial(self._after_step)))
         torch.autograd._engine_run_backward = functools.partial(self._backward, torch.autograd._engine_run_backward)
-        scale = torch.amp.GradScaler.scale
 
-        @functools.wraps(scale)
-        def scaling(scaler: Any, outputs: Any) -> Any:
-            self._scaled = outputs, scale(scaler, outputs)
+        @around(torch.amp.GradScaler, "scale")
+        def scale(original: Any, scaler: Any, outputs: Any) -> Any:
+            self._scaled = outputs, original(scaler, outputs)
             return self._scaled[1]
 
-        torch.amp.GradScaler.scale = scaling
+        def look_at_exit() -> None:
+            with self._capture.aside():
+                self._look_for_update()
+
+        self._loaders.install()
         self._capture.on_forward = self._note_forward
+        self._session.snapshot = self._tail
         # Registered last, so it runs before the session sends its last turn.
-        atexit.register(self._look_for_update)
+        atexit.register(look_at_exit)
 
     def _history(self, optimizer: Any) -> _OptimizerHistory:
         # Accelerate hands schedulers a wrapper that never was an optimizer of its own.
@@ -136,11 +151,17 @@ class Training:
         return self._optimizers.setdefault(optimizer, _OptimizerHistory())
 
     def _read(self, tensor: Any) -> Value:
-        with self._capture.paused():
-            return self._capture.memory.read(tensor, self._capture.sites.here())
+        with self._capture.aside():
+            memory, site = self._capture.memory, self._capture.sites.here()
+            memory.verify(unwrapped(tensor), site)
+            return memory.read(unwrapped(tensor), site)
+
+    def _observe(self, tensor: Any) -> Value:
+        with self._capture.aside():
+            return self._session.observe(self._read(tensor), unwrapped(tensor), self._capture.backend)
 
     def _gradient(self, parameter: Any) -> Value | None:
-        return None if parameter.grad is None else self._read(parameter.grad)
+        return None if parameter.grad is None else self._observe(parameter.grad)
 
     def _backward(
         self, run: Any, roots: Any, seeds: Any, keep: bool, create_graph: bool, *args: Any, **kwargs: Any
@@ -148,40 +169,47 @@ class Training:
         accumulates = kwargs.get("accumulate_grad", True)
         pass_backward = functools.partial(run, roots, seeds, keep, create_graph, *args, **kwargs)
         is_plain = all(isinstance(root, torch.Tensor) and not torch._is_functional_tensor(root) for root in roots)
-        if torch.compiler.is_compiling() or not is_plain or (create_graph and not accumulates):
+        if torch.compiler.is_compiling() or self._capture.is_idle or not is_plain or (create_graph and not accumulates):
+            return pass_backward()
+        if any(map(torch._C._functorch.is_functorch_wrapped_tensor, roots)):
             return pass_backward()
         graph = list(_graph_behind(roots))
         if torch._C._current_autograd_node() is not None:
             # Reentrant checkpointing runs a backward pass inside another.
             with self._watching(graph if accumulates else []):
                 return pass_backward()
-        entry = self._describe_loss(roots, seeds)
+        with self._capture.aside():
+            entry = self._describe_loss(roots, seeds)
         self._gradients = entry["gradients"]
         with self._watching(graph if accumulates else []):
             result = pass_backward()
-        leaves = [node.variable for node in graph if hasattr(node, "variable")] if accumulates else list(args[0])
-        if not accumulates:
-            for leaf, gradient in zip(leaves, result, strict=True):
-                self._note_gradient(leaf, gradient)
+        with self._capture.aside():
+            leaves = [node.variable for node in graph if hasattr(node, "variable")] if accumulates else list(args[0])
+            self._note_pass(entry, leaves, None if accumulates else result)
+        return result
+
+    def _note_pass(self, entry: Json, leaves: list[Any], returned: Sequence[Any] | None) -> None:
+        """`returned` has the leaves' gradients, unless the pass has added them to `grad`."""
+        for leaf, gradient in zip(leaves, returned or (), strict=False):
+            self._note_gradient(leaf, gradient)
         if not self._optimizers:
-            for leaf, gradient in zip(leaves, [leaf.grad for leaf in leaves] if accumulates else result, strict=True):
+            for leaf, gradient in zip(leaves, returned or [leaf.grad for leaf in leaves], strict=True):
                 if gradient is not None and isinstance(leaf, torch.Tensor) and leaf.is_leaf:
-                    self._trained[id(leaf)] = _Parameter(leaf, self._read(leaf), self._read(gradient))
+                    self._trained[id(leaf)] = _Parameter(leaf, self._observe(leaf), self._observe(gradient))
             self._held_modules = self._modules.alive()
             self._capture.on_forward = self._note_forward
-        if "value" in entry and (
-            accumulates or any(isinstance(leaf, torch.nn.Parameter) for leaf in leaves) or not self._optimizers
-        ):
+        trains = (
+            returned is None or not self._optimizers or any(isinstance(each, torch.nn.Parameter) for each in leaves)
+        )
+        if "value" in entry and trains:
             self._session.note("losses", entry)
-        return result
 
     def _describe_loss(self, roots: Sequence[Any], seeds: Sequence[Any]) -> Json:
         (unscaled, scaled), self._scaled = self._scaled, (None, None)
         entry: Json = {"site": self._capture.sites.at(user_lines()), "gradients": []}
         if len(roots) == 1 and roots[0].numel() == 1:
             loss = unscaled if roots[0] is scaled else roots[0]
-            with self._capture.paused():
-                entry.update(value=self._read(loss), real=repr(float(loss.detach())))
+            entry.update(value=self._read(loss), real=repr(float(unwrapped(loss).detach())))
             entry.update(root=self._read(roots[0]), seed=self._read(seeds[0]))
         return entry
 
@@ -207,7 +235,10 @@ class Training:
                 if value is not None and gradient is not None and not gradient.is_complex():
                     self._gradients.append({"of": value, "gradient": self._read(gradient), "leaf": False})
 
-        watched = [node for node in graph if self._session.settings.differences or hasattr(node, "variable")]
+        has_rule = any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in graph)
+        watched = [
+            node for node in graph if self._session.settings.differences or has_rule or hasattr(node, "variable")
+        ]
         hooks = [node.register_prehook(functools.partial(note, node)) for node in watched]
         try:
             yield
@@ -228,16 +259,23 @@ class Training:
             site = self._read(changed[0].tensor).node.site
             parameters, self._trained = list(self._trained.values()), {}
             self._finish_update(None, self._by_hand, parameters, site)
+            # All that follows such an update has been seen with it.
+            self._session.before_update(None)
 
     def _take_gradients(self, optimizer: Any) -> None:
         self._updating = []
-        for group in optimizer.param_groups:
-            # Without the last digits, which schedules fill with their rounding.
-            rate = {"lr": float(f"{float(group['lr']):.12g}")} if "lr" in group and group["lr"] is not None else {}
-            settings = plain_settings({name: value for name, value in {**group, **rate}.items() if name not in _UNSEEN})
+        history, groups = self._history(optimizer), optimizer.param_groups
+        known, history.settings = history.settings, [_settings_of(group) for group in groups]
+        for before, now in zip(known, history.settings, strict=False):
+            history.written |= {name: only_store_of(name) for name in now if before.get(name, now[name]) != now[name]}
+        for group, settings in zip(groups, history.settings, strict=True):
             self._updating += [
                 _Parameter(
-                    each, self._read(each), self._gradient(each), settings, conventions.of_optimizer(optimizer, group)
+                    each,
+                    self._observe(each),
+                    self._gradient(each),
+                    settings,
+                    conventions.of_optimizer(optimizer, group),
                 )
                 for each in group["params"]
             ]
@@ -248,10 +286,10 @@ class Training:
             self._history(optimizer).is_inner = optimizer is not self._outermost
             return None
         self._outermost = optimizer
-        self._session.before_update(id(optimizer))
-        with self._capture.paused():
+        with self._capture.aside():
+            self._session.before_update(id(optimizer))
             self._take_gradients(optimizer)
-        self._capture.sites.updating = True
+        self._capture.sites.thread.updating = True
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
             return None
@@ -259,13 +297,13 @@ class Training:
 
         def watched() -> Any:
             nonlocal calls
-            self._capture.sites.updating = False
+            self._capture.sites.thread.updating = False
             loss = closure()
             calls += 1
             if calls == 1:
-                with self._capture.paused():
+                with self._capture.aside():
                     self._take_gradients(optimizer)
-            self._capture.sites.updating = True
+            self._capture.sites.thread.updating = True
             return loss
 
         return (
@@ -276,42 +314,39 @@ class Training:
         self._depth -= 1
         if self._depth > 0:
             return
-        self._capture.sites.updating = False
+        self._capture.sites.thread.updating = False
         parameters, self._updating, self._outermost = self._updating, [], None
-        # A fused optimizer takes the loss scale out of the gradients itself.
-        if getattr(optimizer, "grad_scale", None) is not None:
-            for each in parameters:
-                each.gradient = self._gradient(each.tensor)
-        self._finish_update(optimizer, self._history(optimizer), parameters, self._capture.sites.at(user_lines()))
+        with self._capture.aside():
+            # A fused optimizer takes the loss scale out of the gradients itself, and does nothing if they overflowed.
+            if getattr(optimizer, "found_inf", False):
+                return
+            if getattr(optimizer, "grad_scale", None) is not None:
+                for each in parameters:
+                    each.gradient = self._gradient(each.tensor)
+            self._finish_update(optimizer, self._history(optimizer), parameters, self._capture.sites.at(user_lines()))
 
     def _finish_update(
         self, optimizer: Any, history: _OptimizerHistory, parameters: list[_Parameter], site: Site
     ) -> None:
         history.updates += 1
         ranks.position()
-        with self._capture.paused():
-            layers, variables = self._variables()
-            update = {
-                "class": "" if optimizer is None else type(optimizer).__name__,
-                "site": site,
-                "count": history.updates,
-                **{name: getattr(history, name) for name in ("made", "loaded", "schedulers", "scheduled")},
-                "parameters": [self._describe(optimizer, each, variables) for each in parameters],
-            }
-            # Without an optimizer, such copies are the update's own business.
-            for name, tensor in kept_copies([each.tensor for each in parameters]) if optimizer is not None else ():
-                variables.setdefault(id(tensor), (tensor, {"name": name.replace("/", "."), "role": "buffer"}))
-            state = [self._with_value(tensor, entry) for tensor, entry in variables.values()]
-            real = [each.tensor for each in parameters] + [
-                tensor for tensor, entry in variables.values() if entry["changed"]
-            ]
-            real += [each.tensor.grad for each in parameters if each.tensor.grad is not None]
-            if optimizer is not None:
-                real += [slot for each in parameters for slot in _slots(optimizer, each.tensor).values()]
-            update["checksum"] = sum(checksum(tensor) for tensor in {id(each): each for each in real}.values())
-        histories = [each for each in self._optimizers.values() if not each.is_inner] or [history]
-        counts = [{"made": each.made, "updates": each.updates} for each in histories]
-        snapshot = Snapshot({"layers": layers, "variables": state, "optimizers": counts}, self._capture.memory.alive())
+        self._held_variables = {}
+        if optimizer is not None:
+            self._held_modules = []
+        layers, variables = self._variables()
+        update = {
+            "class": "" if optimizer is None else type(optimizer).__name__,
+            "site": site,
+            "count": history.updates,
+            **{name: getattr(history, name) for name in ("made", "loaded", "schedulers", "scheduled")},
+            "written": dict(history.written),
+            "parameters": [self._describe(optimizer, each, variables) for each in parameters],
+        }
+        snapshot = self._snapshot(layers, variables)
+        histories = [each for each in self._optimizers.values() if not each.is_inner and (each.made or each.updates)]
+        histories = histories or [history]
+        snapshot.fields["optimizers"] = [{"made": each.made, "updates": each.updates} for each in histories]
+        self._held_modules, self._held_variables = self._modules.alive(), variables
         self._capture.differentiated.clear()
         self._capture.without_differences.clear()
         self._capture.sites.forget_old()
@@ -320,24 +355,49 @@ class Training:
         if self._session.skipping < skipping:
             self._capture.memory.take_real_values()
 
+    def _snapshot(self, layers: Json, variables: dict[int, tuple[Any, Json]]) -> Snapshot:
+        state = [self._with_value(tensor, entry) for tensor, entry in variables.values()]
+        alive = [
+            value if tensor is None else self._session.observe(value, tensor, self._capture.backend)
+            for value, tensor in self._capture.memory.alive()
+        ]
+        return Snapshot({"layers": layers, "variables": state}, alive)
+
+    def _tail(self) -> Snapshot:
+        with self._capture.aside():
+            layers, variables = self._variables()
+            loose = {
+                key: (each, dict(entry)) for key, (each, entry) in self._held_variables.items() if "layer" not in entry
+            }
+            return self._snapshot(layers, loose | variables)
+
     def _variables(self) -> tuple[Json, dict[int, tuple[Any, Json]]]:
-        layers: Json = {}
+        layers: Json = dict(self._loaders.described)
         variables: dict[int, tuple[Any, Json]] = {}
         for path, module in self._modules.named():
             number = self._modules.history(module).number
             layers[str(number)] = self._modules.describe(path, module)
             for role, members in zip(("parameter", "buffer"), keras_layers.tensors_of(module), strict=True):
                 for name, tensor in members.items():
-                    if tensor is not None and not tensor.is_meta and not torch.nn.parameter.is_lazy(tensor):
-                        entry = {"name": f"{path}/{name}", "role": role, "layer": number, "changed": False}
-                        entry["axes"] = conventions.axes_of(module, tensor)
-                        variables.setdefault(id(tensor), (tensor, entry))
+                    if tensor is None or tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
+                        continue
+                    for suffix, part in held_by(tensor).items():
+                        # A subclass's largest tensor stands for it, and the others, such as scales, are buffers.
+                        held, own_role, suffix = (
+                            (tensor, role, "") if part is unwrapped(tensor) else (part, "buffer", suffix)
+                        )
+                        entry = {"name": f"{path}/{name}{suffix}", "role": own_role, "layer": number}
+                        variables.setdefault(id(held), (held, {**entry, "axes": conventions.axes_of(module, part)}))
         return layers, variables
 
     def _with_value(self, tensor: Any, entry: Json) -> Json:
-        value = self._read(tensor)
+        value = self._observe(tensor)
         first = max(self._first_forward or 0, self._session.first_unsent)
-        is_new = value.node.number >= first and value.node.op not in ("@data", "part")
+        # Data is first saved when it is first read, which is no change unless it was there before.
+        is_given = value.node.op == "@data" and (
+            value.node.extra["origin"]["what"] != "unseen" or first == self._first_forward
+        )
+        is_new = value.node.number >= first and not is_given and value.node.op != "part"
         entry.update(value=value, changed=is_new, frozen=entry["role"] == "parameter" and not tensor.requires_grad)
         return entry
 
@@ -349,14 +409,14 @@ class Training:
                 self._unnamed[key] = (
                     name if name and name not in self._unnamed.values() else f"tensor{len(self._unnamed)}"
                 )
-            variables[key] = parameter.tensor, {"name": self._unnamed[key], "role": "parameter", "changed": False}
+            variables[key] = parameter.tensor, {"name": self._unnamed[key], "role": "parameter"}
             variables[key][1]["axes"] = conventions.axes_of(None, parameter.tensor)
         slots = {} if optimizer is None else _slots(optimizer, parameter.tensor)
         return {
             "name": variables[key][1]["name"],
             "before": parameter.before,
             "gradient": parameter.gradient,
-            "slots": {str(name): self._read(each) for name, each in slots.items()},
+            "slots": {str(name): self._observe(each) for name, each in slots.items()},
             "settings": parameter.settings,
             "conventions": parameter.conventions,
         }

@@ -19,19 +19,20 @@ def install(session: Session) -> None:
 
     from . import replicas
     from .capture import Capture
-    from .functions import Functions
+    from .functions import Functions, run_eagerly
     from .gradients import Gradients
     from .training import Training
 
     capture = Capture(session)
     training = Training(session, capture)
-    tf.random.set_seed(session.settings.seed)
+    if (supplied := session.seeds.supply()) is not None:
+        tf.random.set_seed(supplied)
     capture.install()
     replicas.install(capture)
     Gradients(capture, training).install()
     Functions(session, capture, training).install()
     if not session.settings.compile:
-        tf.config.run_functions_eagerly(True)
+        run_eagerly()
 
     def watch_keras(keras: object) -> None:
         if sys.modules["keras"].backend.backend() == "tensorflow":

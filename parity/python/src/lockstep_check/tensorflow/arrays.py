@@ -1,7 +1,5 @@
-"""Tensors as files, as hashes and as a few numbers. The numbers are those that PyTorch's adapter gives."""
+"""Tensors as files, as hashes and as flat arrays."""
 
-import functools
-import math
 import zlib
 from typing import Any
 
@@ -10,10 +8,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 
-from ..trace import Json, plain
-
-# A projection has this many values. It is a prime, so that no axis of a tensor lines up with it.
-_COLUMNS = 61
+from ..trace import Json
 
 
 def is_numeric(tensor: Any) -> bool:
@@ -50,7 +45,8 @@ def checksum(tensor: Any) -> int:
 
 def save(tensor: Any, file: str) -> Json:
     array_of(tensor).tofile(file)
-    return {"file": file, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "device": "cpu"}
+    description = {"file": file, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "device": "cpu"}
+    return {**description, "checksum": checksum(tensor)}
 
 
 def load(data: Json) -> Any:
@@ -62,46 +58,9 @@ def as_reals(tensor: Any) -> Any:
     return (flat.view(flat.real.dtype) if tensor.dtype.is_complex else flat).astype(np.float64, copy=False)
 
 
-@functools.lru_cache(maxsize=256)
-def _weights(count: int) -> Any:
-    index = np.arange(count, dtype=np.float64)
-    return np.cos(index * index % 10007 * 1.7 + index * 0.7 + 0.5) * math.sqrt(2 / count)
-
-
-def _project(flat: Any) -> Any:
-    """Linear, and scaled so that the root mean square of a difference stays about what it was."""
-    rows, rest = divmod(flat.size, _COLUMNS)
-    weights = _weights(rows + 1)
-    # Not through BLAS, whose threads would spin beside TensorFlow's.
-    projection = np.einsum("r,rc->c", weights[:rows], flat[: rows * _COLUMNS].reshape(rows, _COLUMNS))
-    projection[:rest] += weights[rows] * flat[rows * _COLUMNS :]
-    return projection
-
-
-def sum_of_squares(flat: Any) -> float:
-    return float(np.einsum("i,i", flat, flat))
-
-
-def sketch(tensor: Any, whole_up_to: int) -> Json:
-    flat = as_reals(tensor)
-    values = flat if flat.size <= max(whole_up_to, _COLUMNS) else _project(flat)
-    return {
-        "shape": list(tensor.shape),
-        "sum": plain(float(flat.sum())),
-        "squares": plain(sum_of_squares(flat)),
-        "values": [plain(value) for value in values.tolist()],
-    }
-
-
-def summary(tensor: Any) -> list[float]:
-    flat = as_reals(tensor)
-    squares = sum_of_squares(flat)
-    finite = [1.0, 0.0] if math.isfinite(squares) else [0.0, float(np.isnan(flat).any())]
-    # A mask's -1e9 or -inf would drown all other elements.
-    if not squares <= 1e8 * flat.size:
-        flat = np.arcsinh(np.nan_to_num(flat.clip(-1e30, 1e30), nan=1e20))
-        squares = sum_of_squares(flat)
-    return [float(flat.sum()), squares, float(_project(flat) @ _weights(_COLUMNS)), *finite]
+def product(vector: Any, other: Any) -> Any:
+    """Not through BLAS, whose threads would spin beside TensorFlow's."""
+    return np.einsum("r,r...->...", vector, other)
 
 
 def direction(like: Any, seed: int) -> Any:

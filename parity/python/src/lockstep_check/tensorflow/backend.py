@@ -9,9 +9,18 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, record
 
+from ..arrays import Arrays
+from ..backend import CannotRun
 from ..trace import Json
 from . import arrays, nodes
 from .kernels import Kernel
+
+# The places of the inputs that these ops only decide by.
+_KINKS = {
+    **dict.fromkeys(("ReluGrad", "Relu6Grad", "LeakyReluGrad"), (1,)),
+    **dict.fromkeys(("MaxPoolGrad", "MaxPool3DGrad"), (0, 1)),
+    **dict.fromkeys(("Sign", "Round", "Rint", "Floor", "Ceil"), (0,)),
+}
 
 
 class _Attention(threading.local):
@@ -47,22 +56,29 @@ def read_variable(handle: Any, dtype: Any) -> Any:
 
 class TensorFlowBackend:
     direction = staticmethod(arrays.direction)
-    sketch = staticmethod(arrays.sketch)
-    summary = staticmethod(arrays.summary)
+    widen = staticmethod(arrays.widen)
+    cast = staticmethod(tf.cast)
+    arrays = Arrays(np, arrays.as_reals, arrays.product)
 
     def __init__(self, new_file: Callable[[], str]) -> None:
         self._new_file = new_file
 
     @contextmanager
-    def replaying(self, wide: bool) -> Iterator[None]:
+    def replaying(self) -> Iterator[None]:
         with unwatched():
             yield
 
     def inner_values(self, node: Json, inputs: list[Any]) -> list[Any]:
         return []
 
-    def is_rounded(self, tensor: Any) -> bool:
-        return bool(tensor.dtype.is_floating and (np.rint(array := arrays.array_of(tensor)) != array).any())
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return isinstance(error, MemoryError | tf.errors.ResourceExhaustedError)
+
+    def kinks(self, node: Json) -> Sequence[int]:
+        return _KINKS.get(node["op"], ()) if node["inputs"] else ()
+
+    def format_of(self, tensor: Any) -> str:
+        return str(tensor.dtype.name)
 
     def load(self, data: Json, wide: bool) -> Any:
         tensor = arrays.load(data)
@@ -72,6 +88,14 @@ class TensorFlowBackend:
         return arrays.save(tensor, self._new_file())
 
     def execute(self, node: Json, inputs: list[Any], spent: Sequence[bool], wide: bool) -> tuple[list[Any], bool]:
+        try:
+            return self._execute(node, inputs, wide)
+        except Exception as error:
+            if self.is_out_of_memory(error):
+                raise
+            raise CannotRun(str(error)) from error
+
+    def _execute(self, node: Json, inputs: list[Any], wide: bool) -> tuple[list[Any], bool]:
         attributes, call = node["attributes"], node["call"]
         if "kernel" not in call:
             dtype = arrays.wide_dtype(tf.as_dtype(call["dtype"])) if wide else tf.as_dtype(call["dtype"])
@@ -84,7 +108,9 @@ class TensorFlowBackend:
         try:
             # The bits of an f64 would make other numbers, and twice as many.
             outputs = _run(node, inputs, call["kernel"] != "Bitcast")
-        except tf.errors.OpError:
+        except tf.errors.OpError as error:
+            if self.is_out_of_memory(error):
+                raise
             outputs = _run(node, inputs, False)
         widened = [arrays.widen(each) for each in outputs]
         return widened, any(new is not old for new, old in zip(widened, outputs, strict=True))
@@ -95,6 +121,6 @@ def _run(node: Json, inputs: list[Any], wide: bool) -> list[Any]:
     kernel, complete = nodes.restore(node, inputs, wide)
     dtypes = {place: complete[place].dtype for place in node["call"].get("variables", ())}
     complete = [new_variable(each) if place in dtypes else each for place, each in enumerate(complete)]
-    outputs = kernel.run_in_f64(complete) if wide else kernel.run(complete)
+    outputs = kernel.run_in_f64(complete) if wide else kernel.run_anywhere(complete)
     written = dtypes.items() if node["call"].get("writes") else ()
     return outputs + [read_variable(complete[place], dtype) for place, dtype in written]

@@ -1,9 +1,10 @@
 """Watches every op that a script runs, and changes none."""
 
 import re
+import threading
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from tensorflow.python.eager import context, record
 from tensorflow.python.framework import op_callbacks, op_def_registry, ops
 from tensorflow.python.ops import resource_variable_ops
 
+from ..backend import CannotRun
+from ..hooks import around
 from ..session import Session
 from ..trace import Json, Site, Value
 from . import audit, literals, nodes
-from .arrays import array_of, is_numeric, type_of
-from .backend import TensorFlowBackend, attention, unwatched
+from .arrays import array_of, checksum, is_numeric, type_of
+from .backend import TensorFlowBackend, attention, read_variable, unwatched
 from .graphs import GraphNotes
-from .hooks import around
 from .kernels import Kernel
 from .lists import record_list_op
 from .literals import Literal
@@ -65,6 +67,7 @@ class Capture:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.backend = TensorFlowBackend(session.new_file)
+        self.auditor = session.auditor(self.backend)
         self.values = Values(session.trace, self.backend)
         self.sites = Sites()
         self.graphs = GraphNotes(self.sites)
@@ -82,6 +85,11 @@ class Capture:
         self.graphs.install()
         literals.watch_conversions()
         op_callbacks.add_op_callback(self._after_op)
+
+        @around(threading.Thread, "_bootstrap_inner")
+        def run_thread(original: Any, thread: Any) -> None:
+            op_callbacks.add_op_callback(self._after_op)
+            original(thread)
 
         @around(resource_variable_ops.BaseResourceVariable, "__init__")
         def make_variable(original: Any, variable: Any, *arguments: Any, **keywords: Any) -> None:
@@ -104,27 +112,44 @@ class Capture:
         @around(ops._EagerTensorBase, "_numpy")
         def read(original: Any, tensor: Any) -> Any:
             array = original(tensor)
-            if not attention.paused and tensor.dtype.is_floating and np.size(array) == 1 and not self.sites.updating:
-                value = self.values.known(tensor).value
-                if value is not None:
-                    # A number that goes through Python can come back rounded.
-                    self.session.note("reads", {"value": value, "real": repr(float(np.asarray(array).flat[0]))})
-            return array
+            if attention.paused or not tensor.dtype.is_floating or (value := self.values.known(tensor).value) is None:
+                return array
+            if np.size(array) == 1 and (number := float(np.asarray(array).flat[0])).is_integer():
+                return array
+            # Floats that go through Python can come back rounded.
+            self.session.has_exported = True
+            if np.size(array) == 1:
+                self.session.note("reads", {"value": value, "real": repr(number)})
+            return (array * (1 + nudge)).astype(array.dtype) if (nudge := self.session.settings.nudge) else array
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For the adapter's own work. No op that could wait for another thread may run within."""
+        with self.session.watching(), unwatched():
+            yield
 
     def when_run(self, tensors: Sequence[Any], callback: Callable[[list[Any]], None]) -> None:
         """Calls back with the tensors' real values: at once, or each time that the graph being built comes to here."""
+
+        def call(real: list[Any]) -> None:
+            with self.aside():
+                callback(real)
+
         if context.executing_eagerly():
-            with unwatched():
-                callback(list(tensors))
+            call(list(tensors))
         else:
-            self.graphs.add_event(tensors, callback)
+            self.graphs.add_event(tensors, call)
+
+    def observe(self, value: Value, tensor: Any) -> Value:
+        return self.session.observe(value, tensor, self.backend)
 
     def value(self, tensor: Any, site: Site) -> Value:
         return self.values.value(self.values.known(tensor), site, tensor)
 
     def run(self, kernel: Kernel, inputs: Sequence[Any], site: Site) -> list[Any]:
-        outputs = kernel.run(inputs)
-        self.record(kernel, inputs, outputs, site)
+        outputs = kernel.run_anywhere(inputs) if site.compiled else kernel.run(inputs)
+        with self.session.watching():
+            self.record(kernel, inputs, outputs, site)
         return outputs
 
     def _after_op(
@@ -135,13 +160,11 @@ class Capture:
             return
         attributes, outputs = attributes or (), outputs or ()
         kernel = Kernel.of(name, dict(zip(attributes[::2], attributes[1::2], strict=True)), len(outputs))
-        site, self.taped = self.sites.here(), record.could_possibly_record()
-        with unwatched():
+        site, taped = self.sites.here(), record.could_possibly_record()
+        with self.aside():
+            self.taped = taped
             inputs = [each if isinstance(each, ops.EagerTensor) else tf.convert_to_tensor(each) for each in inputs]
-            try:
-                self.record(kernel, inputs, outputs, site)
-            except OSError as error:
-                self.session.fail(f"cannot keep the run's tensors in {self.session.settings.folder}: {error}")
+            self.record(kernel, inputs, outputs, site)
             if self.taped:
                 self.on_taped(attributes, site, inputs, outputs)
 
@@ -199,6 +222,8 @@ class Capture:
         numbers = {name: str(array) for name, array in named.items() if not array.ndim}
         name = re.sub(r"^Stateless|V\d$", "", kernel.name)
         origin = {"what": "draw", "op": name, "settings": numbers, "seed": seed}
+        if kernel.stateful and "seed" in kernel.settings:
+            self.session.seeds.note_draw("TensorFlow's generator", kernel.settings["seed"])
         self.session.note("events", {**origin, "count": outputs[0]._num_elements(), "site": site})
         self._keep(outputs, origin, site)
 
@@ -286,9 +311,9 @@ class Capture:
             attributes, call = nodes.describe(kernel, [None] * len(inputs))
             node = {"attributes": attributes, "call": {**call, "dtypes": dtypes}}
             found = audit.measure_op(
-                kernel.name, outputs, inputs, lambda wide: self.backend.execute(node, wide, (), True)[0]
+                self.auditor, kernel.name, outputs, inputs, lambda wide: self.backend.execute(node, wide, (), True)[0]
             )
-        except (nodes.UnknownAttribute, tf.errors.OpError):
+        except (nodes.UnknownAttribute, CannotRun):
             return False
         for entry in found:
             self.session.note("audits", {**entry, "op": kernel.name, "site": site})
@@ -322,12 +347,16 @@ class Capture:
                 variable.write(values.settled(inputs[1], site), site)
                 variable.is_initial = variable.dtype is None
                 variable.dtype, variable.shape = inputs[1].dtype, type_of(inputs[1])[0]
+                variable.seal = checksum(inputs[1])
             return
         followed = {place: each for place, each in variables.items() if each is not None and each.dtype is not None}
         writes = bool(_WRITES.search(name))
         if len(followed) < len(variables) or not (outputs or writes) or not all(map(is_numeric, outputs)):
             self._keep(outputs, {"what": "data", "op": name}, site)
             return
+        for place, variable in () if writes else followed.items():
+            real = outputs[0] if name == "ReadVariableOp" else read_variable(inputs[place], variable.dtype)
+            values.verify(variable, real, site)
         if self.taped and self.on_forward and not writes and any(each.trainable for each in followed.values()):
             self.on_forward()
         known = [
@@ -353,3 +382,4 @@ class Capture:
             values.bind(tensor, each)
         for variable, each in zip(written, made[len(outputs) :], strict=True):
             variable.write(each, site)
+            variable.seal = checksum(variable.read())

@@ -9,20 +9,32 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, record
-from tensorflow.python.eager.polymorphic_function import atomic_function
+from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
 from tensorflow.python.ops import handle_data_util
 
+from ..audit import coarsest_ulp
+from ..hooks import around
 from ..session import Session
 from ..trace import Node, Value
-from . import audit
-from .arrays import is_numeric
+from .arrays import checksum, is_numeric
 from .backend import attention, new_variable, read_variable, unwatched
 from .capture import Capture
 from .graphs import OpNote
-from .hooks import around
 from .interpreter import Program, Run
 from .training import Training
-from .values import Variable
+from .values import Known, Variable
+
+
+def run_eagerly() -> None:
+    """Turns compilation off, but for single ops that Keras compiles because a CPU runs them no other way."""
+    tf.config.run_functions_eagerly(True)
+
+    def is_eager(function: Any) -> bool:
+        module = str(getattr(function.python_function, "__module__", ""))
+        is_op = module.startswith(("keras.src.backend.", __package__)) and not module.endswith("trainer")
+        return bool(tf.config.functions_run_eagerly()) and not is_op
+
+    polymorphic_function.Function._run_functions_eagerly = property(is_eager)
 
 
 class Functions:
@@ -74,45 +86,68 @@ class Functions:
                 known = values.known(tensor)
                 given.update({each: tensor for each in known.values() if known.items is None})
             else:
-                given.update(dict.fromkeys(variable.known.values(), variable.read()))
                 if variable not in copies:
-                    copies[variable] = new_variable(variable.read())
+                    values.verify(variable, real := variable.read(), outer.site)
+                    given.update(dict.fromkeys(variable.known.values(), real))
+                    copies[variable] = variable.copy = new_variable(real)
                     values.bind_variable(copies[variable], variable)
                 inputs[place] = copies[variable]
         before, first, values.data = {each: each.known for each in copies}, trace.count, given
         try:
             expected = Run(self._capture, program, outer, True, None)(inputs)
         except tf.errors.OpError as error:
-            # The script should see the real function's error. Under XLA there may be none.
-            results = call()
-            values.take_real_values()
-            self._session.note(
-                "events", {"what": "unwatched", "op": error.message.rpartition("}} ")[2], "site": outer.site}
-            )
-            return results
+            failure = error.message.rpartition("}} ")[2].partition("\n")[0]
+        else:
+            failure = ""
         finally:
             values.data = None
+            for variable in copies:
+                variable.copy = None
+        # Where the rehearsal has failed, the script should see the real function's error. Under XLA there may be none.
         results = call()
-        pairs = list(zip(results or (), expected, strict=True))
-        for real, rehearsed in pairs:
-            if real.dtype != tf.resource or values.variable(rehearsed):
-                self._capture.alias(real, rehearsed)
-        checked = [(values.known(real).value, real, other) for real, other in pairs if is_numeric(real)]
-        checked += [
-            (each.known.value, each.read(), read_variable(copy, each.dtype))
-            for each, copy in copies.items()
-            if each.known is not before[each]
-        ]
-        if first >= self._session.first_unsent:
-            nodes = trace.nodes[len(trace.nodes) - (trace.count - first) :]
-            self._audit(nodes, given, [(value, *rest) for value, *rest in checked if value is not None])
-        self._session.note("events", {"what": "compiled", "site": outer.site})
+        with self._session.watching():
+            if failure:
+                self._take_unwatched(program, failure, outer)
+                return results
+            checked = self._adopt(
+                results or (), expected, {each: copies[each] for each in copies if each.known is not before[each]}
+            )
+            if first >= self._session.first_unsent:
+                self._audit(trace.nodes[len(trace.nodes) - (trace.count - first) :], given, checked)
+            self._session.note("events", {"what": "compiled", "site": outer.site})
         return results
+
+    def _take_unwatched(self, program: Program, failure: str, outer: OpNote) -> None:
+        if program.trains:
+            self._session.fail(f"its training step runs only when it is compiled, so it cannot be watched: {failure}")
+        self._capture.values.take_real_values()
+        self._session.note("events", {"what": "unwatched", "op": failure, "site": outer.site})
+
+    def _adopt(self, results: Sequence[Any], expected: Sequence[Any], written: dict[Variable, Any]) -> list[Any]:
+        """Ties the real results to the rehearsal's. Returns the value and both tensors of those that differ."""
+        capture, differing = self._capture, []
+
+        def as_compiled(known: Known, real: Any, rehearsed: Any) -> Known:
+            if known.value is None or not is_numeric(real) or checksum(real) == checksum(rehearsed):
+                return known
+            differing.append((known.value, real, rehearsed))
+            return Known(self._session.as_compiled(known.value, real, capture.backend), taped=known.taped)
+
+        for real, rehearsed in zip(results, expected, strict=True):
+            if real.dtype != tf.resource:
+                capture.values.bind(real, as_compiled(capture.values.known(rehearsed), real, rehearsed))
+            elif capture.values.variable(rehearsed):
+                capture.alias(real, rehearsed)
+        for variable, copy in written.items():
+            real = variable.read()
+            variable.known = as_compiled(variable.known, real, read_variable(copy, variable.dtype))
+            variable.seal = checksum(real)
+        return differing
 
     def _audit(self, nodes: Sequence[Node], given: dict[Value, Any], results: list[Any]) -> None:
         """Each result is a value, the real tensor and the rehearsed one."""
-        ulp = audit.coarsest_ulp([dtype for node in nodes for _, dtype in node.outputs])
-        doubtful = [each for each in results if not audit.plainly_agree(each[1], each[2], ulp)]
+        auditor, ulp = self._capture.auditor, coarsest_ulp(dtype for node in nodes for _, dtype in node.outputs)
+        doubtful = [each for each in results if not auditor.plainly_agree(each[1], each[2], ulp)]
         if not doubtful:
             return
         wanted, real, rehearsed = zip(*sorted(doubtful, key=lambda each: each[0].node.number), strict=True)
@@ -132,7 +167,7 @@ class Functions:
             return [tensors[each.reference] for each in wanted]
 
         try:
-            found = audit.measure(real, list(given.values()), in_f64, ulp, rehearsed)
+            found = auditor.measure(real, list(given.values()), in_f64, ulp, rehearsed)
         except KeyError:
             # It was given a list, whose tensors are not at hand.
             return

@@ -10,12 +10,12 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import backprop, execute
 from tensorflow.python.ops import gradients_util
 
+from ..hooks import around
 from ..trace import Json, Site, Value
 from .arrays import array_of
 from .backend import attention
 from .capture import ALIASES, Capture
 from .graphs import notes_of
-from .hooks import around
 from .kernels import Kernel
 from .literals import Literal
 from .training import Training, dense, parts_of

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from tensorflow.python.eager import record
 from tensorflow.python.framework import ops, random_seed
 
+from ..hooks import around
 from ..trace import Site
-from .hooks import around
 from .sites import Sites
 
 

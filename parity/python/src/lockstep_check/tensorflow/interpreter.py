@@ -93,6 +93,11 @@ class Program:
                 yield from callee.walk(in_xla or self.is_xla)
 
     @cached_property
+    def trains(self) -> bool:
+        """Whether it takes a loss's gradient or makes an update."""
+        return bool(self.notes.events) or any(each.trains for callees in self.callees.values() for each in callees)
+
+    @cached_property
     def draws_its_own(self) -> bool:
         """Whether it draws other numbers than the same code does eagerly."""
         return any(is_draw(op.type) and (op._is_stateful or in_xla) for op, in_xla in self.walk())

@@ -11,11 +11,11 @@ import keras
 from keras.src.backend.common.keras_tensor import any_symbolic_tensors
 from keras.src.ops.operation import Operation
 
+from ..hooks import around
 from ..sources import USER, classify
 from ..trace import Json
 from . import conventions
 from .capture import Capture
-from .hooks import around
 from .sites import Scope
 from .training import Training, names_in_script
 from .values import Variable

@@ -10,10 +10,10 @@ import tensorflow as tf
 from keras.src.backend.tensorflow.optimizer import TFOptimizer
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
+from ..hooks import around
 from ..trace import Json, Site
 from . import conventions
 from .capture import Capture
-from .hooks import around
 from .keras_objects import as_setting, is_within, settings_of
 from .training import OptimizerHistory, Parameter, Training, dense, parts_of
 from .values import Variable
@@ -66,7 +66,7 @@ class KerasOptimizers:
         try:
             site = capture.sites.here()._replace(function="", library="")
             if is_first:
-                capture.when_run([], lambda _: self._begin(variables))
+                capture.when_run([], lambda _: self._begin(optimizer, variables))
             result = original(optimizer, grads, given)
         finally:
             capture.sites.updaters.remove(threading.get_ident())
@@ -90,8 +90,9 @@ class KerasOptimizers:
         self._capture.when_run(tensors, note)
         return original(optimizer, strategy, pairs, rate)
 
-    def _begin(self, variables: Sequence[Variable]) -> None:
-        self._parameters = {each: Parameter(each, self._training.value(each)) for each in variables}
+    def _begin(self, optimizer: Any, variables: Sequence[Variable]) -> None:
+        self._training.begin_update(self._training.optimizers[optimizer])
+        self._parameters = {each: Parameter(each, self._training.observed(each)) for each in variables}
         self._first_node = self._capture.session.trace.count
 
     def _slots(self, optimizer: Any, member: Any) -> dict[str, Variable]:

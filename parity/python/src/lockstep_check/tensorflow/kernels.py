@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -12,7 +13,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry
 
-from .arrays import wide_dtype
+from .arrays import array_of, wide_dtype
 from .literals import as_written
 from .stand_ins import STAND_INS
 
@@ -57,6 +58,20 @@ class Kernel:
         """Unseen by op callbacks and by gradient tapes."""
         return list(execute.quick_execute(self.name, self.outputs, list(inputs), self._flat, context.context()) or ())
 
+    def run_anywhere(self, inputs: Sequence[Any]) -> list[Any]:
+        """Some ops run on a CPU only under XLA, as the gradients of a grouped convolution do."""
+        try:
+            return self.run(inputs)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError, tf.errors.NotFoundError) as error:
+            if self.stateful or len(op_def_registry.get(self.name).input_arg) != len(inputs):
+                raise
+            # XLA must know sizes and axes when it compiles.
+            sizes = tuple(tuple(array_of(each).tolist()) if _is_size(each) else None for each in inputs)
+            try:
+                return list(tf.nest.flatten(_compiled(self, sizes)(*inputs)))
+            except (tf.errors.OpError, ValueError, TypeError):
+                raise error from None
+
     def run_in_f64(self, inputs: Sequence[Any]) -> list[Any]:
         """Takes inputs whose floats are f64 already. Raises `tf.errors.OpError` if the op has no such form."""
         if self.name in STAND_INS:
@@ -80,6 +95,23 @@ class Kernel:
             return wide_dtype(value) if isinstance(value, tf.DType) else value
 
         return self.with_settings(**{key: widened(value) for key, value in self.attributes})
+
+
+def _is_size(tensor: Any) -> bool:
+    return bool(tensor.dtype == tf.int32 and tensor.ndim == 1 and tensor.shape[0] <= 8)
+
+
+@cache
+def _compiled(kernel: Kernel, sizes: tuple[tuple[int, ...] | None, ...]) -> Any:
+    op = getattr(tf.raw_ops, kernel.name)
+    taken = inspect.signature(op).parameters
+    settings = {key: list(each) if isinstance(each, tuple) else each for key, each in kernel.attributes if key in taken}
+
+    def run(*inputs: Any) -> Any:
+        given = [each if size is None else size for each, size in zip(inputs, sizes, strict=True)]
+        return op(**dict(zip(kernel.input_names, given, strict=True)), **settings)
+
+    return tf.function(run, jit_compile=True, autograph=False)
 
 
 @cache

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from tensorflow.python.framework import constant_op
 
+from ..hooks import around
 from ..trace import plain
 from .arrays import array_of, tensor_of, wide_dtype
-from .hooks import around
 
 # As many as the paddings of a tensor with eight axes.
 _MOST_INTEGERS = 16
@@ -17,6 +17,8 @@ _MOST_INTEGERS = 16
 _TRUSTED_DIGITS = 5
 # By their f32, the latest floats that Python has converted.
 _converted: dict[float, float] = {}
+# The same by their 16 bits, which are too few to tell what was written.
+_narrowed: dict[tuple[str, float], float] = {}
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ def as_written(number: Any) -> float:
     exact = float(number)
     if number.itemsize == 8 or not math.isfinite(exact):
         return exact
+    if (number.dtype.name, exact) in _narrowed:
+        return _narrowed[number.dtype.name, exact]
     for digits in range(1, 10):
         if digits > _TRUSTED_DIGITS and exact in _converted:
             return _converted[exact]
@@ -64,4 +68,8 @@ def watch_conversions() -> None:
             if len(_converted) > 100_000:
                 _converted.clear()
             _converted[float(np.float32(value))] = float(value)
-        return original(value, *arguments, **keywords)
+        tensor = original(value, *arguments, **keywords)
+        if isinstance(value, float) and tensor.dtype.is_floating and tensor.dtype.size == 2:
+            with np.errstate(all="ignore"):
+                _narrowed[tensor.dtype.name, float(tensor.dtype.as_numpy_dtype(value))] = float(value)
+        return tensor

@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.distribute import cross_device_ops
 
+from ..hooks import around
 from ..trace import Site
 from .backend import attention, unwatched
 from .capture import Capture
-from .hooks import around
 from .kernels import Kernel
 
 _COLLECTIVES = ("CollectiveReduceV2", "CollectiveGatherV2")

@@ -14,9 +14,9 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.autograph.impl import api as autograph
 
+from ..hooks import around
 from ..sources import LIBRARY, USER, classify
 from ..trace import Site
-from .hooks import around
 
 _TENSORFLOW = str(Path(tf.__file__).resolve().parent)
 # What lies between the user's call and the function that was meant.

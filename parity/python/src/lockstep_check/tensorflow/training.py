@@ -14,7 +14,7 @@ from ..session import Session, Snapshot
 from ..sources import USER, classify
 from ..trace import Json, Site, Value
 from .arrays import checksum
-from .backend import read_variable, unwatched
+from .backend import read_variable
 from .capture import Capture
 from .kernels import Kernel
 from .values import Variable
@@ -52,7 +52,7 @@ def dense(capture: Capture, values: Any, rows: Any, variable: Variable, site: Si
     if values is not None and rows is not None:
         kernel = Kernel.of("UnsortedSegmentSum", {"T": values.dtype, "Tindices": rows.dtype}, 1)
         (values,) = capture.run(kernel, [values, rows, tf.constant(variable.shape[0])], site._replace(stage="backward"))
-    return None if values is None else capture.value(values, site)
+    return None if values is None else capture.observe(capture.value(values, site), values)
 
 
 def names_in_script() -> dict[int, str]:
@@ -81,6 +81,8 @@ class Training:
         self._by_hand = OptimizerHistory()
         self._first_forward: int | None = None
         self._unnamed: weakref.WeakKeyDictionary[Variable, str] = weakref.WeakKeyDictionary()
+        # What follows the last update is seen at exit, when the script may have let go of its model.
+        self._last_state: tuple[Json, dict[Variable, Json], list[Any]] = {}, {}, []
         self._holding = False
         self._held: Callable[[], None] | None = None
         capture.on_forward = self._note_forward
@@ -104,11 +106,29 @@ class Training:
             self._capture.current(variable, variable.written)
         return self._capture.values.value(variable.known, variable.written)
 
+    def observed(self, variable: Variable) -> Value:
+        if not variable.exists:
+            return self.value(variable)
+        self._capture.values.verify(variable, real := variable.read(), variable.written)
+        return self._capture.observe(self.value(variable), real)
+
+    def begin_update(self, history: OptimizerHistory) -> None:
+        self._release()
+        session = self._session
+        session.backend, session.identity, session.snapshot = self._capture.backend, self._identity, self._tail
+        self._counting_skips(lambda: session.before_update(id(history)))
+
+    def _counting_skips(self, send: Callable[[], None]) -> None:
+        skipping = self._session.skipping
+        send()
+        if skipping and not self._session.skipping:
+            self._capture.values.take_real_values()
+
     def note_loss(self, entry: Json, gradients: Sequence[tuple[Variable, Value | None]]) -> None:
         self._release()
         self._session.note("losses", entry)
         if not any(each.expected or each.updates for each in self.optimizers.values()):
-            self._trained |= {each: Parameter(each, self.value(each), value) for each, value in gradients if value}
+            self._trained |= {each: Parameter(each, self.observed(each), value) for each, value in gradients if value}
             self._capture.on_forward = self._note_forward
 
     @contextmanager
@@ -134,57 +154,70 @@ class Training:
 
     def _look_for_update(self) -> None:
         """An update by hand is over when the next forward pass finds that the parameters have changed."""
-        with unwatched():
+        with self._capture.aside():
             changed = [each for each in self._trained.values() if self.value(each.variable) is not each.before]
             if changed:
                 parameters, self._trained = list(self._trained.values()), {}
+                self.begin_update(self._by_hand)
                 self.finish_update(self._by_hand, parameters, changed[0].variable.written)
+                # All that follows such an update has been seen with it.
+                self.begin_update(self._by_hand)
 
     def finish_update(self, history: OptimizerHistory, parameters: Sequence[Parameter], site: Site) -> None:
         self._release()
         history.updates += 1
         self._trained = {}
-        layers, variables = self.layers()
-        variables |= {
-            each: {"name": name, "role": "parameter"}
-            for each, name in self._unnamed.items()
-            if each.owner() is not None
-        }
+        self._last_state = {}, {}, []
+        layers, variables = self._state()
         update: Json = {"class": history.kind, "site": site, "count": history.updates}
         update |= {name: getattr(history, name) for name in ("made", "loaded", "schedulers", "scheduled")}
         update["parameters"] = [self._describe(each, variables) for each in parameters]
-        state = [self._with_value(variable, entry) for variable, entry in variables.items()]
+        snapshot = self._snapshot(layers, variables)
+        self._last_state = layers, variables, [each.owner() for each in variables]
         histories = [each for each in self.optimizers.values() if each.expected or each.updates] or [history]
-        counts = [{"made": each.made, "updates": each.updates} for each in histories]
-        fields = {"layers": layers, "variables": state, "optimizers": counts}
-        snapshot = Snapshot(fields, self._capture.values.alive(), self._session.trace.count)
+        snapshot.fields["optimizers"] = [{"made": each.made, "updates": each.updates} for each in histories]
         # The script may let go of a variable before the update is sent.
         written = [each for each, entry in variables.items() if entry["changed"]]
         written += [slot for each in parameters for slot in each.slots.values()]
         changed = [(each.handle(), each.dtype) for each in written]
 
         def send() -> None:
-            session = self._session
-            update["checksum"] = sum(checksum(read_variable(*each)) for each in changed)
-            session.backend, session.identity = self._capture.backend, self._identity
-            skipping = session.skipping
-            session.before_update(id(history))
-            session.after_update(id(history), update, snapshot, len(histories))
-            if skipping and not session.skipping:
-                self._capture.values.take_real_values()
+            with self._capture.aside():
+                update["checksum"] = sum(checksum(read_variable(*each)) for each in changed)
+                self._counting_skips(lambda: self._session.after_update(id(history), update, snapshot, len(histories)))
 
         self._held = send
         if not self._holding:
             self._release()
+
+    def _state(self) -> tuple[Json, dict[Variable, Json]]:
+        layers, variables = self.layers()
+        loose = {each: name for each, name in self._unnamed.items() if each.owner() is not None}
+        return layers, variables | {each: {"name": name, "role": "parameter"} for each, name in loose.items()}
+
+    def _snapshot(self, layers: Json, variables: dict[Variable, Json]) -> Snapshot:
+        state = [self._with_value(variable, entry) for variable, entry in variables.items()]
+        for value, tensor in self._capture.values.real_values():
+            if self._session.is_unobserved(value) and (real := tensor()) is not None:
+                self._capture.observe(value, real)
+        return Snapshot({"layers": layers, "variables": state}, self._capture.values.alive(), self._session.trace.count)
+
+    def _tail(self) -> Snapshot:
+        with self._capture.aside():
+            layers, variables, _ = self._last_state
+            return self._snapshot(layers, {each: dict(entry) for each, entry in variables.items()})
 
     def _identity(self) -> Json:
         threads = tf.config.threading.get_intra_op_parallelism_threads()
         return {"framework": self.framework, "threads": threads, "rank": 0, "ranks": 1}
 
     def _with_value(self, variable: Variable, entry: Json) -> Json:
-        value = self.value(variable)
+        value = self.observed(variable)
         first = max(self._first_forward or 0, self._session.first_unsent)
-        is_new = value.node.number >= first and value.node.op != "@data" and not variable.is_initial
+        is_given = value.node.op == "@real" or (
+            value.node.op == "@data" and value.node.extra["origin"]["what"] != "unseen"
+        )
+        is_new = value.node.number >= first and not is_given and not variable.is_initial
         entry.update(value=value, changed=is_new)
         entry.setdefault("frozen", not variable.trainable)
         return entry
@@ -200,7 +233,7 @@ class Training:
             "name": variables[variable]["name"],
             "before": parameter.before,
             "gradient": parameter.gradient,
-            "slots": {name: self.value(each) for name, each in parameter.slots.items()},
+            "slots": {name: self.observed(each) for name, each in parameter.slots.items()},
             "settings": parameter.settings,
             "conventions": parameter.conventions,
         }

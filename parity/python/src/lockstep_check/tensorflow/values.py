@@ -1,7 +1,7 @@
 """Knows which value of the trace each tensor and each variable holds."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,16 +45,24 @@ class Variable:
     is_initial: bool = True
     # The `tf.Variable`, once it has been made.
     owner: Any = field(default=lambda: None)
+    # While a function is rehearsed: the handle of the copy that stands for it.
+    copy: Any = None
+    # The checksum of what the last write that was seen has left.
+    seal: int | None = None
 
     @property
     def trainable(self) -> bool:
         return bool(getattr(self.owner(), "trainable", False))
 
+    @property
+    def exists(self) -> bool:
+        return self.dtype is not None and self.handle() is not None
+
     def write(self, known: Known, site: Site) -> None:
         self.known, self.written, self.is_initial = known, site, False
 
     def read(self) -> Any:
-        return read_variable(self.handle(), self.dtype)
+        return read_variable(self.handle() if self.copy is None else self.copy, self.dtype)
 
 
 @dataclass
@@ -106,6 +114,19 @@ class Values:
         known = [each for _, each in list(self._tensors.values())] + [each.known for each in self.variables()]
         return list({value: None for each in known for value in each.values()})
 
+    def real_values(self) -> Iterator[tuple[Value, Callable[[], Any]]]:
+        """The living values that are at hand, each with a way to its tensor."""
+        yield from ((known.value, tensor) for tensor, known in list(self._tensors.values()) if known.value)
+        yield from ((each.known.value, each.read) for each in self.variables() if each.known.value and each.exists)
+
+    def verify(self, variable: Variable, tensor: Any, site: Site) -> None:
+        """Takes a variable's real `tensor` as data, if something that the adapter did not see has written it."""
+        now = checksum(tensor)
+        if variable.seal not in (None, now):
+            variable.write(Known(literal=Literal.of(tensor), origin=({"what": "unseen"}, site)), site)
+            self.value(variable.known, site, tensor)
+        variable.seal = now
+
     def take_real_values(self) -> None:
         """From here on, all that exists is data that comes from the line that last wrote it."""
         for _, known in list(self._tensors.values()):
@@ -113,6 +134,7 @@ class Values:
                 known.origin, known.value, known.stopped = ({"what": "earlier"}, known.value.node.site), None, None
         for variable in self.variables():
             literal = variable.known.literal
+            variable.seal = None
             variable.known = Known(literal=literal, origin=({"what": "earlier"}, variable.written))
             if literal is None:
                 self.value(variable.known, variable.written, variable.read())
@@ -125,7 +147,7 @@ class Values:
         if known.origin is None and tensor.dtype.is_floating and array.size and (array == array.flat[0]).all():
             return self.full(Literal(np.array(as_written(array.flat[0])), tensor.dtype), array.shape, site)
         origin, site = known.origin or ({"what": "data"}, site)
-        fields: Json = {"data": self.backend.save(tensor), "origin": origin, "checksum": checksum(tensor)}
+        fields: Json = {"data": self.backend.save(tensor), "origin": origin}
         if array.size <= 8 and origin["what"] == "data":
             fields["text"] = np.array2string(array, separator=", ").replace("\n", "")
         value = self.trace.add("@data", [], [type_of(tensor)], site, **fields)[0]

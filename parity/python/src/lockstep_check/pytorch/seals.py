@@ -1,0 +1,41 @@
+"""Checksums of a storage's memory from when an op last touched it, which show writes that the adapter did not see."""
+
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from .tensors import bytes_at
+
+# In bytes. An op on one row of a data set pays for that row alone.
+_BLOCK = 2**14
+
+
+def _blocks(start: int, end: int) -> range:
+    return range(start // _BLOCK, -(-end // _BLOCK)) if end > start else range(0)
+
+
+def _checksums(storage: Any, start: int, end: int) -> Iterator[tuple[int, int]]:
+    if storage.device.type == "cpu":
+        memory = bytes_at(storage.data_ptr(), storage.nbytes())
+        for block in _blocks(start, end):
+            yield block, zlib.crc32(memory[block * _BLOCK : (block + 1) * _BLOCK])
+
+
+class Seals:
+    def __init__(self) -> None:
+        self._known: dict[int, int] = {}
+
+    def renew(self, storage: Any, start: int, end: int) -> None:
+        self._known.update(_checksums(storage, start, end))
+
+    def lift(self, start: int, end: int) -> None:
+        """For memory that is written later, as by a collective. It is sealed again when it is next used."""
+        for block in _blocks(start, end):
+            self._known.pop(block, None)
+
+    def broken(self, storage: Any, start: int, end: int) -> tuple[int, int] | None:
+        """The span of the blocks that have changed, which are sealed as they are now."""
+        now = dict(_checksums(storage, start, end))
+        changed = [block for block, checksum in now.items() if self._known.get(block, checksum) != checksum]
+        self._known.update(now)
+        return (changed[0] * _BLOCK, (changed[-1] + 1) * _BLOCK) if changed else None

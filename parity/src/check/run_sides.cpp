@@ -1,0 +1,79 @@
+#include "check/run_sides.hpp"
+
+namespace lockstep::parity {
+namespace {
+
+bool is_traced(const StepPair& step) { return step.left.replayer != nullptr && step.right.replayer != nullptr; }
+
+}  // namespace
+
+std::optional<PairedTurns> RunSides::next(bool together) {
+  interrupted_ =
+      taken_ > 0 && pairing_.progress && !pairing_.progress(taken_, pairing_.steps) && taken_ < pairing_.steps;
+  if (interrupted_ || taken_ == pairing_.steps) return std::nullopt;
+  const bool shared =
+      pairing_.sharing == Sharing::always || (pairing_.sharing == Sharing::until_divergence && together);
+  const bool once = pairing_.sharing == Sharing::first_state;
+  const bool same_state = once && together && taken_ > 0;
+  const Which second = opposite(pairing_.leader);
+  std::optional<Turn> led = runs_[pairing_.leader]->step({.same_state = same_state});
+  std::optional<Turn> followed =
+      led ? runs_[second]->step({&*led, shared || (once && taken_ == 0), shared, same_state}) : std::nullopt;
+  if (!followed && taken_ == 0) throw Error("nothing to compare: a side ended before its first step");
+  if (!followed) return std::nullopt;
+  ++taken_;
+  if (same_state && led->before.size() < followed->before.size()) led->before.merge(shared_state(followed->before));
+  if (same_state && followed->before.size() < led->before.size()) followed->before.merge(shared_state(led->before));
+
+  PairedTurns step{.leader = pairing_.leader,
+                   .shared = shared,
+                   .same_bits = once || (!led->conditions.empty() && led->conditions == followed->conditions)};
+  step.turns[pairing_.leader] = std::move(*led);
+  step.turns[second] = std::move(*followed);
+  return step;
+}
+
+void RunSides::inspect(Tolerance& tolerance, Comparison& comparison, bool has_diverged, Diagnosis& diagnosis) {
+  const StepPair& step = tolerance.step();
+  if (is_traced(step) && pairing_.look_under_noise && tolerance.rule() == Rule::noise &&
+      comparison.verdict() == Verdict::rounding && traces_differ(step))
+    tolerance.look_under_noise(comparison);
+  if (!has_diverged) compare_first_values(step, comparison, diagnosis);
+  for (const Which side : both_sides) examiners_[side]->inspect(step[side], comparison, diagnosis);
+}
+
+/// Sharing a state must not hide that the sides would have started apart.
+void RunSides::compare_first_values(const StepPair& step, Comparison& comparison, Diagnosis& diagnosis) const {
+  const Which second = opposite(step.leader);
+  const bool is_fault = !pairing_.one_program && pairing_.sharing == Sharing::until_divergence;
+  note::Replaced replaced{second};
+  for (const auto& [key, own] : step[second].replaced) {
+    if (comparison.find(key) == nullptr) continue;
+    if (is_fault) comparison.condemn(key, {Remark::Kind::first_values});
+    replaced.keys.insert(key);
+  }
+  if (!is_fault && !replaced.keys.empty()) diagnosis.notes.emplace_back(std::move(replaced));
+}
+
+void RunSides::explain(Tolerance& tolerance, const Comparison& comparison, Diagnosis& diagnosis) {
+  if (is_traced(tolerance.step())) search_.explain(tolerance, comparison, diagnosis);
+  for (const Which side : both_sides) examiners_[side]->explain(side, comparison, tolerance, diagnosis);
+}
+
+void RunSides::follow_up(const StepPair& step, Diagnosis& diagnosis) {
+  if (pairing_.sharing != Sharing::nothing) search_.follow_up(step, diagnosis);
+}
+
+CheckResult check_runs(Run& left, Run& right, const Pairing& pairing) {
+  RunSides sides(left, right, pairing);
+  return check_sides(sides, pairing);
+}
+
+std::int64_t step_runs(Run& first, Run& second, const Pairing& pairing) {
+  RunSides sides(first, second, pairing);
+  std::int64_t steps = 0;
+  while (sides.next(true)) ++steps;
+  return steps;
+}
+
+}  // namespace lockstep::parity

@@ -1,0 +1,179 @@
+#include "diagnosis/edits/attribution.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+namespace lockstep::parity::script {
+namespace {
+
+constexpr std::size_t most_candidates = 8;
+
+/// The first of a finding's lines on one side that lies in one of the edits.
+Source line_within(const std::vector<SourceEdit>& edits, const Finding& finding, Which side) {
+  std::vector<Source> lines{finding.sources[side]};
+  if (side == Which::right && finding.sources.right) lines.insert(lines.begin(), finding.first_source);
+  lines.insert(lines.end(), finding.leads[side].begin(), finding.leads[side].end());
+  const auto found = std::ranges::find_if(lines, [&](const Source& line) {
+    return std::ranges::any_of(edits, [&](const SourceEdit& edit) { return edit.holds(side, line); });
+  });
+  return found == lines.end() ? Source() : *found;
+}
+
+bool leads_to(const Finding& finding, const std::vector<SourceEdit>& edits) {
+  return line_within(edits, finding, Which::left) || line_within(edits, finding, Which::right);
+}
+
+/// Of the last edit that has code on this side, since what it needs is defined before it.
+Source first_code_line(const std::vector<SourceEdit>& edits, Which side) {
+  for (const SourceEdit& edit : std::views::reverse(edits)) {
+    Source line = edit.sources[side];
+    for (const std::string_view text : edit.kind == EditKind::lines ? split_lines(edit.texts[side]) : TextLines()) {
+      const std::size_t start = text.find_first_not_of(" \t\r\n");
+      if (start != std::string_view::npos && text[start] != '#') return line;
+      ++line.line;
+    }
+  }
+  return {};
+}
+
+/// Such a fault lies in how code that both sides share meets a split batch, and the edit only splits it.
+bool is_of_split(const Finding& finding) {
+  using Kind = ScriptDifference::Kind;
+  const auto* difference = std::get_if<ScriptDifference>(&finding.what);
+  return finding.confirmed && difference != nullptr &&
+         (difference->kind == Kind::mixes_examples || difference->kind == Kind::part_weights ||
+          difference->kind == Kind::unreduced);
+}
+
+bool has_one_difference(const Diagnosis& diagnosis) {
+  if (!diagnosis.complete || diagnosis.findings.size() != 1) return false;
+  const auto* difference = std::get_if<ScriptDifference>(&diagnosis.findings[0].what);
+  return difference == nullptr || difference->settings.size() <= 1;
+}
+
+/// What is left of an edit's two forms without their common start and end, from the beginning of a word on.
+Both<std::string_view> changed_words(const SourceEdit& edit) {
+  Both<std::string_view> texts{edit.texts.left, edit.texts.right};
+  const auto same_start =
+      static_cast<std::size_t>(std::ranges::mismatch(texts.left, texts.right).in1 - texts.left.begin());
+  const std::size_t gap = texts.left.substr(0, same_start).find_last_of(" ,(");
+  for (const Which side : both_sides) texts[side].remove_prefix(gap + 1);
+  const auto backwards = std::views::reverse(texts.left);
+  const auto same_end = std::ranges::mismatch(backwards, std::views::reverse(texts.right)).in1 - backwards.begin();
+  for (const Which side : both_sides) texts[side].remove_suffix(same_end);
+  return texts;
+}
+
+bool are_one_change(const SourceEdit& one, const SourceEdit& other) {
+  const Both<std::string_view> words = changed_words(one);
+  return one.kind == EditKind::lines && words.left == changed_words(other).left &&
+         words.right == changed_words(other).right;
+}
+
+std::vector<SourceEdit> shown(const Edits& edits, const EditSet& numbers) {
+  std::vector<SourceEdit> all;
+  for (const std::size_t number : numbers) all.push_back(edits[number]);
+  return all;
+}
+
+Finding with_edits(Finding finding, std::vector<SourceEdit> edits) {
+  Both<Source> lines;
+  for (const Which side : both_sides) {
+    lines[side] = line_within(edits, finding, side);
+    if (!lines[side]) lines[side] = first_code_line(edits, side);
+  }
+  if (lines.left || lines.right) {
+    const bool keeps_line =
+        is_of_split(finding) && std::ranges::none_of(edits, [&](const SourceEdit& edit) {
+          return edit.holds(Which::left, finding.first_source) || edit.holds(Which::right, finding.first_source);
+        });
+    if (!keeps_line && finding.sources.right != lines.right) finding.op_source = finding.sources.right;
+    const bool is_lefts = !lines.right || (lines.left && finding.first_source == lines.left && !finding.sources.right);
+    if (!keeps_line) finding.first_source = is_lefts ? lines.left : lines.right;
+    finding.sources = lines;
+  }
+  finding.edits = std::move(edits);
+  return finding;
+}
+
+/// The finding that tells what these edits do. `is_alone` says that there is nothing else for any to be about.
+std::optional<Finding> take_story(std::vector<Finding>& findings, const std::vector<SourceEdit>& edits, bool is_alone) {
+  auto story =
+      std::ranges::find_if(findings, [&](const Finding& each) { return each.confirmed && leads_to(each, edits); });
+  if (story == findings.end() && is_alone) story = std::ranges::find(findings, true, &Finding::confirmed);
+  if (story == findings.end())
+    story = std::ranges::find_if(findings, [&](const Finding& each) { return is_alone || leads_to(each, edits); });
+  if (story == findings.end()) return std::nullopt;
+  Finding taken = std::move(*story);
+  findings.erase(story);
+  return taken;
+}
+
+}  // namespace
+
+EditSet leads_among(const Edits& edits, const Diagnosis& diagnosis) {
+  EditSet leads;
+  for (std::size_t number = 0; number < edits.size(); ++number) {
+    const SourceEdit& edit = edits[number];
+    const auto has_values = [&](const HostSetting& setting) {
+      return std::ranges::all_of(both_sides, [&](Which side) {
+        return edit.texts[side].find(setting.values[side]) != std::string::npos &&
+               edit.texts[side].find(setting.values[opposite(side)]) == std::string::npos;
+      });
+    };
+    for (const Finding& finding : diagnosis.findings) {
+      const auto* difference = std::get_if<ScriptDifference>(&finding.what);
+      if (leads_to(finding, {edit}) || (difference != nullptr && std::ranges::any_of(difference->settings, has_values)))
+        leads.insert(number);
+    }
+  }
+  return leads;
+}
+
+void attribute(const Edits& edits, const Minimal& minimal, std::int64_t turn, std::int64_t step,
+               const std::function<Diagnosis(const EditSet&)>& diagnose_alone, Diagnosis& diagnosis) {
+  std::vector<std::pair<EditSet, std::int64_t>> causes;
+  for (std::size_t place = 0; place < minimal.causes.size(); ++place) {
+    // Edits that make a single op differ between them are one cause, and so is one change on several lines.
+    const EditSet& own = minimal.causes[place];
+    auto like = std::ranges::find_if(causes, [&](const auto& other) {
+      return (minimal.turns[place] == turn && has_one_difference(diagnosis)) ||
+             are_one_change(edits[*own.begin()], edits[*other.first.begin()]);
+    });
+    if (like == causes.end()) like = causes.emplace(like, EditSet(), minimal.turns[place]);
+    like->first.insert(own.begin(), own.end());
+  }
+  const bool one_at_first = std::ranges::count(std::views::values(causes), turn) == 1;
+  std::vector<Finding> proven;
+  for (const auto& [numbers, at] : causes) {
+    std::vector<SourceEdit> own = shown(edits, numbers);
+    std::optional<Finding> story = at == turn ? take_story(diagnosis.findings, own, one_at_first) : std::nullopt;
+    if (!story && causes.size() > 1) {
+      Diagnosis alone = diagnose_alone(numbers);
+      story = take_story(alone.findings, own, true);
+      std::erase_if(diagnosis.findings,
+                    [&](const Finding& each) { return story && each.first_source == story->first_source; });
+    }
+    Finding& finding = proven.emplace_back(with_edits(story.value_or(Finding{Edited()}), std::move(own)));
+    finding.confirmed = true;
+    finding.evidence = Evidence::rerun;
+    if (!story) finding.step = step + at - turn;
+  }
+  if (!causes.empty()) {
+    std::ranges::copy_if(diagnosis.findings, std::back_inserter(proven), is_of_split);
+    diagnosis.findings = std::move(proven);
+    diagnosis.complete = minimal.passes;
+  }
+
+  using Kind = ScriptNote::Kind;
+  for (const std::size_t number : minimal.candidates | std::views::take(most_candidates))
+    diagnosis.findings.push_back(with_edits({.what = Edited(), .step = step}, {edits[number]}));
+  if (!minimal.candidates.empty()) {
+    diagnosis.complete = false;
+    diagnosis.notes.emplace_back(ScriptNote{.kind = Kind::out_of_reruns, .number = std::ssize(minimal.candidates)});
+  } else if (!minimal.passes && !minimal.was_cut_short && !diagnosis.complete) {
+    diagnosis.notes.emplace_back(ScriptNote{causes.empty() ? Kind::edits_do_not_mend : Kind::edits_mend_the_start});
+  }
+}
+
+}  // namespace lockstep::parity::script

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "diagnosis/by_value.hpp"
+#include "diagnosis/script/stories.hpp"
+
+namespace lockstep::parity::script {
+
+/// Says what a difference between two scripts' traces is in their authors' terms, by the first story that fits.
+Described describe(const Scripts& scripts, const Focus& focus);
+Described describe(const Scripts& scripts, const Alignment& alignment, const Both<NodeValues>& values,
+                   const Edit& edit);
+
+}  // namespace lockstep::parity::script

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "diagnosis/suspects.hpp"
+#include "pairing/results.hpp"
+
+// What can be said of the place where two scripts part. Each story rests on something that was observed, and names the
+// line of an op, or the line that was seen to give a layer, an optimizer or a loader its setting. None reads the
+// source.
+namespace lockstep::parity::script {
+
+/// The latest turns of two scripts, and their common results.
+struct Scripts {
+  Both<const Script*> sides;
+  const std::vector<Result>& results;
+
+  const Step& operator[](Which side) const { return sides[side]->step(); }
+};
+
+using Nodes = std::vector<const Node*>;
+
+/// The nodes at which two scripts part.
+struct Focus {
+  /// Those that only this side runs, the earliest first.
+  Both<Nodes> own;
+  /// Where their result is used, and that result; null if a side has no such place.
+  Both<const Node*> user{};
+  Both<const Node*> operand{};
+  /// The gradients that the own nodes of a backward pass take in.
+  Both<Nodes> terms;
+  ScriptDifference::Stage stage = ScriptDifference::Stage::step;
+  /// If the right's result there is a multiple of the left's, and whether it has the left's elements in another order.
+  std::optional<double> factor;
+  bool reordered = false;
+  /// An op on the way here that spreads both its operands to a size that the other side has nowhere.
+  struct Broadcast {
+    Which side;
+    const Node* node;
+    Both<Shape> operands;
+  };
+  std::optional<Broadcast> broadcast;
+
+  const Node* first(Which side) const { return own[side].empty() ? nullptr : own[side].front(); }
+  /// The node that stands for the whole difference.
+  const Node* lead() const;
+  /// The lines of a side's part: those of its own ops, or without any those around the gap.
+  Lines lines(Which side) const;
+};
+
+bool is_data(const Node* node);
+bool is_draw(const Node* node);
+/// Whether the framework added it to take a gradient.
+bool is_automatic(const Node* node);
+bool is_accumulation(const Node* node);
+bool in_built_in_layer(const Site& site);
+std::vector<HostSetting> differing(const Settings& left, const Settings& right);
+
+/// Gives a difference its lines, of which each side's first is the one to look at. It shares an origin with all others
+/// at that line.
+Suspect place(ScriptDifference difference, const Both<Lines>& lines, const Node* node);
+
+using Story = std::optional<Suspect>(const Scripts& scripts, const Focus& focus);
+
+// Of gradients and updates.
+Story scaled_loss, redone_in_backward, gradient_piles_up, gradient_stops, shared_storage, other_optimizer,
+    missing_update;
+// Of layers and loaders.
+Story other_size, other_phase, further_call, other_layer_setting, other_loader;
+// Of ops and draws. The last always fits.
+Story other_draw, broadcasts, other_ops;
+
+/// A loader's settings that decide its batches and differ, with the lines that gave them. Nothing if none does.
+std::optional<std::pair<std::vector<HostSetting>, Both<Lines>>> loaders_differ(const Both<const Layer*>& loaders);
+
+}  // namespace lockstep::parity::script

@@ -1,0 +1,277 @@
+#include <algorithm>
+#include <cmath>
+
+#include "compare/tolerance.hpp"
+#include "diagnosis/script/stories.hpp"
+#include "lockstep/detail/text.hpp"
+
+namespace lockstep::parity::script {
+namespace {
+
+using Told = ScriptDifference::Kind;
+
+/// Smaller powers of two are more likely a batch's size than a scale against underflow.
+constexpr double least_loss_scale = 127;
+
+/// A stop that a layer makes itself, as batch norm does, rather than one that it merely runs behind.
+bool is_the_librarys(const Node& stop) {
+  const AttributeValue* how = stop.op->find("how");
+  return how != nullptr &&
+         (*how == AttributeValue(std::string("stop_gradient")) || *how == AttributeValue(std::string("not trainable")));
+}
+
+/// The places where a side stops a gradient on its way from a loss, by their code.
+std::map<std::string_view, Nodes> stops_of(const Step& step) {
+  std::map<std::string_view, Nodes> stops;
+  std::vector<bool> needed(step.trace.nodes.size());
+  for (const Loss& loss : step.losses) needed[loss.root.node] = true;
+  // What made a parameter is no part of the forward pass.
+  std::set<int> parameters;
+  for (const StateTensor& tensor : step.state)
+    parameters.insert(tensor.update != nullptr ? tensor.before.node : tensor.after.node);
+  for (int index = step.trace.size() - 1; index >= 0; --index) {
+    const Node& node = step.trace[index];
+    if (needed[index] && is_stop(node) && !(in_built_in_layer(site_of(node)) && is_the_librarys(node)))
+      stops[code_of(node)].push_back(&node);
+    for (const Value input : node.inputs)
+      needed[input.node] = needed[input.node] || (needed[index] && !is_stop(node) && !parameters.contains(index));
+  }
+  return stops;
+}
+
+/// Those that last wrote one of the settings, and then the others that have a say in the optimizer.
+Lines lines_of_optimizer(const Update& update, const std::vector<HostSetting>& settings, bool is_rate) {
+  Lines lines;
+  for (const HostSetting& setting : settings) {
+    if (update.written.contains(setting.name)) append(lines, update.written.at(setting.name));
+  }
+  // A scheduler that has stepped before the first update has done so too early.
+  if (is_rate && update.count == 1) append(lines, update.scheduled);
+  // A schedule has had no say in the first update, unless making it has changed the rate.
+  if (is_rate && (update.count > 1 || !update.scheduled.empty())) append(lines, update.schedulers);
+  if (is_rate) append(lines, update.scheduled);
+  for (const Lines* more : {&update.made, &update.schedulers, &update.loaded}) append(lines, *more);
+  return lines;
+}
+
+/// Whether a setting is the one that both adapters give as the learning rate.
+bool is_rate(const HostSetting& setting, const StateTensor& tensor) {
+  const auto rate = tensor.conventions.find("learning rate");
+  return rate == tensor.conventions.end() || rate->second.second.starts_with(setting.name + '=');
+}
+
+const Result* missing_gradient(const Scripts& scripts) {
+  const auto missing = std::ranges::find_if(scripts.results, [](const Result& result) {
+    return result.key.group == Group::grad && result.values.left.empty() != result.values.right.empty();
+  });
+  return missing == scripts.results.end() ? nullptr : &*missing;
+}
+
+}  // namespace
+
+std::optional<Suspect> other_optimizer(const Scripts& scripts, const Focus& focus) {
+  const Node* lead = focus.lead();
+  const Site& site = site_of(*lead);
+  const bool in_update = site.stage == Stage::update ||
+                         (focus.user.right != nullptr && site_of(*focus.user.right).stage == Stage::update &&
+                          is_data(lead) && !is_draw(lead));
+  if (!in_update || focus.stage == ScriptDifference::Stage::first_values) return std::nullopt;
+  const Lines& stepped = site.stage == Stage::update ? site.lines : site_of(*focus.user.right).lines;
+  std::optional<Suspect> fallback;
+  for (const Result& result : scripts.results) {
+    const Both<const StateTensor*>& tensors = result.tensors;
+    if (result.key.group != Group::param || tensors.left == nullptr || tensors.right == nullptr ||
+        !tensors.left->gradient || !tensors.right->gradient)
+      continue;
+    const Both<const Update*> updates{tensors.left->update.get(), tensors.right->update.get()};
+    if (updates.left->site->lines != stepped && updates.right->site->lines != stepped) continue;
+    ScriptDifference difference{Told::settings, updates.right->type,
+                                differing(tensors.left->settings, tensors.right->settings)};
+    if (updates.left->type != updates.right->type) {
+      difference.kind = Told::optimizer_class;
+      difference.names = {{updates.left->type}, {updates.right->type}};
+    }
+    const bool of_rate = difference.kind == Told::settings &&
+                         std::ranges::any_of(difference.settings,
+                                             [&](const HostSetting& each) { return is_rate(each, *tensors.right); });
+    Both<Lines> lines;
+    for (const Which side : both_sides) {
+      if (of_rate && !updates[side]->loaded.empty() && updates[opposite(side)]->loaded.empty() &&
+          !updates[side]->schedulers.empty())
+        difference.resumed = side;
+      lines[side] = updates[side]->type.empty() ? focus.lines(side)
+                                                : lines_of_optimizer(*updates[side], difference.settings, of_rate);
+    }
+    if (difference.kind == Told::optimizer_class || !difference.settings.empty()) return place(difference, lines, lead);
+    const auto goes_on = [&](Which side) { return std::ranges::any_of(focus.own[side], is_data); };
+    if (fallback || !(goes_on(Which::left) || goes_on(Which::right))) continue;
+    difference.kind = Told::optimizer_state;
+    difference.side =
+        goes_on(Which::left) && (!goes_on(Which::right) || updates.left->loaded.empty()) ? Which::right : Which::left;
+    for (const Which side : both_sides)
+      lines[side].insert(lines[side].begin(), updates[side]->loaded.begin(), updates[side]->loaded.end());
+    fallback = place(difference, lines, lead);
+  }
+  return missing_gradient(scripts) != nullptr ? std::nullopt : fallback;
+}
+
+/// One side trains two tensors that began as one, which the other side uses in both places.
+std::optional<Suspect> shared_storage(const Scripts& scripts, const Focus& /*focus*/) {
+  for (const Result& result : scripts.results) {
+    if (result.key.group != Group::grad || (result.tensors.left == nullptr) == (result.tensors.right == nullptr))
+      continue;
+    const Which side = result.tensors.left != nullptr ? Which::left : Which::right;
+    const StateTensor& own = *result.tensors[side];
+    const Script& script = *scripts.sides[side];
+    const auto twin = std::ranges::find_if(script.step().state, [&](const StateTensor& other) {
+      return &other != &own && other.gradient && alike(script.sketch(own.before), script.sketch(other.before));
+    });
+    if (twin == script.step().state.end() || is_uniform(script.sketch(own.before))) continue;
+    Both<Lines> lines;
+    for (const StateTensor* tensor : {&own, &*twin}) {
+      const std::string name = tensor->name.substr(tensor->name.rfind('/') + 1);
+      if (tensor->layer != nullptr && tensor->layer->written.contains(name))
+        append(lines[side], tensor->layer->written.at(name));
+    }
+    append(lines[side], own.layer != nullptr ? own.layer->made : Lines{script.made_at(own.name)});
+    ScriptDifference difference{.kind = Told::untied, .side = side};
+    difference.names[side] = {twin->name, own.name};
+    return place(difference, lines, nullptr);
+  }
+  return std::nullopt;
+}
+
+/// One side goes backward from a multiple of the loss that both have.
+std::optional<Suspect> scaled_loss(const Scripts& scripts, const Focus& focus) {
+  if (scripts[Which::left].losses.size() != 1 || scripts[Which::right].losses.size() != 1) return std::nullopt;
+  Both<double> starts{};
+  for (const Which side : both_sides) {
+    const Loss& loss = scripts[side].losses.front();
+    scripts.sides[side]->look_at({loss.root, loss.seed});
+    starts[side] = scripts.sides[side]->sketch(loss.root).sum * scripts.sides[side]->sketch(loss.seed).sum;
+  }
+  const Which side = std::abs(starts.left) > std::abs(starts.right) ? Which::left : Which::right;
+  const double factor = starts[side] / starts[opposite(side)];
+  const double power = std::exp2(std::round(std::log2(factor)));
+  const Step& step = scripts[side];
+  const auto trained =
+      std::ranges::find_if(step.state, [](const StateTensor& each) { return each.gradient.has_value(); });
+  if (!std::isfinite(factor) || factor < least_loss_scale || std::abs(factor - power) > Tolerance::alike * power ||
+      trained == step.state.end())
+    return std::nullopt;
+  // What the script does to a gradient between the backward pass and the update, the latest first.
+  std::vector<const Site*> users;
+  for (const Node* node = &step.trace[trained->gradient->node]; !is_automatic(node) && !node->inputs.empty();
+       node = &step.trace[node->inputs[0].node]) {
+    if (users.empty() || users.back()->lines != site_of(*node).lines) users.push_back(&site_of(*node));
+  }
+  const Lines& scaling = site_of(step.trace[step.losses.front().root.node]).lines;
+  const Lines& lead = site_of(*focus.lead()).lines;
+  if (lead != scaling && std::ranges::count(users, lead, &Site::lines) == 0) return std::nullopt;
+  ScriptDifference difference{.kind = Told::scaled_loss, .side = side, .factor = power};
+  Both<Lines> lines;
+  if (users.size() > 1)
+    std::tie(difference.owner, lines[side]) = std::pair(users.back()->function, users.back()->lines);
+  append(lines[side], scaling);
+  return place(difference, lines, nullptr);
+}
+
+std::optional<Suspect> missing_update(const Scripts& scripts, const Focus& focus) {
+  const Result* missing = missing_gradient(scripts);
+  if (missing == nullptr) return std::nullopt;
+  const Which idle = missing->values.left.empty() ? Which::left : Which::right;
+  const StateTensor* tensor = missing->tensors[idle];
+  if (std::optional<Suspect> stop = tensor != nullptr && tensor->frozen ? std::nullopt : gradient_stops(scripts, focus))
+    return stop;
+  if (std::optional<Suspect> resized = tensor != nullptr ? std::nullopt : other_size(scripts, focus)) return resized;
+  Both<Lines> lines;
+  for (const Which side : both_sides) {
+    const StateTensor* own = missing->tensors[side];
+    if (tensor != nullptr && tensor->frozen && own != nullptr && own->layer != nullptr)
+      append(lines[side], own->layer->frozen);
+    // A parameter that no optimizer was given is the doing of the line that made the optimizer.
+    if (tensor != nullptr && tensor->update == nullptr && !tensor->frozen)
+      append(lines[side], (own != nullptr && own->update ? own->update : scripts[side].updates.front())->made);
+    if (own != nullptr && own->layer != nullptr) append(lines[side], own->layer->made);
+    append(lines[side], focus.lines(side));
+  }
+  using Idle = ScriptDifference::Idle;
+  const Idle why = tensor == nullptr ? Idle::absent
+                   : tensor->frozen  ? Idle::frozen
+                   : tensor->update  ? Idle::no_gradient
+                                     : Idle::no_optimizer;
+  const ScriptDifference difference{.kind = Told::not_updated, .owner = missing->key.path, .side = idle, .idle = why};
+  Suspect suspect = place(difference, lines, nullptr);
+  suspect.finding.site = layer_of(missing->key);
+  return suspect;
+}
+
+std::optional<Suspect> redone_in_backward(const Scripts& /*scripts*/, const Focus& focus) {
+  for (const Which side : {Which::right, Which::left}) {
+    const auto again =
+        std::ranges::find_if(focus.own[side], [](const Node* node) { return site_of(*node).recomputed; });
+    if (again == focus.own[side].end() || !std::ranges::all_of(focus.own[opposite(side)], is_draw)) continue;
+    Both<Lines> lines;
+    lines[side] = site_of(**again).lines;
+    const Told kind = std::ranges::any_of(focus.own[side], is_draw) ? Told::redrawn : Told::recomputed;
+    return place({.kind = kind, .owner = site_of(**again).layer->type, .side = side}, lines, *again);
+  }
+  return std::nullopt;
+}
+
+std::optional<Suspect> gradient_piles_up(const Scripts& scripts, const Focus& focus) {
+  Both<Lines> clearings;
+  Both<int> counts{};
+  for (const Which side : both_sides) {
+    for (const Event& event : scripts[side].events) {
+      if (event.kind != Event::Kind::clearing) continue;
+      append(clearings[side], event.site->lines);
+      ++counts[side];
+    }
+  }
+  const auto is_old = [](const Node* node) {
+    return is_data(node) && payload_of(*node).origin.kind == DataOrigin::Kind::earlier;
+  };
+  for (const Which side : {Which::right, Which::left}) {
+    const auto adds = std::ranges::find_if(focus.own[side], is_accumulation);
+    if (adds == focus.own[side].end() ||
+        (std::ranges::none_of(focus.own[side], is_old) && counts[side] >= counts[opposite(side)]))
+      continue;
+    Both<Lines> lines = clearings;
+    append(lines[side], site_of(**adds).lines);
+    return place({.kind = Told::gradient_kept, .side = side}, lines, nullptr);
+  }
+  return std::nullopt;
+}
+
+/// Autograd does the same for the same forward pass, so where only its ops differ, one side has stopped a gradient.
+std::optional<Suspect> gradient_stops(const Scripts& scripts, const Focus& /*focus*/) {
+  Both<std::map<std::string_view, Nodes>> stops{stops_of(scripts[Which::left]), stops_of(scripts[Which::right])};
+  const auto count_of = [&](Which side) {
+    std::size_t count = 0;
+    for (const auto& [code, nodes] : stops[side]) count += nodes.size();
+    return count;
+  };
+  const Which first = count_of(Which::left) > count_of(Which::right) ? Which::left : Which::right;
+  for (const Which side : {first, opposite(first)}) {
+    const Step& other = scripts[opposite(side)];
+    // A compiled graph does not show where its gradients stop, so there only a line that it lacks says anything.
+    const bool hidden = std::ranges::count(other.events, Event::Kind::compiled, &Event::kind) > 0;
+    for (const auto& [code, nodes] : stops[side]) {
+      const Site& site = site_of(*nodes[0]);
+      const auto runs_line = [&](const Node& node) { return site_of(node).text == site.text; };
+      if (nodes.size() <= stops[opposite(side)][code].size() ||
+          (hidden && std::ranges::any_of(other.trace.nodes, runs_line)))
+        continue;
+      const AttributeValue* how = nodes[0]->op->find("how");
+      Both<Lines> lines;
+      lines[side] = site.lines;
+      return place(
+          {.kind = Told::gradient_stop, .owner = how != nullptr ? detail::attribute_text(*how) : "", .side = side},
+          lines, nodes[0]);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace lockstep::parity::script

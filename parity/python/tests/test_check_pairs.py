@@ -228,12 +228,13 @@ FAULTY = {
         2,
         "state-write",
     ),
+    # Undoing the line that uses the hooked value is enough to mend these two.
     "gradient 0.1% too large": (
         CLASSIFIER,
         edit(
             CLASSIFIER,
             LOSS,
-            "h = model(x)\n    h.register_hook(lambda g: g * 1.001)  # cause\n    loss = F.cross_entropy(h, y)",
+            "h = model(x)\n    h.register_hook(lambda g: g * 1.001)\n    loss = F.cross_entropy(h, y)  # cause",
         ),
         1,
         "gradient",
@@ -243,7 +244,7 @@ FAULTY = {
         edit(
             IN_BF16,
             LOSS,
-            "h = model(x)\n        h.register_hook(lambda g: g * 1.01)  # cause\n        loss = F.cross_entropy(h, y)",
+            "h = model(x)\n        h.register_hook(lambda g: g * 1.01)\n        loss = F.cross_entropy(h, y)  # cause",
         ),
         1,
         "gradient",

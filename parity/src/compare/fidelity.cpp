@@ -34,6 +34,7 @@ bool is_compiled(const Node& node) { return node.op && node.op->name == compiled
 
 std::vector<RealResult> real_results(const Step& step) {
   std::vector<RealResult> results;
+  results.reserve(step.losses.size() + step.state.size());
   for (const Loss& loss : step.losses) results.push_back({{Group::loss, "loss"}, loss.value, loss.real});
   const auto add = [&](Key key, Value value, std::optional<Value> start, const StateTensor* tensor) {
     const std::optional<Value> real = step.real(value);

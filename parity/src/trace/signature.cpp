@@ -6,7 +6,6 @@
 namespace lockstep::parity {
 namespace {
 
-using Kind = Node::Kind;
 using Sources = std::bitset<512>;
 
 std::uint64_t hash_of(std::string_view text) {
@@ -46,9 +45,9 @@ Sources sources_of(const Node& node) {
 void add_losses(const Trace& trace, std::vector<Signature>& all) {
   for (int index = trace.size() - 1; index >= 0; --index) {
     const Node& node = trace[index];
-    if (node.kind == Kind::result && node.in(Group::loss))
+    if (node.kind == Node::Kind::result && node.in(Group::loss))
       all[index].losses = std::uint64_t{1} << (hash_of(*node.key) % 64);
-    if (node.kind == Kind::read) continue;
+    if (node.kind == Node::Kind::read) continue;
     for (const Value input : node.inputs) all[input.node].losses |= all[index].losses;
   }
 }
@@ -81,8 +80,8 @@ std::vector<Signature> signatures(const Trace& trace) {
     own.place = mix(node.call == none ? 0 : call_places[node.call], hash_of(node.place.source));
     own.local = own.exact = mix(own.label, settings_of(node));
     own.loose = own.label;
-    Sources reached = node.kind == Kind::data || node.kind == Kind::read ? sources_of(node) : Sources();
-    for (std::size_t slot = 0; slot < node.inputs.size() && node.kind != Kind::read; ++slot) {
+    Sources reached = node.kind == Node::Kind::data || node.kind == Node::Kind::read ? sources_of(node) : Sources();
+    for (std::size_t slot = 0; slot < node.inputs.size() && node.kind != Node::Kind::read; ++slot) {
       const auto [input, output] = node.inputs[slot];
       const std::uint64_t position = mix(node.op && node.op->numerics.commutes ? 0 : slot, output);
       own.exact += mix(all[input].exact, position);

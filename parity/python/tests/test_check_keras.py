@@ -180,17 +180,17 @@ def test_a_port_with_equal_settings_passes_and_says_what_was_shared():
 SPARSE_LABELS = """\
 import keras
 import numpy as np
-from keras.layers import Dense, Dropout
+from keras.layers import Dense
 keras.utils.set_random_seed(0)
 x, y = np.random.normal(size=(24, 6)).astype("float32"), np.random.randint(3, size=24)
-model = keras.Sequential([keras.Input((6,)), Dense(8, "tanh"), Dropout(0.25), Dense(3)])
+model = keras.Sequential([keras.Input((6,)), Dense(8, "tanh"), Dense(3)])
 model.compile(keras.optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
 model.fit(x, y, batch_size=8, shuffle=False, verbose=0)
 """
 
 
 def test_sparse_labels_pass_on_both_back_ends(tmp_path, warm_keras):
-    (tmp_path / "a.py").write_text(edit(SPARSE_LABELS, " Dropout(0.25),", ""))
+    (tmp_path / "a.py").write_text(SPARSE_LABELS)
     report = report_of(tmp_path, "a.py", "KERAS_BACKEND=torch python a.py", "--python", warm_keras)
     assert (report["verdict"], report["judged_steps"]) == ("rounding", 3)
 

@@ -37,7 +37,7 @@ class Views : public testing::Test {
     return "";
   }
 
-  std::shared_ptr<View> new_view() const { return std::make_shared<View>(workspace_.folder()); }
+  std::shared_ptr<View> new_view() const { return std::make_shared<View>(workspace_); }
 
   Workspace users_folder_;
   Workspace workspace_;

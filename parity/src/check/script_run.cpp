@@ -31,7 +31,7 @@ Script& ScriptRun::script() {
 }
 
 std::shared_ptr<View> ScriptRun::make_view() const {
-  auto view = std::make_shared<View>(workspace_.folder(), conditions_.options.writable);
+  auto view = std::make_shared<View>(workspace_, conditions_.options.writable);
   for (const auto& [path, bytes] : version_.files) {
     if (!bytes) view->remove(path);
   }

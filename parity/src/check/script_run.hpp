@@ -14,6 +14,8 @@ struct Conditions {
   std::optional<std::uint64_t> seed;
   /// Asked now and then while a script is waited for.
   std::function<bool()> carry_on;
+  /// Holds each run's own, so that no side finds another's among its temporary files.
+  Workspace workspace = Workspace();
 };
 
 /// One run of one version, in files of its own. When it ends, so do its processes and its files.
@@ -38,7 +40,7 @@ class ScriptRun {
   const Conditions& conditions_;
   std::int64_t skip_;
   bool is_eager_self_;
-  Workspace workspace_;
+  Workspace workspace_{&conditions_.workspace};
   std::shared_ptr<View> view_ = make_view();
   std::shared_ptr<View> heir_;
   std::optional<Script> script_;

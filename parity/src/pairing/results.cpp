@@ -27,9 +27,17 @@ class StatePairing {
     // From the surest evidence to the weakest.
     pair_if([&](const Pair& pair) { return pair.left->name == pair.right->name && same_results(pair); });
     pair_if([&](const Pair& pair) { return is_trained(pair) && same_results(pair); });
-    pair_if([&](const Pair& pair) { return same_start(pair) && !is_uniform(pair); });
-    pair_if([&](const Pair& pair) { return in_paired_layers(pair) && same_shape(pair) && !only_rearranged(pair); });
-    regroup_if_the_same_numbers();
+    // A weight that a side does not train may be a copy of what it does train, so such a pair waits for the regrouping.
+    for (const bool mixed : {false, true}) {
+      const auto is_due = [&](const Pair& pair) {
+        return mixed || pair.left->gradient.has_value() == pair.right->gradient.has_value();
+      };
+      pair_if([&](const Pair& pair) { return is_due(pair) && same_start(pair) && !is_uniform(pair); });
+      pair_if([&](const Pair& pair) {
+        return is_due(pair) && in_paired_layers(pair) && same_shape(pair) && !only_rearranged(pair);
+      });
+      regroup_if_the_same_numbers();
+    }
     pair_if([&](const Pair& pair) { return pair.left->name == pair.right->name; });
     pair_if([&](const Pair& pair) { return without_model(pair.left->name) == without_model(pair.right->name); });
     pair_if([&](const Pair& pair) {
@@ -106,7 +114,7 @@ class StatePairing {
     }
     if (counts.left != counts.right || std::abs(squares.left - squares.right) > ulp * squares.left) return;
     pair_if([&](const Pair& pair) {
-      return without_model(pair.left->name) == without_model(pair.right->name) && same_start(pair);
+      return is_trained(pair) && without_model(pair.left->name) == without_model(pair.right->name) && same_start(pair);
     });
     for (const Which side : both_sides) {
       std::ranges::copy_if(free_[side], std::back_inserter(regrouped[side]),

@@ -134,8 +134,8 @@ void Inspection::judge_real_steps(const StepPair& step, Comparison& comparison, 
     for (Finding& finding : found[side]) {
       auto& rounding = std::get<Rounding>(finding.what);
       rounding.side = side;
-      const bool other_has_it = same_bits || harm_like(rounding, fidelity[opposite(side)]) >=
-                                                 Tolerance::shared_harm * harm_like(rounding, fidelity[side]);
+      const auto harm_on = [&](Which each) { return harm_like(rounding, *scripts_[each], fidelity[each]); };
+      const bool other_has_it = same_bits || harm_on(opposite(side)) >= Tolerance::shared_harm * harm_on(side);
       judge_rounding(std::move(finding), other_has_it && !is_alone, step, comparison, diagnosis);
     }
   }

@@ -278,10 +278,12 @@ struct Moved {
   double lost = -1;
 };
 
-std::vector<Moved> group_movements(const Fidelity& fidelity) {
+std::vector<Moved> group_movements(const Script& script, const Fidelity& fidelity) {
   std::map<std::pair<const Update*, bool>, Moved> groups;
   for (const auto& [tensor, movement] : fidelity.movements) {
     if (!tensor->gradient && !tensor->lineage.is_average) continue;
+    // What rounding cuts from such a weight is not lost.
+    if (tensor->lineage.master && ulp_of(format_of(script.as_run().trace, *tensor->lineage.master)) <= ulp) continue;
     Moved& group = groups[{tensor->gradient ? tensor->update.get() : nullptr, tensor->lineage.is_average}];
     group.total += movement;
     const double lost = std::isfinite(movement.along) ? std::abs(movement.meant - movement.along) : INFINITY;
@@ -360,16 +362,16 @@ std::optional<Finding> spoiled_update(const Script& script, const Moved& moved) 
 std::vector<Finding> PrecisionSearch::find(const Script& script, const Fidelity& fidelity) {
   std::vector<Finding> findings;
   if (fidelity.gradient_error >= Tolerance::least_harm) findings = PlaceSearch(script).run(examined_);
-  for (const Moved& moved : group_movements(fidelity)) {
+  for (const Moved& moved : group_movements(script, fidelity)) {
     if (std::optional<Finding> finding = spoiled_update(script, moved)) findings.push_back(std::move(*finding));
   }
   return findings;
 }
 
-double harm_like(const Rounding& rounding, const Fidelity& fidelity) {
+double harm_like(const Rounding& rounding, const Script& script, const Fidelity& fidelity) {
   if (!rounding.is_of_update()) return fidelity.gradient_error;
   double harm = 0;
-  for (const Moved& moved : group_movements(fidelity)) {
+  for (const Moved& moved : group_movements(script, fidelity)) {
     if (rounding.of_average == !moved.worst->gradient) harm = std::max(harm, std::min(lost_share(moved.total), 1.0));
   }
   return harm;

@@ -21,6 +21,6 @@ class PrecisionSearch {
 };
 
 /// How much of the harm that a `Rounding` of this kind does the side has too, from whatever cause.
-double harm_like(const Rounding& rounding, const Fidelity& fidelity);
+double harm_like(const Rounding& rounding, const Script& script, const Fidelity& fidelity);
 
 }  // namespace lockstep::parity::script

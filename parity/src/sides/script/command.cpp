@@ -15,6 +15,17 @@ struct Word {
   bool is_operator = false;
 };
 
+/// Of a command's or variable's substitution at the start of the text, which is part of one word whatever it holds.
+std::size_t substitution_length(std::string_view text) {
+  if (text.starts_with('`')) return std::min(text.find('`', 1), text.size() - 1) + 1;
+  if (!text.starts_with("$(") && !text.starts_with("${")) return 0;
+  const char closing = text[1] == '(' ? ')' : '}';
+  std::size_t length = 2;
+  for (int depth = 1; length < text.size() && depth > 0; ++length)
+    depth += text[length] == text[1] ? 1 : text[length] == closing ? -1 : 0;
+  return length;
+}
+
 std::vector<Word> split_words(std::string_view text) {
   constexpr std::string_view operators = "|&;<>()\n";
   std::vector<Word> words;
@@ -24,11 +35,16 @@ std::vector<Word> split_words(std::string_view text) {
     char quote = 0;
     for (; at < text.size() && (quote != 0 || (text[at] != ' ' && text[at] != '\t')); ++at) {
       const char letter = text[at];
-      const bool is_operator = quote == 0 && operators.find(letter) != std::string_view::npos;
-      // A redirection may have its descriptor before it.
-      if (is_operator && (at == start || word.meant == "2" || word.meant == "1")) word.is_operator = true;
+      const std::size_t length = quote == '\'' ? 0 : substitution_length(text.substr(at));
+      const bool is_operator = quote == 0 && length == 0 && operators.find(letter) != std::string_view::npos;
+      const bool has_descriptor =
+          (letter == '<' || letter == '>') && word.meant.find_first_not_of("0123456789") == std::string::npos;
+      if (is_operator && (at == start || has_descriptor)) word.is_operator = true;
       if (is_operator != word.is_operator) break;
-      if (letter == '\\' && quote != '\'' && at + 1 < text.size()) {
+      if (length > 0) {
+        word.meant += text.substr(at, length);
+        at += length - 1;
+      } else if (letter == '\\' && quote != '\'' && at + 1 < text.size()) {
         word.meant += text[++at];
       } else if (quote == 0 ? letter == '\'' || letter == '"' : letter == quote) {
         quote = quote == 0 ? letter : '\0';

@@ -86,9 +86,52 @@ class Descent {
   std::set<Value> feeding_;
 };
 
+std::map<Value, Reference> references_of(const Step& step) {
+  std::map<Value, Reference> references;
+  for (const auto& [reference, value] : step.alive) references.emplace(value, reference);
+  return references;
+}
+
 }  // namespace
 
+/// No op writes a tensor that is given the value of another, or data from a file.
+void Lineages::note_replaced(Steps& steps) {
+  const Step& step = steps.as_run;
+  const std::map<Value, Reference> references = references_of(step);
+  std::map<std::string, Reference> values;
+  for (std::size_t place = 0; place < step.state.size(); ++place) {
+    const StateTensor& tensor = step.state[place];
+    const auto now = references.find(tensor.after);
+    if (now != references.end()) values.emplace(tensor.name, now->second);
+    const auto before = values_.find(tensor.name);
+    if (before != values_.end() && (now == references.end() || now->second != before->second))
+      steps.exact.state[place].changed = steps.as_run.state[place].changed = true;
+  }
+  values_ = std::move(values);
+}
+
+void Lineages::find_masters(Step& as_run) {
+  const std::map<Value, Reference> references = references_of(as_run);
+  const auto only_copies = [&](const Node& node) {
+    return node.op && (node.op->name == copy_op || payload_of(node).is_view) && node.inputs.size() == 1;
+  };
+  for (StateTensor& tensor : as_run.state) {
+    if (!tensor.gradient) continue;
+    std::optional<Reference> master;
+    for (Value value = tensor.after; !master && only_copies(as_run.trace[value.node]);) {
+      value = as_run.trace[value.node].inputs[0];
+      if (references.contains(value)) master = references.at(value);
+    }
+    // A copy that the next update does not start from carries nothing on. The first update cannot show that yet.
+    const auto [known, is_first] = masters_.try_emplace(tensor.name);
+    const std::optional<Reference> last = std::exchange(known->second, master);
+    if (master && (is_first || (last && as_run.carried.contains(*last) && !as_run.alive.contains(*last))))
+      tensor.lineage.master = as_run.alive.at(*master);
+  }
+}
+
 void Lineages::follow(Steps& steps) {
+  note_replaced(steps);
   const Step& step = steps.as_run;
   std::map<Value, Reference> gone;
   for (const auto& [reference, value] : step.carried) {
@@ -142,6 +185,7 @@ void Lineages::follow(Steps& steps) {
     }
   }
   known_ = std::move(known);
+  find_masters(steps.as_run);
   for (Step* form : {&steps.exact, &steps.as_run}) {
     for (StateTensor& tensor : form->state) tensor.lineage.feeds = feeding_.contains(tensor.name);
   }

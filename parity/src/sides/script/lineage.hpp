@@ -8,7 +8,8 @@ namespace lockstep::parity::script {
 /// of its size that the last turn left, and that is gone since.
 class Lineages {
  public:
-  /// Fills in `Step::kept`, and the `StateTensor::lineage` of all state, in both forms.
+  /// Fills in `Step::kept`, and the `StateTensor::lineage` of all state, in both forms. Only the real run has
+  /// formats, and so masters.
   void follow(Steps& steps);
 
  private:
@@ -19,7 +20,13 @@ class Lineages {
     Source written_at;
   };
 
+  void note_replaced(Steps& steps);
+  void find_masters(Step& as_run);
+
   std::map<Reference, Known> known_;
+  /// By name: the value that each tensor had at the end of the last turn, and that which it was last copied from.
+  std::map<std::string, Reference> values_;
+  std::map<std::string, std::optional<Reference>> masters_;
   /// The layers' tensors that have fed the training so far, by name.
   std::set<std::string> feeding_;
 };

@@ -55,7 +55,11 @@ void Script::note_updates() {
   turns_ += step().is_tail() ? 0 : 1;
   for (const StateTensor& tensor : as_run().state) {
     if (tensor.update == nullptr) continue;
-    const Source made = innermost(site_of(as_run().trace[tensor.before.node]).lines);
+    const Trace& trace = as_run().trace;
+    Value first = tensor.lineage.master.value_or(tensor.before);
+    while (tensor.lineage.master && site_of(trace[first.node]).stage == Stage::update && !trace[first.node].inputs.empty())
+      first = trace[first.node].inputs[0];
+    const Source made = innermost(site_of(trace[first.node]).lines);
     ++parameters_.try_emplace(tensor.name, 0, made).first->second.first;
   }
 }

@@ -44,7 +44,7 @@ class Script {
   std::int64_t turns() const { return turns_; }
   /// The fewest updates that a parameter has had, if it has had any; 0 while an optimizer waits for its first.
   std::int64_t fewest_updates() const;
-  /// Where a parameter was given its first values and its format.
+  /// Where a parameter, or its master, was given its first values and its format.
   Source made_at(const std::string& parameter) const;
 
   /// How far a float that it has taken into Python may be from the shadow's, relative to its size.

@@ -149,7 +149,7 @@ struct Update {
   std::map<std::string, Lines> written;
 };
 
-/// What the flow of data says of a tensor that no optimizer trains.
+/// What the flow of data says of a tensor.
 struct Lineage {
   /// The value of the last turn that it was made from, and has replaced.
   std::optional<Value> earlier;
@@ -159,6 +159,8 @@ struct Lineage {
   bool is_average = false;
   /// Whether the same line has written it in the last turn too.
   bool is_steady = false;
+  /// Of a weight that each update only copies from another tensor, which carries the training on: that tensor.
+  std::optional<Value> master;
 };
 
 /// A parameter, a buffer, or any other tensor that a script carries from step to step.

@@ -13,7 +13,6 @@
 #include "sides/script/backstop.hpp"
 #include "sides/script/installed.hpp"
 #include "sides/script/real_folders.hpp"
-#include "sides/script/workspace.hpp"
 
 namespace lockstep::parity::script {
 namespace {
@@ -79,8 +78,8 @@ std::string joined(const std::string& head, const std::string& tail) {
 
 }  // namespace
 
-View::View(const fs::path& workspace, std::vector<fs::path> writable)
-    : workspace_(fs::canonical(workspace)), writable_(std::move(writable)) {
+View::View(const Workspace& workspace, std::vector<fs::path> writable)
+    : workspace_(workspace.folder()), unlisted_(workspace.outermost()), writable_(std::move(writable)) {
   std::string name = workspace_ / "view-XXXXXX";
   checked(mkdtemp(name.data()) == nullptr ? -1 : 0, "make a temporary folder");
   folder_ = name;
@@ -90,7 +89,7 @@ View::View(const fs::path& workspace, std::vector<fs::path> writable)
   fs::permissions(own("/"), fs::status("/").permissions() | fs::perms::owner_all);
   for (fs::path& path : writable_) path = fs::canonical(path);
   // Only a folder with an own counterpart is listed by the view, which leaves the workspace out.
-  make_own_folder(workspace_.parent_path());
+  make_own_folder(unlisted_.parent_path());
 }
 
 fs::path View::own(const fs::path& path) const { return folder_ / layout::files / path.relative_path(); }
@@ -169,7 +168,7 @@ void View::start(const fs::path& working_folder, Variables environment, const Va
     return std::ranges::none_of(real, [&](const fs::path& each) { return lies_within(path, each); });
   });
 
-  std::string settings = entry_of(Setting::unlisted, workspace_.native()) + entry_of(Setting::checker, text(getpid()));
+  std::string settings = entry_of(Setting::unlisted, unlisted_.native()) + entry_of(Setting::checker, text(getpid()));
   for (const fs::path& path : real) settings += entry_of(Setting::real, path.native());
   for (const fs::path& path : guarded) settings += entry_of(Setting::not_real, path.native());
   // Landlock cannot take a folder out of one that it allows.

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "sides/script/workspace.hpp"
+
 namespace lockstep::parity::script {
 
 using Variables = std::map<std::string, std::string>;
@@ -18,8 +20,8 @@ using Variables = std::map<std::string, std::string>;
 /// folder that the check runs in.
 class View {
  public:
-  /// Makes its folder inside a `Workspace`'s. Below the `writable` paths, which must exist, writes are real.
-  explicit View(const std::filesystem::path& workspace, std::vector<std::filesystem::path> writable = {});
+  /// Makes its folder inside the workspace. Below the `writable` paths, which must exist, writes are real.
+  explicit View(const Workspace& workspace, std::vector<std::filesystem::path> writable = {});
   View(const View&) = delete;
   View& operator=(const View&) = delete;
 
@@ -60,6 +62,7 @@ class View {
   void make_own_folder(const std::filesystem::path& path);
 
   std::filesystem::path workspace_;
+  std::filesystem::path unlisted_;
   std::filesystem::path folder_;
   std::vector<std::filesystem::path> writable_;
   /// By `put` and `remove`.

@@ -70,10 +70,11 @@ int checked(int result, const char* what) {
   return result;
 }
 
-Workspace::Workspace() {
-  std::string name = fs::absolute(fs::temp_directory_path() / "lockstep-XXXXXX").string();
+Workspace::Workspace(const Workspace* outer) {
+  std::string name = (outer != nullptr ? outer->folder_ : fs::temp_directory_path()) / "lockstep-XXXXXX";
   checked(mkdtemp(name.data()) == nullptr ? -1 : 0, "make a temporary folder");
-  folder_ = name;
+  folder_ = fs::canonical(name);
+  outermost_ = outer != nullptr ? outer->outermost_ : folder_;
   std::array<int, 2> ends{};
   checked(pipe2(ends.data(), O_CLOEXEC), "make a pipe");
   cleaner_ = checked(fork(), "start a process");

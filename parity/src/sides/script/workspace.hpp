@@ -13,15 +13,19 @@ inline constexpr const char* adapter_variable = "LOCKSTEP_CHECK";
 /// started for it and removes it.
 class Workspace {
  public:
-  Workspace();
+  /// Inside the `outer` one, if there is any, which must outlive it.
+  explicit Workspace(const Workspace* outer = nullptr);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   ~Workspace();
 
   const std::filesystem::path& folder() const { return folder_; }
+  /// The outermost workspace that it lies in, or itself.
+  const std::filesystem::path& outermost() const { return outermost_; }
 
  private:
   std::filesystem::path folder_;
+  std::filesystem::path outermost_;
   pid_t cleaner_ = 0;
   /// The cleaner waits for this pipe to close.
   int pipe_ = -1;

@@ -59,7 +59,7 @@ class Sites:
             return self.thread.fixed
         node = torch._C._current_autograd_node()
         inner, outermost = self._walk(sys._getframe(1))
-        if node is None:
+        if node is None or self.thread.updating:
             site = inner._replace(stage="update") if self.thread.updating else inner
         elif node.name().endswith("AccumulateGrad") and not inner.lines:
             site = self._walk(outermost)[0]._replace(stage="accumulate", function="backward", library="")

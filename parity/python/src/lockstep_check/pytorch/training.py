@@ -49,6 +49,15 @@ class _Parameter:
     conventions: Json = field(default_factory=dict)
 
 
+@dataclass
+class _Update:
+    # None for an update by hand.
+    optimizer: Any
+    history: _OptimizerHistory
+    parameters: list[_Parameter]
+    site: Site
+
+
 def _graph_behind(roots: Sequence[Any]) -> Iterator[Any]:
     pending = [root.grad_fn for root in roots if isinstance(root, torch.Tensor)]
     seen = set()
@@ -82,6 +91,8 @@ class Training:
         self._optimizers: weakref.WeakKeyDictionary[Any, _OptimizerHistory] = weakref.WeakKeyDictionary()
         # Of the backward pass that is running.
         self._gradients: list[Json] = []
+        # Hooks may step optimizers inside a backward pass. Those updates end with the pass, which brings their loss.
+        self._inside_pass: list[_Update] = []
         self._depth = 0
         self._outermost: Any = None
         self._updating: list[_Parameter] = []
@@ -186,6 +197,9 @@ class Training:
         with self._capture.aside():
             leaves = [node.variable for node in graph if hasattr(node, "variable")] if accumulates else list(args[0])
             self._note_pass(entry, leaves, None if accumulates else result)
+            updates, self._inside_pass = self._inside_pass, []
+            if updates:
+                self._finish_updates(updates)
         return result
 
     def _note_pass(self, entry: Json, leaves: list[Any], returned: Sequence[Any] | None) -> None:
@@ -258,7 +272,7 @@ class Training:
         if changed and not self._optimizers:
             site = self._read(changed[0].tensor).node.site
             parameters, self._trained = list(self._trained.values()), {}
-            self._finish_update(None, self._by_hand, parameters, site)
+            self._finish_updates([_Update(None, self._by_hand, parameters, site)])
             # All that follows such an update has been seen with it.
             self._session.before_update(None)
 
@@ -323,37 +337,44 @@ class Training:
             if getattr(optimizer, "grad_scale", None) is not None:
                 for each in parameters:
                     each.gradient = self._gradient(each.tensor)
-            self._finish_update(optimizer, self._history(optimizer), parameters, self._capture.sites.at(user_lines()))
+            update = _Update(optimizer, self._history(optimizer), parameters, self._capture.sites.at(user_lines()))
+            if torch._C._current_autograd_node() is None:
+                self._finish_updates([update])
+            else:
+                self._inside_pass.append(update)
 
-    def _finish_update(
-        self, optimizer: Any, history: _OptimizerHistory, parameters: list[_Parameter], site: Site
-    ) -> None:
-        history.updates += 1
+    def _finish_updates(self, updates: list[_Update]) -> None:
         ranks.position()
         self._held_variables = {}
-        if optimizer is not None:
+        if updates[0].optimizer is not None:
             self._held_modules = []
         layers, variables = self._variables()
-        update = {
-            "class": "" if optimizer is None else type(optimizer).__name__,
-            "site": site,
-            "count": history.updates,
-            **{name: getattr(history, name) for name in ("made", "loaded", "schedulers", "scheduled")},
-            "written": dict(history.written),
-            "parameters": [self._describe(optimizer, each, variables) for each in parameters],
-        }
+        entries = [self._count_and_describe(update, variables) for update in updates]
         snapshot = self._snapshot(layers, variables)
         histories = [each for each in self._optimizers.values() if not each.is_inner and (each.made or each.updates)]
-        histories = histories or [history]
+        histories = histories or [updates[0].history]
         snapshot.fields["optimizers"] = [{"made": each.made, "updates": each.updates} for each in histories]
         self._held_modules, self._held_variables = self._modules.alive(), variables
         self._capture.differentiated.clear()
         self._capture.without_differences.clear()
         self._capture.sites.forget_old()
         skipping = self._session.skipping
-        self._session.after_update(id(optimizer), update, snapshot, len(histories))
+        for update, entry in zip(updates, entries, strict=True):
+            self._session.after_update(id(update.optimizer), entry, snapshot, len(histories))
         if self._session.skipping < skipping:
             self._capture.memory.take_real_values()
+
+    def _count_and_describe(self, update: _Update, variables: dict[int, tuple[Any, Json]]) -> Json:
+        history = update.history
+        history.updates += 1
+        return {
+            "class": "" if update.optimizer is None else type(update.optimizer).__name__,
+            "site": update.site,
+            "count": history.updates,
+            **{name: getattr(history, name) for name in ("made", "loaded", "schedulers", "scheduled")},
+            "written": dict(history.written),
+            "parameters": [self._describe(update.optimizer, each, variables) for each in update.parameters],
+        }
 
     def _snapshot(self, layers: Json, variables: dict[int, tuple[Any, Json]]) -> Snapshot:
         state = [self._with_value(tensor, entry) for tensor, entry in variables.values()]

@@ -13,7 +13,7 @@ def one_file(lines: list[str], rng: random.Random) -> Files:
     return {"train.py": [(line, number) for number, line in enumerate(lines, 1)]}
 
 
-def written_apart(lines: list[str], rng: random.Random) -> Files:
+def renamed(lines: list[str], rng: random.Random) -> Files:
     """Each side has names and comments of its own, so that hardly a line is on both."""
 
     def word() -> str:
@@ -24,8 +24,8 @@ def written_apart(lines: list[str], rng: random.Random) -> Files:
     names -= {each.attr for each in nodes if isinstance(each, ast.Attribute)}
     names -= {each.arg for each in nodes if isinstance(each, ast.keyword)}
     new = {name: word() for name in sorted(names)}
-    renamed = [re.sub(r'(?<![\w."])\w+(?![\w"])', lambda match: new.get(match[0], match[0]), line) for line in lines]
-    return one_file([f"{line}  # {word()} {word()} {word()}" for line in renamed], rng)
+    worded = [re.sub(r'(?<![\w."])\w+(?![\w"])', lambda match: new.get(match[0], match[0]), line) for line in lines]
+    return one_file([f"{line}  # {word()} {word()} {word()}" for line in worded], rng)
 
 
 def with_log_lines(lines: list[str], rng: random.Random) -> Files:
@@ -61,7 +61,7 @@ def configured(lines: list[str], rng: random.Random) -> Files:
 
 FORMS: list[Callable[[list[str], random.Random], Files]] = [
     one_file,
-    written_apart,
+    renamed,
     with_log_lines,
     in_two_files,
     configured,

@@ -53,6 +53,12 @@ def test_clipping_does_not_excuse_a_loss_of_another_size(check, tmp_path):
     )
 
 
+def test_weights_that_are_replaced_by_their_average_at_the_end_differ(check):
+    averaged = edit(LOOP, "SGD(0.1)", "SGD(0.1, use_ema=True)")
+    report = check(averaged, averaged + "optimizer.finalize_variable_values(model.trainable_weights)\n")
+    assert (report["first"] or {}).get("step") == 2, summary(report)
+
+
 def test_a_saturated_loss_is_no_wrong_kernel(check):
     assert_passes(
         check(edit(LOOP, "entropy(y, logits)", "entropy(y, logits + 20 * tf.one_hot(y, 3) + tf.exp(logits - 200))"))

@@ -33,8 +33,18 @@ SPARSE = edit(
     *("optim.Adam", "optim.SGD"),
 )
 SPARSE_ADAM = edit(SPARSE, "SGD(model.parameters()", "SparseAdam(model[0].parameters()")
+IN_HOOKS = edit(
+    CLASSIFIER,
+    "optimizer = torch.optim.Adam(model.parameters(), lr=0.01)",
+    """optimizers = {each: torch.optim.Adam([each], lr=0.01) for each in model.parameters()}
+for each in optimizers:
+    each.register_post_accumulate_grad_hook(lambda weight: optimizers[weight].step())""",
+    *("optimizer.zero_grad", "model.zero_grad", STEP, ""),
+)
 
 DIFFERENT = {
+    "a rate of optimizers that step in hooks": (CLASSIFIER, edit(IN_HOOKS, "0.01", "0.02"), 1),
+    "weights replaced by their average": (IN_A_MODULE, IN_A_MODULE + "model.load_state_dict(average.state_dict())\n", 4),
     "an average in a closure": (IN_A_CLOSURE, edit(IN_A_CLOSURE, "0.1)", "0.2)"), 2),
     "an average in a closure and in a module": (IN_A_CLOSURE, edit(IN_A_MODULE, "0.1)", "0.2)"), 2),
     "an average that is never updated": (IN_A_CLOSURE, edit(IN_A_CLOSURE, "    update()\n", ""), 2),
@@ -60,6 +70,7 @@ def test_what_differs_is_found_at_its_step(check, name):
 
 
 ALIKE = {
+    "optimizers that step in hooks": (CLASSIFIER, IN_HOOKS),
     "an average in a closure and in a module": (IN_A_CLOSURE, IN_A_MODULE),
     "a running sum for the log": (CLASSIFIER, with_state("total = torch.zeros(())", "total += loss.detach()")),
     "a copy to measure the update by": (

@@ -122,8 +122,46 @@ AVERAGED = edit(
     + "        old.lerp_(new.detach().to(old), 0.001)  # cause\n",
 )
 LARGE = edit(CLASSIFIER, "model(x), y)", "model(x * 1e5), y)  # cause")
+MASTERS = edit(
+    PURE_BF16,
+    *("  # cause", "", "optimizer = ", "masters = [each.detach().float() for each in model.parameters()]\noptimizer = "),
+    *("Adam(model.parameters(), lr=0.01)", "Adam(masters, lr=1e-5)", "optimizer.zero_grad", "model.zero_grad"),
+    STEP,
+    "    for master, weight in zip(masters, model.parameters()):\n        master.grad = weight.grad.to(master)\n"
+    + STEP
+    + "    for master, weight in zip(masters, model.parameters()):\n        weight.data.copy_(master)\n",
+)
+FLAT_MASTER = edit(
+    MASTERS[: MASTERS.index("    for master")],
+    *("[each.detach().float() for", "[torch.cat([each.detach().float().flatten() for", "()]\nopt", "()])]\nopt"),
+) + (
+    "    masters[0].grad = torch.cat([each.grad.flatten() for each in model.parameters()]).float()\n"
+    + STEP
+    + "    for part, weight in zip(masters[0].split([each.numel() for each in model.parameters()]), model.parameters()):\n"
+    + "        weight.data.copy_(part.view_as(weight))\n"
+)
+MASTERS_INSIDE = edit(
+    PURE_BF16,
+    "  # cause",
+    "",
+    "optimizer = torch.optim.Adam(model.parameters(), lr=0.01)",
+    """class WithMasters(torch.optim.Optimizer):
+    @torch.no_grad()
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            if weight not in self.state:
+                self.state[weight]["master"] = weight.float()
+            weight.copy_(self.state[weight]["master"].sub_(weight.grad, alpha=1e-4))
+optimizer = WithMasters(model.parameters(), {})""",
+)
 
 DAMAGED = {
+    "masters that are in 16 bits too": (
+        MASTERS_INSIDE,
+        edit(MASTERS_INSIDE, "weight.float()", "weight.clone()", ".bfloat16()\n", ".bfloat16()  # cause\n"),
+        1,
+        "% of the weights do not move",
+    ),
     "weights that do not move": (
         edit(CLASSIFIER, "lr=0.01", "lr=1e-5"),
         edit(PURE_BF16, "lr=0.01", "lr=1e-5"),
@@ -196,6 +234,8 @@ HEALTHY = {
     "autocast": (CLASSIFIER, autocast(CLASSIFIER)),
     "scaled f16": (CLASSIFIER, SCALED),
     "pure bf16": (CLASSIFIER, PURE_BF16),
+    "one flat master against one for each weight": (MASTERS, FLAT_MASTER),
+    "masters inside the optimizer": (edit(CLASSIFIER, "optim.Adam", "optim.SGD", "0.01", "1e-4"), MASTERS_INSIDE),
     "compensated summation": (
         edit(CLASSIFIER, "optim.Adam", "optim.SGD", "lr=0.01", "lr=1e-4"),
         edit(PURE_BF16, ADAM, KAHAN),

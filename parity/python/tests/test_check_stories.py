@@ -80,6 +80,18 @@ for step, (x, y) in enumerate(data[first:], first + 1):
         assert "other states" in confirmed(report)[0]["advice"]
 
 
+@pytest.mark.parametrize("freezing", ["model[1].requires_grad_(False)", "model[3].bias.requires_grad = False"])
+def test_a_frozen_weight_is_named_by_the_line_that_froze_it(check, tmp_path, freezing):
+    right = edit(CLASSIFIER, "data = ", f"{freezing}  # cause\ndata = ")
+    assert_cause(tmp_path, check(CLASSIFIER, right, flags=REPLAY), 1, "state-write")
+
+
+def test_a_flag_that_shifts_a_shuffled_loader_is_named_by_its_draw(tmp_path, warm_torch):
+    peek = "if len(__import__('sys').argv) > 1:\n    print(torch.randperm(5))  # cause\nfor step,"
+    (tmp_path / "a.py").write_text(edit(LOADED, "batch_size=8", "batch_size=8, shuffle=True", "for step,", peek))
+    assert_cause(tmp_path, report_of(tmp_path, "a.py", "a.py --peek", "--python", warm_torch), 1, "data")
+
+
 def test_a_loss_that_broadcasts_shows_the_shapes(check, tmp_path):
     left = edit(CLASSIFIER, "F.cross_entropy(model(x), y)", "(model(x)[:, 0] - y).square().mean()")
     right = edit(left, "[:, 0] - y).square().mean()", "[:, :1] - y).square().mean()  # cause")

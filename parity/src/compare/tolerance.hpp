@@ -71,6 +71,10 @@ class Tolerance {
   /// Beside others this much larger, a tensor is f64's noise around zero.
   static constexpr double truly_zero = 1e-9;
 
+  /// A trial mends two results that are `gap` apart if it leaves this much. Tables that a script works out in f32 leave
+  /// more than f64's own noise.
+  static constexpr double mended_gap(double gap) { return std::clamp(1e-3 * gap, 1e-10, 1e-6); }
+
   /// The turns must outlive it.
   explicit Tolerance(const StepPair& step);
 

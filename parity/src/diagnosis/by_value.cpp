@@ -26,11 +26,6 @@ bool is_zeros_or_ones(const Summary& summary, std::int64_t count) {
 
 bool is_given(const Node& node) { return !node.op || node.inputs.empty(); }
 
-/// A node with several outputs is known by the nodes that pick them out.
-bool has_one_value(const Trace& trace, int node, const std::vector<bool>& picked) {
-  return !picked[node] && trace[node].kind != Node::Kind::result;
-}
-
 /// Parts the pairs that cross: where one side computes a from b and the other b from a, a patch would depend on itself.
 void part_crossing_pairs(Alignment& alignment) {
   struct Visit {
@@ -103,10 +98,10 @@ class Search {
         traces_{&tolerance.step().left.trace(), &tolerance.step().right.trace()} {
     for (const Which side : both_sides) {
       const Trace& trace = *traces_[side];
-      several_[side].resize(trace.nodes.size());
+      picked_[side].resize(trace.nodes.size());
       for (const Node& node : trace.nodes) {
         if (node.op && node.op->find("output") != nullptr && node.inputs.size() == 1)
-          several_[side][node.inputs[0].node] = true;
+          picked_[side][node.inputs[0].node].insert(*node.op->find("output"));
       }
     }
     Summarised left = search.summarise(*traces_.left);
@@ -128,13 +123,16 @@ class Search {
     if (causes_.empty()) return false;
     const Proof proof =
         prove(alignment_, group_by_origin(causes_), [&](const Trace& patched) { return tolerance_.agrees(patched); });
-    for (const Suspect& cause : proof.causes) diagnosis.findings.push_back(cause.finding);
+    for (const Suspect& cause : proof.causes) {
+      Finding& finding = diagnosis.findings.emplace_back(cause.finding);
+      finding.confirmed = finding.confirmed || (last_cause_ && finding.sources == last_cause_->finding.sources);
+    }
     return apart_.empty();
   }
 
  private:
   bool is_known(Which side, int node) const {
-    return values_[side].summaries[node].known && has_one_value(*traces_[side], node, several_[side]);
+    return values_[side].summaries[node].known && picked_[side][node].empty() && (*traces_[side])[node].kind != Node::Kind::result;
   }
 
   /// As `1 * x`, whose number may be just what differs.
@@ -162,7 +160,7 @@ class Search {
     const auto& [left, right] = traces_;
     for (const Which side : both_sides) {
       values_[side].matched.assign(traces_[side]->nodes.size(), false);
-      equal_[side] = values_[side].matched;
+      values_[side].equal = values_[side].matched;
     }
     std::vector<std::pair<int, Both<int>>> candidates;
     for (int theirs = 0; theirs < right->size(); ++theirs) {
@@ -182,7 +180,7 @@ class Search {
         values_.left.matched[ours] = values_.right.matched[theirs] = true;
         if (other.shape != node.shape || !same_tensors(values_.left.summaries[ours], summary, node.shape.count()))
           continue;
-        equal_.left[ours] = equal_.right[theirs] = true;
+        values_.left.equal[ours] = values_.right.equal[theirs] = true;
         const bool same_op = other.kind == node.kind && (!node.op || other.op->name == node.op->name);
         const bool same_variable = node.variable && other.variable ? node.variable->key == other.variable->key
                                                                    : node.variable == other.variable;
@@ -194,7 +192,7 @@ class Search {
     std::ranges::sort(candidates);
     EqualNodes equal;
     for (const auto& [rank, nodes] : candidates) equal.push_back(nodes);
-    for (const int node : spliced_) equal_.left[node] = values_.left.matched[node] = true;
+    for (const int node : spliced_) values_.left.equal[node] = values_.left.matched[node] = true;
     return equal;
   }
 
@@ -208,9 +206,26 @@ class Search {
                same_elements(values_[side].summaries[node], inner.second, inner.first);
       };
       is_right[node] = is_right[node] || (is_known(side, node) && std::ranges::any_of(inner_[opposite(side)], is_same));
-      if (equal_[side][node] || !is_right[node]) continue;
+      if (values_[side].equal[node] || !is_right[node]) continue;
       values_[side].matched[node] = true;
       for (const Value input : trace[node].inputs) is_right[input.node] = true;
+    }
+  }
+
+  /// Those with other first values are still counterparts, whatever ops use them.
+  void pair_parameters() {
+    std::map<Key, int> unpaired;
+    for (const Which side : both_sides) {
+      for (int node = 0; node < traces_[side]->size(); ++node) {
+        if (alignment_[side][node].kind != Node::Kind::read || alignment_[side].partners[node] != none) continue;
+        const Key& key = alignment_[side][node].variable->key;
+        if (side == Which::left) {
+          if (!spliced_.contains(node)) unpaired.emplace(key, node);
+        } else if (const auto ours = unpaired.extract(key)) {
+          alignment_.left.partners[ours.mapped()] = node;
+          alignment_.right.partners[node] = ours.mapped();
+        }
+      }
     }
   }
 
@@ -218,13 +233,19 @@ class Search {
   void keep_sure_pairs() {
     for (int theirs = 0; theirs < alignment_.right.trace.size(); ++theirs) {
       int& ours = alignment_.right.partners[theirs];
-      if (ours == none || alignment_.equal[theirs]) continue;
-      // Data that the left has for another purpose is not wrong itself, so the edit belongs to the op that uses it.
-      const Node& node = alignment_.right[theirs];
-      if (node.op ? alignment_.left.signatures[ours].label != alignment_.right.signatures[theirs].label
-                  : node.kind == Node::Kind::data && equal_.right[theirs] && !equal_.left[ours])
+      if (ours != none && !alignment_.equal[theirs] && !is_sure_pair(ours, theirs))
         alignment_.left.partners[std::exchange(ours, none)] = none;
     }
+  }
+
+  bool is_sure_pair(int ours, int theirs) const {
+    const Node& node = alignment_.right[theirs];
+    if (node.kind == Node::Kind::read) return alignment_.left[ours].shape == node.shape;
+    // Data that the left has for another purpose is not wrong itself, so the edit belongs to the op that uses it.
+    if (!node.op) return node.kind != Node::Kind::data || !values_.right.equal[theirs] || values_.left.equal[ours];
+    // An op that is told to leave out an output cannot stand in for one that gives it.
+    return alignment_.left.signatures[ours].label == alignment_.right.signatures[theirs].label &&
+           (picked_.left[ours] == picked_.right[theirs] || differing_attributes(*alignment_.left[ours].op, *node.op).empty());
   }
 
   /// A value that the forward pass only saves for the backward pass has its effect there.
@@ -245,7 +266,7 @@ class Search {
         times[index] = std::ranges::max(node.inputs, {}, &Value::node).node + 1;
         direct[index] = node.in(Group::loss) || node.in(Group::state);
       }
-      if (equal_[side][index]) times[index] = NodeValues::never;
+      if (values_[side].equal[index]) times[index] = NodeValues::never;
       if (times[index] == NodeValues::never) continue;
       if (node.kind != Node::Kind::result && (direct[index] || index > last_loss)) times[index] = index;
       for (const Value input : node.inputs) {
@@ -303,7 +324,8 @@ class Search {
     for (const Suspect& cause : causes_) all.insert(all.end(), cause.edits.begin(), cause.edits.end());
     try {
       std::vector<int> places;
-      const Summarised patched = search_.summarise(splice(alignment_, all, &places));
+      Trace trace = splice(alignment_, all, &places);
+      Summarised patched = search_.summarise(trace);
       for (int node = 0; node < traces_.right->size(); ++node)
         values_.right.summaries[node] = places[node] == none ? Summary() : patched.summaries[places[node]];
       spliced_.clear();
@@ -312,6 +334,7 @@ class Search {
       }
       inner_.right = patched.inner;
       note_results(patched.results);
+      patched_ = {std::move(trace), std::move(patched.summaries), std::move(places)};
       return true;
     } catch (const Error& error) {
       detail::log_debug(detail::text("a patch does not run: ", error.what()));
@@ -319,13 +342,58 @@ class Search {
     }
   }
 
+  Round round_of(const std::vector<Edit>& change) const {
+    Round round{{traces_.left, patched_ ? &patched_->trace : traces_.right}, values_, apart_};
+    const auto place_of = [&](Which side, int node) {
+      return side == Which::left || !patched_ || node == none ? node : patched_->places[node];
+    };
+    if (patched_) {
+      const std::vector<bool> spliced(patched_->summaries.size(), true);
+      round.values.right = {patched_->summaries, spliced, spliced};
+      for (int node = 0; node < traces_.right->size(); ++node) {
+        if (patched_->places[node] == none) continue;
+        round.values.right.matched[patched_->places[node]] = values_.right.matched[node];
+        round.values.right.equal[patched_->places[node]] = values_.right.equal[node];
+      }
+    }
+    for (const Edit& edit : change) {
+      if (edit.part == Edit::Part::presence) continue;
+      Both<int> ends{};
+      for (const Which side : both_sides) {
+        const int node = edit.node(side);
+        ends[side] = place_of(side, edit.part == Edit::Part::operand ? alignment_[side][node].inputs[edit.slot].node : node);
+        round.changed[side].insert(ends[side]);
+        for (const int each : edit.span(side)) round.changed[side].insert(place_of(side, each));
+      }
+      round.meetings.push_back(ends);
+    }
+    return round;
+  }
+
+  /// Once the last cause of the forward pass is known, what else differs there is only written otherwise.
+  void settle(Described& front) {
+    // Code that was patched in the forward pass takes its gradients otherwise too.
+    const auto is_rewritten = [&](const Source& line) { return rewritten_.contains(line); };
+    front.may_follow = front.may_follow || (front.in_backward && std::ranges::any_of(front.lines, is_rewritten));
+    if (!front.is_doubtful) return;
+    rewritten_.insert(front.lines.begin(), front.lines.end());
+    const bool losses_differ = std::ranges::count(apart_, Group::loss, &Key::group) > 0;
+    if (last_cause_ && losses_differ) {
+      front.suspect = {last_cause_->finding, last_cause_->origins, std::move(front.suspect.edits)};
+    } else if (std::optional<Described> refined = search_.refine(round_of(front.suspect.edits), front)) {
+      if (refined->mends_losses) last_cause_ = refined->suspect;
+      front.suspect = {refined->suspect.finding, refined->suspect.origins, std::move(front.suspect.edits)};
+    }
+  }
+
   /// False if nothing is left to patch.
   bool patch_earliest() {
     alignment_ = align(*traces_.left, *traces_.right, match_values());
+    pair_parameters();
     keep_sure_pairs();
     part_crossing_pairs(alignment_);
     for (const Which side : both_sides) find_times(side);
-    const std::vector<Described> described = describe_changes();
+    std::vector<Described> described = describe_changes();
     if (described.empty()) return false;
     // The backward pass is left until the forward pass agrees and it lines up by value, unless
     // the patch cannot run without it.
@@ -335,6 +403,11 @@ class Search {
       add_to_its_like(each.in_backward && !described.front().in_backward ? followers : suspects, each.suspect);
     std::ranges::copy(followers, std::back_inserter(suspects));
     // Shapes fit only once all that goes with them is patched, so twice as many suspects are tried each time.
+    settle(described.front());
+    suspects.front().origins = described.front().suspect.origins;
+    std::vector<std::string> sites = std::move(suspects.front().finding.other_sites);
+    suspects.front().finding = described.front().suspect.finding;
+    suspects.front().finding.other_sites = std::move(sites);
     Suspect earliest = suspects.front();
     for (std::size_t taken = 1; !try_patch(earliest.edits);) {
       if (taken == suspects.size()) {
@@ -377,13 +450,12 @@ class Search {
   Tolerance& tolerance_;
   const ValueSearch& search_;
   Both<const Trace*> traces_;
-  Both<std::vector<bool>> several_;
+  /// A node with several outputs is known by the nodes that pick them out.
+  Both<std::vector<std::set<AttributeValue>>> picked_;
   /// The left's nodes by their sums of squares.
   std::multimap<double, int> by_size_;
   Both<NodeValues> values_;
   Both<decltype(Summarised::inner)> inner_;
-  /// Whether the other side has the very same tensor.
-  Both<std::vector<bool>> equal_;
   /// The results that still differ.
   std::set<Key> apart_;
   Alignment alignment_;
@@ -391,6 +463,15 @@ class Search {
   std::set<EditIdentity> applied_;
   /// The left's nodes that the patches have brought in. They must not pair with a node that now depends on them.
   std::set<int> spliced_;
+  /// The right's trace with all patches so far, and where `splice` has put the nodes.
+  struct Patched {
+    Trace trace;
+    std::vector<Summary> summaries;
+    std::vector<int> places;
+  };
+  std::optional<Patched> patched_;
+  std::optional<Suspect> last_cause_;
+  std::set<Source> rewritten_;
 };
 
 }  // namespace

@@ -20,6 +20,8 @@ struct NodeValues {
   std::vector<Summary> summaries;
   /// Whether the other side has the same elements somewhere, in any order.
   std::vector<bool> matched;
+  /// Whether it has the very same tensor.
+  std::vector<bool> equal;
   /// When a node first has an effect on a result that differs; `never` if it has none.
   std::vector<int> times;
 
@@ -32,6 +34,23 @@ struct Described {
   bool may_follow = false;
   /// Whether it shows in an op that the framework added to take a gradient.
   bool in_backward = false;
+  /// Whether it rests on a pairing of ops that may only look alike.
+  bool is_doubtful = false;
+  /// Whether a replay has shown that nothing else is left to part the losses.
+  bool mends_losses = false;
+  /// Those of the ops that differ, on either side.
+  std::set<Source> lines;
+};
+
+/// What is known when the earliest change that is left has been found.
+struct Round {
+  /// The right's has the earlier patches. All numbers of nodes here are of these.
+  Both<const Trace*> traces;
+  Both<NodeValues> values;
+  std::set<Key> apart;
+  /// The nodes of that change, and the pairs at which the alignment has the sides meet again, the earliest first.
+  Both<std::set<int>> changed;
+  std::vector<Both<int>> meetings;
 };
 
 struct ValueSearch {
@@ -39,6 +58,8 @@ struct ValueSearch {
   std::function<Summarised(const Trace&)> summarise;
   /// `edit` is the earliest of a change.
   std::function<Described(const Alignment&, const Both<NodeValues>&, const Edit& edit)> describe;
+  /// Tells a doubtful change anew, if replays can show where the sides really part.
+  std::function<std::optional<Described>(const Round&, const Described&)> refine;
 };
 
 /// Adds the causes of the step's divergence. Returns whether patching them brings the sides together.

@@ -14,6 +14,15 @@ struct HostSetting {
   Both<std::string> values;
 };
 
+/// One small change to an op of one side, with which a replay has given the other side's values.
+struct Remedy {
+  enum class Kind { other_reduction, other_sign, other_setting, left_out, exchanged, other_op, other_operand };
+
+  Kind kind;
+  Which side;
+  std::string op;
+};
+
 struct ScriptDifference {
   enum class Kind {
     settings,     ///< of the layer, optimizer or function `owner`
@@ -72,6 +81,11 @@ struct ScriptDifference {
   std::optional<Which> resumed;
   /// The side whose part in it was compiled, if only one's was.
   std::optional<Which> compiled;
+  std::optional<Remedy> remedy;
+  /// Each side's lines between where the two part and where they meet again.
+  Both<std::vector<Source>> stretch;
+  /// Whether a replay cannot show which line it is: both have several of those, or data has entered different.
+  bool is_unlocated = false;
 };
 
 /// A change between two versions of one program.

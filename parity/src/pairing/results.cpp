@@ -36,6 +36,7 @@ class StatePairing {
       pair_if([&](const Pair& pair) {
         return is_due(pair) && in_paired_layers(pair) && same_shape(pair) && !only_rearranged(pair);
       });
+      pair_if([&](const Pair& pair) { return is_trained(pair) && is_last_scalar(pair) && same_start(pair); });
       regroup_if_the_same_numbers();
     }
     pair_if([&](const Pair& pair) { return pair.left->name == pair.right->name; });
@@ -76,6 +77,11 @@ class StatePairing {
   }
 
   bool is_uniform(const Pair& pair) const { return script::is_uniform(start_of(Which::left, *pair.left)); }
+
+  bool is_last_scalar(const Pair& pair) const {
+    const auto is_scalar = [&](const StateTensor* each) { return start_of(Which::right, *each).shape.count() == 1; };
+    return is_scalar(pair.right) && std::ranges::count_if(free_.right, is_scalar) == 1;
+  }
 
   bool only_rearranged(const Pair& pair) const {
     const Sketch& left = start_of(Which::left, *pair.left);

@@ -95,6 +95,31 @@ std::string loader_text(const ScriptDifference& what) {
                       settings_on(what, Which::right), '.');
 }
 
+std::string remedy_sentence(const Remedy& remedy) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 7> changes{
+      {{"with a sum and a mean exchanged in this line's ", ""},
+       {"with the other sign in this line's ", ""},
+       {"with another setting of this line's ", ""},
+       {"without this line's ", ""},
+       {"with two operands of this line's ", " exchanged"},
+       {"with another op in place of this line's ", ""},
+       {"with another tensor given to this line's ", ""}}};
+  const auto& [before, after] = changes.at(static_cast<std::size_t>(remedy.kind));
+  return detail::text(" A replay of the ", remedy.side, ' ', before, remedy.op, after, " gave the ",
+                      opposite(remedy.side), "'s values.");
+}
+
+std::string stretch_sentences(const ScriptDifference& what) {
+  std::string sentences = what.remedy ? remedy_sentence(*what.remedy) : "";
+  for (const Which side : both_sides) {
+    if (what.stretch[side].size() < 2 || what.remedy) continue;
+    std::vector<std::string> lines;
+    for (const Source& line : what.stretch[side]) lines.push_back(to_string(line));
+    sentences += detail::text(" On the ", side, " it may be any of ", list_some(lines, 8), '.');
+  }
+  return sentences;
+}
+
 Cause tell_kind(const ScriptDifference& what) {
   using detail::text;
   const Which side = what.side;
@@ -288,6 +313,7 @@ Cause cause_of(const ScriptDifference& what, bool one_script) {
   Cause told = tell_kind(what);
   if (what.stage == ScriptDifference::Stage::first_values) told.kind = CauseKind::initial_state;
   if (what.stage == ScriptDifference::Stage::data) told.kind = CauseKind::data;
+  told.advice += stretch_sentences(what);
   if (what.resumed)
     told.advice +=
         detail::text(" The ", *what.resumed, " has loaded its optimizer's state, which does not hold its scheduler's.");

@@ -92,6 +92,11 @@ Finding with_edits(Finding finding, std::vector<SourceEdit> edits) {
     if (!keeps_line) finding.first_source = is_lefts ? lines.left : lines.right;
     finding.sources = lines;
   }
+  // The edit is the remedy, and says which of a stretch's lines it is.
+  if (auto* difference = std::get_if<ScriptDifference>(&finding.what)) {
+    difference->remedy.reset();
+    difference->stretch = {};
+  }
   finding.edits = std::move(edits);
   return finding;
 }

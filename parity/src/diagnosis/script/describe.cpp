@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "diagnosis/script/stretch.hpp"
+
 namespace lockstep::parity::script {
 namespace {
 
@@ -28,6 +30,32 @@ std::optional<double> factor_between(const Summary& left, const Summary& right, 
   return fits && count > 1 && std::abs(factor - 1) > 1e-9 ? std::optional(factor) : std::nullopt;
 }
 
+void compare_operands(Focus& focus, const Both<NodeValues>& values, const Both<int>& operands) {
+  const Both<Summary> summaries{values.left.summaries[operands.left], values.right.summaries[operands.right]};
+  const Shape& shape = focus.operand.left->shape;
+  if (shape != focus.operand.right->shape) return;
+  focus.reordered = shape.count() > 1 && summaries.left.known && summaries.right.known &&
+                    same_elements(summaries.left, summaries.right, shape.count());
+  focus.factor = factor_between(summaries.left, summaries.right, shape.count());
+}
+
+/// Of each side's own nodes, the lines whose code the other's do not have.
+Both<Lines> lines_apart(const Both<Nodes>& own) {
+  Both<Lines> lines;
+  for (const Which side : both_sides) {
+    std::set<std::string_view> theirs;
+    for (const Node* node : own[opposite(side)]) theirs.insert(site_of(*node).text);
+    Nodes nodes = own[side];
+    std::erase_if(nodes, [&](const Node* node) { return theirs.contains(site_of(*node).text); });
+    lines[side] = lines_of(nodes);
+  }
+  return lines;
+}
+
+ScriptDifference& difference_of(Described& described) {
+  return std::get<ScriptDifference>(described.suspect.finding.what);
+}
+
 bool reaches_a_parameter(const Trace& trace, int node) {
   std::vector<bool> reached(trace.nodes.size());
   reached[node] = true;
@@ -49,21 +77,33 @@ std::vector<int> with_unpaired_inputs(const AlignedSide& side, std::vector<int> 
   return nodes;
 }
 
-std::optional<Focus::Broadcast> find_broadcast(const Alignment& alignment, const Edit& edit) {
+/// Of two tensors that the other side has too, each element meets all of the other's.
+std::optional<Focus::Broadcast> find_broadcast(const Alignment& alignment, const Both<NodeValues>& values,
+                                               const Edit& edit) {
   if (edit.left == none || edit.right == none) return std::nullopt;
   for (const Which side : {Which::right, Which::left}) {
     const Trace& trace = alignment[side].trace;
-    std::set<std::int64_t> other_sizes;
-    for (const Node& node : alignment[opposite(side)].trace.nodes) other_sizes.insert(node.shape.count());
-    const std::vector<bool> before = ancestors_of(trace, {{edit.node(side)}});
-    for (int index = 0; index < trace.size(); ++index) {
+    const auto is_shared = [&](Value input) -> bool { return values[side].matched[input.node]; };
+    const auto broadcasts = [&](int index) {
       const Node& node = trace[index];
-      if (!before[index] || !node.op || node.inputs.size() != 2 || other_sizes.contains(node.shape.count())) continue;
-      const Both<Shape> operands{trace[node.inputs[0].node].shape, trace[node.inputs[1].node].shape};
-      const std::int64_t count = operands.left.count();
-      if (site_of(node).stage == Stage::forward && count > 1 && count == operands.right.count() &&
-          operands.left.rank() != operands.right.rank() && node.shape.count() > count)
-        return Focus::Broadcast{side, &node, operands};
+      if (!node.op || node.inputs.size() != 2 || site_of(node).stage != Stage::forward) return false;
+      const auto [one, other] = std::pair(node.inputs[0].node, node.inputs[1].node);
+      const std::int64_t count = trace[one].shape.count();
+      const std::vector<Node>& theirs = alignment[opposite(side)].trace.nodes;
+      return count > 1 && count == trace[other].shape.count() && node.shape.count() > count &&
+             trace[one].shape.rank() != trace[other].shape.rank() && std::ranges::all_of(node.inputs, is_shared) &&
+             !same_elements(values[side].summaries[one], values[side].summaries[other], count) &&
+             std::ranges::count(theirs, node.shape.count(), [](const Node& each) { return each.shape.count(); }) == 0;
+    };
+    std::vector<int> pending{edit.node(side)};
+    for (std::set<int> seen; !pending.empty();) {
+      const int index = pending.back();
+      pending.pop_back();
+      const Node& node = trace[index];
+      if (!seen.insert(index).second || values[side].matched[index]) continue;
+      if (broadcasts(index))
+        return Focus::Broadcast{side, &node, {trace[node.inputs[0].node].shape, trace[node.inputs[1].node].shape}};
+      for (const Value input : node.inputs) pending.push_back(input.node);
     }
   }
   return std::nullopt;
@@ -92,9 +132,7 @@ bool is_saved_for_backward(const Focus& focus) { return is_used_in_backward(focu
 
 /// A layer that draws more first values shifts all later draws, and with them the order of the data.
 bool may_be_shifted(const Focus& focus) {
-  const Both<const Node*> first{focus.first(Which::left), focus.first(Which::right)};
-  return first.left != nullptr && first.right != nullptr && is_draw(first.left) && is_draw(first.right) &&
-         first.left->shape == first.right->shape;
+  return std::ranges::any_of(focus.own.left, is_draw) && std::ranges::any_of(focus.own.right, is_draw);
 }
 
 bool anywhere(const Focus& /*focus*/) { return true; }
@@ -121,6 +159,7 @@ constexpr std::array tellers{Teller{scaled_loss, anywhere},
                              Teller{other_size, may_be_shifted},
                              Teller{other_draw, anywhere},
                              Teller{other_loader, anywhere},
+                             Teller{shifted_loader, anywhere},
                              Teller{gradient_stops, is_saved_for_backward, true},
                              Teller{broadcasts, anywhere},
                              Teller{other_ops, anywhere}};
@@ -160,10 +199,11 @@ Described describe(const Scripts& scripts, const Alignment& alignment, const Bot
   }
   // Where all elements are the same, it is their order that differs.
   if (focus.own.left.empty() && focus.own.right.empty()) focus.own = matched;
-  focus.reordered = operands.left != none && operands.right != none &&
-                    focus.operand.left->shape == focus.operand.right->shape && focus.operand.left->shape.count() > 1 &&
-                    same_elements(values.left.summaries[operands.left], values.right.summaries[operands.right],
-                                  focus.operand.left->shape.count());
+  const Both<Lines> stretch = lines_apart(focus.own);
+  std::set<Source> lines;
+  for (const Which side : both_sides) {
+    for (const Node* node : focus.own[side]) lines.insert(innermost(site_of(*node).lines));
+  }
   drop_twins(focus.own);
   for (const Which side : both_sides) {
     for (const Node* node : focus.own[side]) {
@@ -172,10 +212,7 @@ Described describe(const Scripts& scripts, const Alignment& alignment, const Bot
       }
     }
   }
-  if (operands.left != none && operands.right != none) {
-    focus.factor = factor_between(values.left.summaries[operands.left], values.right.summaries[operands.right],
-                                  focus.operand.left->shape.count());
-  }
+  if (operands.left != none && operands.right != none) compare_operands(focus, values, operands);
   if (edit.right != none && reaches_a_parameter(alignment.right.trace, edit.right)) {
     focus.stage = ScriptDifference::Stage::first_values;
   } else if (edit.right != none && !scripts[Which::right].is_tail() && focus.lead()->shape.count() > 1 &&
@@ -183,8 +220,43 @@ Described describe(const Scripts& scripts, const Alignment& alignment, const Bot
              alignment.right.signatures[operands.right == none ? edit.right : operands.right].sources == 0) {
     focus.stage = ScriptDifference::Stage::data;
   }
-  focus.broadcast = find_broadcast(alignment, edit);
-  return describe(scripts, focus);
+  focus.broadcast = find_broadcast(alignment, values, edit);
+  Described described = describe(scripts, focus);
+  described.lines = std::move(lines);
+  if (!described.is_doubtful) return described;
+  difference_of(described).stretch = stretch;
+  difference_of(described).is_unlocated = stretch.left.size() > 1 && stretch.right.size() > 1;
+  // Between two versions of one program, the code around a change has paired its ops.
+  described.is_doubtful = stretch.left.size() > 1 || stretch.right.size() > 1 ||
+                          site_of(*focus.user.left).text != site_of(*focus.user.right).text;
+  return described;
+}
+
+std::optional<Described> describe_stretch(const Scripts& scripts, const Round& round, const Described& doubtful) {
+  std::optional<Stretch> stretch = find_stretch(scripts.sides.right->shadow(), round);
+  if (!stretch) return std::nullopt;
+  Focus& focus = stretch->focus;
+  focus.stage = std::get<ScriptDifference>(doubtful.suspect.finding.what).stage;
+  compare_operands(focus, round.values, stretch->ends);
+  const Both<Lines> lines{lines_of(focus.own.left), lines_of(focus.own.right)};
+  const bool is_wide = lines.left.size() > 1 && lines.right.size() > 1;
+  Described described = describe(scripts, focus);
+  described.mends_losses = stretch->mends_losses;
+  if (!described.is_doubtful) return described;
+  ScriptDifference& difference = difference_of(described);
+  difference.stretch = lines;
+  difference.is_unlocated = is_wide;
+  difference.remedy = stretch->remedy;
+  // Of several lines the first is only where the stretch begins, so a side with a single one is looked at first.
+  const auto weight = [&](Which side) {
+    const bool is_single = lines[side].size() == 1;
+    return std::tuple(stretch->remedy && stretch->remedy->side == side, is_single,
+                      is_single && !in_built_in_layer(site_of(*focus.first(side))), !lines[side].empty());
+  };
+  Finding& finding = described.suspect.finding;
+  finding.first_source = finding.sources[std::ranges::max({Which::right, Which::left}, {}, weight)];
+  described.suspect.origins.front() = {Origin::Topic::ops, {finding.first_source, {}}};
+  return described;
 }
 
 Described describe(const Scripts& scripts, const Focus& focus) {
@@ -202,9 +274,13 @@ Described describe(const Scripts& scripts, const Focus& focus) {
       described.may_follow =
           is_in_gradients_flow(focus) || (site.stage == Stage::update && site.library) || only_passes_on;
     }
-    auto& difference = std::get<ScriptDifference>(described.suspect.finding.what);
+    ScriptDifference& difference = difference_of(described);
     if (teller.story != other_size) difference.stage = focus.stage;
     if (focus.user.left == nullptr || focus.user.right == nullptr) break;
+    described.is_doubtful = !described.in_backward && !described.may_follow &&
+                            focus.stage != ScriptDifference::Stage::first_values &&
+                            difference.kind != ScriptDifference::Kind::data &&
+                            (teller.story == other_ops || difference.kind == ScriptDifference::Kind::layer_class);
     const Both<const Site*> sites{&site_of(*focus.user.left), &site_of(*focus.user.right)};
     if (sites.left->compiled != sites.right->compiled && sites.left->text == sites.right->text)
       difference.compiled = sites.left->compiled ? Which::left : Which::right;

@@ -10,4 +10,7 @@ Described describe(const Scripts& scripts, const Focus& focus);
 Described describe(const Scripts& scripts, const Alignment& alignment, const Both<NodeValues>& values,
                    const Edit& edit);
 
+/// Tells a doubtful change by the stretch in which replays show the sides to part. Nothing if they show none.
+std::optional<Described> describe_stretch(const Scripts& scripts, const Round& round, const Described& doubtful);
+
 }  // namespace lockstep::parity::script

@@ -8,17 +8,6 @@ namespace {
 
 using What = ScriptDifference::Kind;
 
-/// What the user called: a layer, a library's function, or the op itself.
-std::string called_name(const Node& node) {
-  const Payload& payload = payload_of(node);
-  if (node.kind == Node::Kind::read) return node.variable->key.path;
-  if (is_data(&node) && !payload.origin.text.empty()) return payload.origin.text;
-  if (is_data(&node)) return is_draw(&node) ? payload.origin.op : detail::text("data ", node.shape);
-  const bool named =
-      !payload.site->function.empty() && payload.site->code.empty() && payload.site->stage != Stage::update;
-  return std::string(named || !node.op ? payload.site->function : node.op->name);
-}
-
 std::vector<std::string> called_names(const Nodes& nodes, bool as_ops = false) {
   std::vector<std::string> names;
   for (const Node* node : nodes) {
@@ -89,6 +78,27 @@ std::optional<Suspect> other_draw(const Scripts& scripts, const Focus& focus) {
   return place(difference, {focus.lines(Which::left), focus.lines(Which::right)}, draws.right);
 }
 
+/// A loader takes its order from a generator, from which one side has drawn more by then.
+std::optional<Suspect> shifted_loader(const Scripts& scripts, const Focus& focus) {
+  Both<std::vector<const Event*>> draws;
+  for (const Which side : both_sides) {
+    const Node* batch = focus.first(side);
+    if (batch == nullptr || !is_data(batch) || site_of(*batch).loader == nullptr) return std::nullopt;
+    for (const Event& event : scripts[side].events) {
+      if (event.kind == Event::Kind::draw) draws[side].push_back(&event);
+    }
+  }
+  if (draws.left.size() == draws.right.size() || scripts.sides.left->setup().skip != scripts.sides.right->setup().skip)
+    return std::nullopt;
+  const Which side = draws.left.size() > draws.right.size() ? Which::left : Which::right;
+  const auto drawn = [](const Event* event) { return std::tie(event->seed, event->count); };
+  Both<Lines> lines;
+  lines[side] = (*std::ranges::mismatch(draws[side], draws[opposite(side)], {}, drawn, drawn).in1)->site->lines;
+  Suspect suspect = place({.kind = What::draw_order, .side = side, .is_unlocated = true}, lines, nullptr);
+  suspect.origins.push_back({Origin::Topic::input});
+  return suspect;
+}
+
 std::optional<Suspect> broadcasts(const Scripts& /*scripts*/, const Focus& focus) {
   if (!focus.broadcast) return std::nullopt;
   const auto& [side, node, operands] = *focus.broadcast;
@@ -120,6 +130,7 @@ std::optional<Suspect> other_ops(const Scripts& scripts, const Focus& focus) {
     }
   } else if (first.left != nullptr && first.right != nullptr && is_data(first.left) && is_data(first.right)) {
     difference.kind = What::data;
+    difference.is_unlocated = true;
     difference.names = {{called_name(*first.left)}, {called_name(*first.right)}};
   } else if (site_of(*lead).custom || is_automatic(lead)) {
     difference.kind = What::gradient_rule;

@@ -41,21 +41,19 @@ bool search_by_value(const Scripts& scripts, Tolerance& tolerance, Diagnosis& di
       },
       [&](const Alignment& alignment, const Both<NodeValues>& values, const Edit& edit) {
         return describe(scripts, alignment, values, edit);
-      }};
+      },
+      [&](const Round& round, const Described& doubtful) { return describe_stretch(scripts, round, doubtful); }};
   const bool complete = find_causes_by_value(tolerance, search, diagnosis);
   // The search takes a replay that fails for a patch that does not fit, and must not hide a broken adapter so.
   for (const Which side : both_sides) scripts.sides[side]->shadow().run({}, {});
   return complete;
 }
 
-/// A replay shows that data which entered different is the cause, but not which line made it so.
 void withhold_unseen_lines(Diagnosis& diagnosis) {
   for (Finding& finding : diagnosis.findings) {
     const auto* difference = std::get_if<ScriptDifference>(&finding.what);
-    if (difference == nullptr || !finding.confirmed || difference->compiled ||
-        (difference->kind != ScriptDifference::Kind::data && difference->kind != ScriptDifference::Kind::loader))
-      continue;
-    finding.confirmed = diagnosis.complete = false;
+    if (difference != nullptr && finding.confirmed && difference->is_unlocated && !difference->compiled)
+      finding.confirmed = diagnosis.complete = false;
   }
 }
 

@@ -225,7 +225,7 @@ class Split {
       std::vector<Value> terms;
       for (std::size_t part = 0; part < weights.size(); ++part) {
         for (const Value term : terms_of(parts_.step().losses[part], *result->tensors[side_]))
-          terms.push_back(append_op(trace, "@scale", {term}, {{"factor", weights[part]}}));
+          terms.push_back(append_op(trace, scale_op, {term}, {{"factor", weights[part]}}));
       }
       const Value old = result->values[side_][0];
       if (!terms.empty()) replacements[{old.node, old.output}] = append_op(trace, "@sum", terms);

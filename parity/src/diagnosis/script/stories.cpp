@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lockstep/detail/text.hpp"
+
 namespace lockstep::parity::script {
 
 bool is_data(const Node* node) { return node->kind == Node::Kind::data; }
@@ -17,6 +19,29 @@ bool is_automatic(const Node* node) {
 bool in_built_in_layer(const Site& site) {
   return site.layer != nullptr && site.layer->built_in && !site.custom &&
          (site.compiled || (site.library && site.function == site.layer->type));
+}
+
+std::string called_name(const Node& node) {
+  const Payload& payload = payload_of(node);
+  if (node.kind == Node::Kind::read) return node.variable->key.path;
+  if (is_data(&node) && !payload.origin.text.empty()) return payload.origin.text;
+  if (is_data(&node)) return is_draw(&node) ? payload.origin.op : detail::text("data ", node.shape);
+  const bool named =
+      !payload.site->function.empty() && payload.site->code.empty() && payload.site->stage != Stage::update;
+  return std::string(named || !node.op ? payload.site->function : node.op->name);
+}
+
+Source line_of(const Node& node) {
+  const Site& site = site_of(node);
+  return innermost(in_built_in_layer(site) && !site.layer->made.empty() ? site.layer->made : site.lines);
+}
+
+Lines lines_of(const Nodes& nodes) {
+  Lines lines;
+  for (const Node* node : nodes) {
+    if (line_of(*node)) append(lines, {line_of(*node)});
+  }
+  return lines;
 }
 
 std::vector<HostSetting> differing(const Settings& left, const Settings& right) {

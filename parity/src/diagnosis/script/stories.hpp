@@ -52,6 +52,11 @@ bool is_draw(const Node* node);
 bool is_automatic(const Node* node);
 bool is_accumulation(const Node* node);
 bool in_built_in_layer(const Site& site);
+/// What the user called: a layer, a library's function, or the op itself.
+std::string called_name(const Node& node);
+/// The line that has the say in a node: its own, or that which made its built-in layer.
+Source line_of(const Node& node);
+Lines lines_of(const Nodes& nodes);
 std::vector<HostSetting> differing(const Settings& left, const Settings& right);
 
 /// Gives a difference its lines, of which each side's first is the one to look at. It shares an origin with all others
@@ -66,7 +71,7 @@ Story scaled_loss, redone_in_backward, gradient_piles_up, gradient_stops, shared
 // Of layers and loaders.
 Story other_size, other_phase, further_call, other_layer_setting, other_loader;
 // Of ops and draws. The last always fits.
-Story other_draw, broadcasts, other_ops;
+Story other_draw, shifted_loader, broadcasts, other_ops;
 
 /// A loader's settings that decide its batches and differ, with the lines that gave them. Nothing if none does.
 std::optional<std::pair<std::vector<HostSetting>, Both<Lines>>> loaders_differ(const Both<const Layer*>& loaders);

@@ -39,6 +39,21 @@ std::map<std::string_view, Nodes> stops_of(const Step& step) {
   return stops;
 }
 
+/// Drops the stops of a side whose values the other side stops too, with whatever code.
+void drop_shared_stops(const Scripts& scripts, Which side, const std::map<std::string_view, Nodes>& theirs, Nodes& own) {
+  Both<std::vector<Value>> values;
+  for (const Node* node : own) values[side].push_back(node->inputs[0]);
+  for (const auto& [code, nodes] : theirs) {
+    for (const Node* node : nodes) values[opposite(side)].push_back(node->inputs[0]);
+  }
+  for (const Which each : both_sides) scripts.sides[each]->look_at(values[each]);
+  std::erase_if(own, [&](const Node* node) {
+    return std::ranges::any_of(values[opposite(side)], [&](Value value) {
+      return alike(scripts.sides[side]->sketch(node->inputs[0]), scripts.sides[opposite(side)]->sketch(value));
+    });
+  });
+}
+
 /// Those that last wrote one of the settings, and then the others that have a say in the optimizer.
 Lines lines_of_optimizer(const Update& update, const std::vector<HostSetting>& settings, bool is_rate) {
   Lines lines;
@@ -257,19 +272,21 @@ std::optional<Suspect> gradient_stops(const Scripts& scripts, const Focus& /*foc
     const Step& other = scripts[opposite(side)];
     // A compiled graph does not show where its gradients stop, so there only a line that it lacks says anything.
     const bool hidden = std::ranges::count(other.events, Event::Kind::compiled, &Event::kind) > 0;
+    Nodes further;
     for (const auto& [code, nodes] : stops[side]) {
-      const Site& site = site_of(*nodes[0]);
-      const auto runs_line = [&](const Node& node) { return site_of(node).text == site.text; };
-      if (nodes.size() <= stops[opposite(side)][code].size() ||
-          (hidden && std::ranges::any_of(other.trace.nodes, runs_line)))
-        continue;
-      const AttributeValue* how = nodes[0]->op->find("how");
-      Both<Lines> lines;
-      lines[side] = site.lines;
-      return place(
-          {.kind = Told::gradient_stop, .owner = how != nullptr ? detail::attribute_text(*how) : "", .side = side},
-          lines, nodes[0]);
+      const auto runs_line = [&, first = nodes[0]](const Node& node) { return site_of(node).text == site_of(*first).text; };
+      if (nodes.size() > stops[opposite(side)][code].size() && !(hidden && std::ranges::any_of(other.trace.nodes, runs_line)))
+        further.push_back(nodes[0]);
     }
+    if (further.size() > 1) drop_shared_stops(scripts, side, stops[opposite(side)], further);
+    if (further.empty()) continue;
+    const AttributeValue* how = further[0]->op->find("how");
+    ScriptDifference difference{.kind = Told::gradient_stop, .owner = how != nullptr ? detail::attribute_text(*how) : "", .side = side};
+    difference.stretch[side] = lines_of(further);
+    difference.is_unlocated = difference.stretch[side].size() > 1 && count_of(opposite(side)) > 0;
+    Both<Lines> lines;
+    for (const Node* node : further) append(lines[side], site_of(*node).lines);
+    return place(difference, lines, further[0]);
   }
   return std::nullopt;
 }

@@ -128,6 +128,7 @@ std::vector<bool> ancestors_of(const Trace& trace, const std::vector<Value>& val
 /// Its input, which a compiled graph has given with other bits. An audit has judged those.
 inline constexpr std::string_view compiled_op = "@real";
 inline constexpr std::string_view copy_op = "copy";
+inline constexpr std::string_view scale_op = "@scale";
 inline constexpr std::string_view stop_op = "@stop";
 inline bool is_stop(const Node& node) { return node.op != nullptr && node.op->name == stop_op; }
 

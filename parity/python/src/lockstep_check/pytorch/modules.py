@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ..hooks import around
 from ..imports import when_imported
@@ -69,6 +70,8 @@ class Modules:
     def __init__(self) -> None:
         self._histories: dict[int, History] = {}
         self._count = 0
+        # By parameter: the lines that last froze or thawed it.
+        self._frozen = WeakIdKeyDictionary()
 
     def install(self) -> None:
         def after(name: str, kind: str) -> None:
@@ -88,6 +91,18 @@ class Modules:
             original(module, name, value)
             if not torch.compiler.is_compiling() and name != "training" and not name.startswith("_"):
                 self.history(module).written[name] = user_lines()
+
+        @around(torch.nn.Parameter, "__setattr__")
+        def set_flag(original: Any, parameter: Any, name: str, value: Any) -> None:
+            original(parameter, name, value)
+            if name == "requires_grad" and not torch.compiler.is_compiling():
+                self._frozen[parameter] = user_lines()
+
+        @around(torch.nn.Parameter, "requires_grad_")
+        def freeze(original: Any, parameter: Any, *args: Any, **kwargs: Any) -> Any:
+            if not torch.compiler.is_compiling():
+                self._frozen[parameter] = user_lines()
+            return original(parameter, *args, **kwargs)
 
         def note_phase(layer: Any) -> None:
             self.history(layer).phase = user_lines()
@@ -146,6 +161,7 @@ class Modules:
             "built_in": classify(getattr(sys.modules.get(type(module).__module__), "__file__", None) or "")[0] != USER,
             "made": history.made,
             "written": {name: lines for name, lines in history.written.items() if lines != history.made},
+            "frozen": next((self._frozen[each] for each in module._parameters.values() if each in self._frozen), ()),
             "training": module.training,
             "phase_lines": history.phase,
             "settings": settings,

@@ -238,14 +238,13 @@ std::optional<Described> describe_stretch(const Scripts& scripts, const Round& r
   Focus& focus = stretch->focus;
   focus.stage = std::get<ScriptDifference>(doubtful.suspect.finding.what).stage;
   compare_operands(focus, round.values, stretch->ends);
-  const Both<Lines> lines{lines_of(focus.own.left), lines_of(focus.own.right)};
-  const bool is_wide = lines.left.size() > 1 && lines.right.size() > 1;
+  const Both<Lines> lines = stretch->lines();
   Described described = describe(scripts, focus);
   described.mends_losses = stretch->mends_losses;
   if (!described.is_doubtful) return described;
   ScriptDifference& difference = difference_of(described);
   difference.stretch = lines;
-  difference.is_unlocated = is_wide;
+  difference.is_unlocated = stretch->is_wide();
   difference.remedy = stretch->remedy;
   // Of several lines the first is only where the stretch begins, so a side with a single one is looked at first.
   const auto weight = [&](Which side) {

@@ -83,7 +83,7 @@ class RepairSearch {
   }
 
   bool reaches_goal(const std::optional<Sketch>& result) const {
-    return result && gap_between(goal_.wanted, *result, true) <= goal_.within;
+    return result && gap_between(goal_.wanted, *result, goal_.in_order) <= goal_.within;
   }
 
   std::set<AttributeValue> alternatives(const Node& node, const Attribute& attribute) const {

@@ -10,6 +10,8 @@ struct Goal {
   int end;
   const Sketch& wanted;
   double within;
+  /// Whether the order of the elements counts. The sides may keep them in other layouts.
+  bool in_order;
 };
 
 /// The ops of an excerpt at each of which one kind of small change reaches the goal.

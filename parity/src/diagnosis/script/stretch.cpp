@@ -20,24 +20,28 @@ bool only_moves(const Node& node) {
   return node.op && (payload_of(node).is_view || node.op->name == copy_op || is_stop(node));
 }
 
-/// The values of one side that lead to a differing result, and that nothing on the other side vouches for.
+/// Whether what has gone into a value that the other side has too is taken for another way of writing it. That makes
+/// stretches shorter, but a norm or a maximum can hide a fault before it.
+enum class Vouching { off, on };
+
+/// The values of one side that lead to a differing result, and that the other side does not have.
 struct OpenNodes {
-  OpenNodes(const Trace& trace, const NodeValues& values, const std::set<Key>& results)
+  OpenNodes(const Trace& trace, const NodeValues& values, const std::set<Key>& results, Vouching vouching)
       : is_witness(trace.nodes.size()), is_weight(trace.nodes.size()) {
     std::vector<bool> is_open(trace.nodes.size());
     std::vector<bool> is_vouched(trace.nodes.size());
     for (int index = trace.size() - 1; index >= 0; --index) {
       const Node& node = trace[index];
       const bool is_result = node.kind == Node::Kind::result && results.contains(*node.key);
-      // What has gone into a value that the other side has too was only another way of writing it.
-      const bool vouches = values.matched[index] && node.op && !is_automatic(&node) && ulp_of(node) > 0 &&
+      const bool is_forward = site_of(node).stage == Stage::forward;
+      const bool vouches = vouching == Vouching::on && values.matched[index] && node.op && ulp_of(node) > 0 &&
                            !only_moves(node) && node.shape.count() > 1;
       const bool is_misplaced = values.matched[index] && only_moves(node) && !values.equal[index];
       is_open[index] = is_open[index] && node.kind != Node::Kind::read &&
                        (is_misplaced || (!values.matched[index] && !is_vouched[index]) || has_several_values(node));
       for (const Value input : node.inputs) {
         is_open[input.node] = is_open[input.node] || is_open[index] || is_result;
-        is_vouched[input.node] = is_vouched[input.node] || is_vouched[index] || vouches;
+        is_vouched[input.node] = is_vouched[input.node] || (is_forward && (is_vouched[index] || vouches));
         is_witness[input.node] = is_witness[input.node] || is_result;
       }
     }
@@ -61,11 +65,11 @@ struct OpenNodes {
 
 class StretchSearch {
  public:
-  StretchSearch(const Shadow& shadow, const Round& round)
+  StretchSearch(const Shadow& shadow, const Round& round, Vouching vouching)
       : shadow_(shadow),
         round_(round),
         results_(leading_results(round.apart)),
-        open_{{*round.traces.left, round.values.left, results_}, {*round.traces.right, round.values.right, results_}},
+        open_{{*round.traces.left, round.values.left, results_, vouching}, {*round.traces.right, round.values.right, results_, vouching}},
         excerpt_(shadow, round.traces, {open_.left.nodes, open_.right.nodes}) {}
 
   std::optional<Stretch> run() {
@@ -268,10 +272,11 @@ class StretchSearch {
       stretch.focus.operand[side] = &original(ends[side]);
       stretch.focus.user[side] = user_of(ends[side]);
     }
+    const bool only_order_differs = gap_between(sketches_.at(ends.left), sketches_.at(ends.right), false) <= within_;
     for (const Which side : both_sides) {
       if (lines_of(stretch.focus.own[side]).size() <= 1) continue;
-      const std::optional<Repairs> repairs =
-          find_repairs(excerpt_, ops[side], ops[opposite(side)], {ends[side], sketches_.at(ends[opposite(side)]), within_});
+      const Goal goal{ends[side], sketches_.at(ends[opposite(side)]), within_, only_order_differs};
+      const std::optional<Repairs> repairs = find_repairs(excerpt_, ops[side], ops[opposite(side)], goal);
       if (!repairs) continue;
       const Lines lines = lines_of(originals(repairs->nodes));
       stretch.focus.own[side] = originals(ops[side]);
@@ -310,7 +315,10 @@ class StretchSearch {
 
 std::optional<Stretch> find_stretch(const Shadow& shadow, const Round& round) {
   try {
-    return StretchSearch(shadow, round).run();
+    std::optional<Stretch> stretch = StretchSearch(shadow, round, Vouching::off).run();
+    if (stretch && (stretch->remedy || stretch->most_lines() <= 1)) return stretch;
+    std::optional<Stretch> shorter = StretchSearch(shadow, round, Vouching::on).run();
+    return shorter && (!stretch || shorter->remedy || stretch->is_wide()) ? shorter : stretch;
   } catch (const Error& error) {
     detail::log_debug(detail::text("a stretch cannot be replayed: ", error.what()));
     return std::nullopt;

@@ -14,6 +14,10 @@ struct Stretch {
   /// Whether that is so as far as the losses.
   bool mends_losses = false;
   std::optional<Remedy> remedy;
+
+  Both<Lines> lines() const { return {lines_of(focus.own.left), lines_of(focus.own.right)}; }
+  std::size_t most_lines() const { return std::max(lines().left.size(), lines().right.size()); }
+  bool is_wide() const { return lines().left.size() > 1 && lines().right.size() > 1; }
 };
 
 /// The shortest one around the round's change. Nothing if no replay has shown one.

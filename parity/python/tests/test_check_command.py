@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from apart import trials_apart
 from checking import CLASSIFIER, edit, environment, run
 from exam import SUBJECTS, trials
 from lockstep_check import assert_agree
@@ -110,6 +111,12 @@ def test_a_quick_part_of_the_exam(warm_torch):
     assert sum(each.is_located(each.report) for each in faults) >= 9
     assert sum(each.is_located(each.replayed) for each in faults) >= 5
     assert not [str(each) for each in itertools.islice(trials(warm_torch, subjects, 0, False), 7) if not each.found]
+
+
+def test_a_quick_part_of_the_exam_between_programs_written_apart(warm_torch):
+    faults = list(itertools.islice(trials_apart(warm_torch, 0, True), 10))
+    assert not [str(each) for each in faults if not each.is_located(each.report)]
+    assert not [str(each) for each in itertools.islice(trials_apart(warm_torch, 0, False), 7) if not each.found]
 
 
 def test_pytorchs_own_modules_and_optimizers_are_replayed():

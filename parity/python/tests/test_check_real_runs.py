@@ -181,6 +181,12 @@ DAMAGED = {
         2,
         "averaged weights do not move",
     ),
+    "an average that moves astray": (
+        in_terms := edit(AVERAGED, "lerp_(new.detach().to(old), 0.001)", "mul_(0.99).add_(new.detach(), alpha=0.01)"),
+        edit(in_terms, "each.detach().clone()", "each.detach().bfloat16()"),
+        2,
+        "averaged weights do not move",
+    ),
     "an epsilon that f16 cannot hold": (
         CLASSIFIER,
         edit(PURE_BF16, ".bfloat16()", ".half()"),
@@ -229,11 +235,21 @@ SCALED = edit(
 )
 OVERFLOWING = edit(SCALED, "2.0**12", "2.0**20", "optim.Adam", "optim.AdamW", "range(4)", "range(12)")
 ADAM = "optimizer = torch.optim.Adam(model.parameters(), lr=0.01)"
+STOCHASTIC = """\
+class Stochastic(torch.optim.Optimizer):
+    @torch.no_grad()
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            exact = weight.float() - 1e-4 * weight.grad
+            bits = exact.view(torch.int32) + torch.randint(1 << 16, weight.shape, dtype=torch.int32)
+            weight.copy_((bits & -(1 << 16)).view(torch.float32))
+optimizer = Stochastic(model.parameters(), {})"""
 
 HEALTHY = {
     "autocast": (CLASSIFIER, autocast(CLASSIFIER)),
     "scaled f16": (CLASSIFIER, SCALED),
     "pure bf16": (CLASSIFIER, PURE_BF16),
+    "stochastic rounding": (edit(PURE_BF16, ADAM, STOCHASTIC),) * 2,
     "one flat master against one for each weight": (MASTERS, FLAT_MASTER),
     "masters inside the optimizer": (edit(CLASSIFIER, "optim.Adam", "optim.SGD", "0.01", "1e-4"), MASTERS_INSIDE),
     "compensated summation": (

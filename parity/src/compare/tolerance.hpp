@@ -66,6 +66,8 @@ class Tolerance {
   static constexpr double merging_margin = 2;
   /// An update that loses this share of its length is a fault too.
   static constexpr double most_lost = 0.5;
+  /// So is one whose error is this many times its length. A single rounding to the nearest value stays under 1.
+  static constexpr double most_astray = 1.5;
   /// It parts two sides if the other has less than this share of the harm.
   static constexpr double shared_harm = 0.5;
   /// Beside others this much larger, a tensor is f64's noise around zero.

@@ -88,6 +88,7 @@ void add_to_its_like(std::vector<Suspect>& suspects, const Suspect& suspect) {
   if (like == suspects.end()) return suspects.push_back(suspect);
   like->edits.insert(like->edits.end(), suspect.edits.begin(), suspect.edits.end());
   like->finding.other_sites.push_back(suspect.finding.site);
+  std::ranges::copy(suspect.finding.other_sites, std::back_inserter(like->finding.other_sites));
 }
 
 class Search {
@@ -310,12 +311,10 @@ class Search {
         timed.emplace_back(time_of(change.front()), std::move(change));
     }
     std::ranges::stable_sort(timed, {}, [](const auto& entry) { return entry.first; });
-    std::vector<Described> described;
-    for (auto& [time, change] : timed) {
-      described.push_back(search_.describe(alignment_, values_, change.front()));
-      described.back().suspect.edits = std::move(change);
-    }
-    return described;
+    std::vector<Change> changes;
+    changes.reserve(timed.size());
+    for (auto& [time, change] : timed) changes.push_back(std::move(change));
+    return search_.describe(alignment_, values_, std::move(changes));
   }
 
   /// Replays the right side with all patches so far and `edits`. False if that cannot run.

@@ -56,8 +56,8 @@ struct Round {
 struct ValueSearch {
   /// Replays a trace in which each value is a node's first output.
   std::function<Summarised(const Trace&)> summarise;
-  /// `edit` is the earliest of a change.
-  std::function<Described(const Alignment&, const Both<NodeValues>&, const Edit& edit)> describe;
+  /// Each change has its earliest edit first.
+  std::function<std::vector<Described>(const Alignment&, const Both<NodeValues>&, std::vector<Change>)> describe;
   /// Tells a doubtful change anew, if replays can show where the sides really part.
   std::function<std::optional<Described>(const Round&, const Described&)> refine;
 };

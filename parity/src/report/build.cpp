@@ -129,7 +129,9 @@ std::vector<std::string> observations(const CheckResult& result) {
   } else if (agrees(Group::loss) && differs(Group::state)) {
     notes.push_back(agreed + " and the moving statistics do not.");
   } else if (agrees(Group::loss) && (differs(Group::param) || differs(Group::opt))) {
-    notes.push_back(agreed + " and the optimizer's update does not.");
+    // A script may also write weights outside its optimizer, such as their average.
+    const bool may_be_other = result.rule == Rule::shadow && !differs(Group::opt);
+    notes.push_back(agreed + (may_be_other ? " and the weights do not." : " and the optimizer's update does not."));
   }
   const Sharing sharing = result.pairing.sharing;
   if ((sharing == Sharing::until_divergence || sharing == Sharing::always) && differs(Group::grad) &&

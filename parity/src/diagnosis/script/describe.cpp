@@ -164,10 +164,25 @@ constexpr std::array tellers{Teller{scaled_loss, anywhere},
                              Teller{broadcasts, anywhere},
                              Teller{other_ops, anywhere}};
 
-}  // namespace
+/// What a change's story can rest on, but for its values. The turns of a loop, and the blocks of a deep model, share it.
+auto likeness_of(const Alignment& alignment, const Edit& edit) {
+  using Code = std::tuple<Lines, Source, Stage, std::string_view>;
+  Both<std::set<Code>> code;
+  for (const Which side : both_sides) {
+    std::vector<int> nodes = edit.span(side);
+    if (edit.node(side) != none) nodes.push_back(edit.node(side));
+    for (const int index : nodes) {
+      const Node& node = alignment[side][index];
+      const Site& site = site_of(node);
+      code[side].emplace(site.lines, site.layer != nullptr ? innermost(site.layer->made) : Source(), site.stage,
+                         node.op ? node.op->name : "");
+    }
+  }
+  return std::tuple(edit.part, edit.slot, edit.attributes, code.left, code.right);
+}
 
-Described describe(const Scripts& scripts, const Alignment& alignment, const Both<NodeValues>& values,
-                   const Edit& edit) {
+Described describe_edit(const Scripts& scripts, const Alignment& alignment, const Both<NodeValues>& values,
+                        const Edit& edit) {
   Focus focus;
   Both<int> operands{none, none};
   Both<Nodes> matched;
@@ -229,6 +244,26 @@ Described describe(const Scripts& scripts, const Alignment& alignment, const Bot
   // Between two versions of one program, the code around a change has paired its ops.
   described.is_doubtful = stretch.left.size() > 1 || stretch.right.size() > 1 ||
                           site_of(*focus.user.left).text != site_of(*focus.user.right).text;
+  return described;
+}
+
+}  // namespace
+
+std::vector<Described> describe(const Scripts& scripts, const Alignment& alignment, const Both<NodeValues>& values,
+                                std::vector<Change> changes) {
+  // A story may look at the whole step, so telling each change would cost the square of its length.
+  std::map<decltype(likeness_of(alignment, {})), std::size_t> told;
+  std::vector<Described> described;
+  for (Change& change : changes) {
+    const Edit& edit = change.front();
+    const auto [like, is_new] = told.try_emplace(likeness_of(alignment, edit), described.size());
+    if (is_new) described.push_back(describe_edit(scripts, alignment, values, edit));
+    Suspect& suspect = described[like->second].suspect;
+    const int earliest = edit.right_span.empty() ? edit.right : edit.right_span.back();
+    if (!is_new && earliest != none && !suspect.finding.site.empty())
+      suspect.finding.other_sites.push_back(layer_path(site_of(alignment.right[earliest])));
+    std::ranges::move(change, std::back_inserter(suspect.edits));
+  }
   return described;
 }
 

@@ -1,9 +1,11 @@
 #include "diagnosis/script/precision.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "compare/tolerance.hpp"
+#include "diagnosis/script/stories.hpp"
 #include "lockstep/detail/log.hpp"
 #include "lockstep/detail/text.hpp"
 
@@ -18,7 +20,7 @@ constexpr std::size_t typical_sample = 5;
 
 Finding rounding_at(const Rounding& rounding, const Site& site, const Source& line) {
   return {.what = rounding,
-          .site = site.layer != nullptr && site.stage != Stage::update ? site.layer->path : "",
+          .site = layer_path(site),
           .first_source = line,
           .library_source = site.library,
           .confirmed = true,
@@ -303,6 +305,27 @@ double lost_share(const Movement& movement) {
   return std::isfinite(movement.along) ? std::abs(1 - movement.along / movement.meant) : INFINITY;
 }
 
+/// Stochastic rounding is as far off as it is large, but its errors cancel over the steps.
+bool is_rounded_at_random(const Step& step, const StateTensor& tensor) {
+  const std::vector<bool> before = ancestors_of(step.trace, {tensor.after});
+  for (int node = step.losses.empty() ? 0 : step.losses.back().root.node; node < step.trace.size(); ++node) {
+    if (before[node] && is_draw(&step.trace[node])) return true;
+  }
+  return false;
+}
+
+/// Whether the real change is mostly error, as when each of its terms is rounded to the grid of the weights.
+bool strays(const Script& script, const Moved& moved) {
+  const Movement& total = moved.total;
+  return total.made - 2 * total.along + total.meant > Tolerance::most_astray * Tolerance::most_astray * total.meant &&
+         !is_rounded_at_random(script.as_run(), *moved.worst);
+}
+
+/// Up to 1.
+double harm_of(const Script& script, const Moved& moved) {
+  return strays(script, moved) ? 1 : std::min(lost_share(moved.total), 1.0);
+}
+
 /// Whether another tensor has taken up what rounding has cut from this one, as in Kahan's summation.
 bool is_compensated(const Script& script, const StateTensor& tensor) {
   const Step& step = script.as_run();
@@ -339,18 +362,19 @@ std::optional<Finding> spoiled_update(const Script& script, const Moved& moved) 
   const bool falls_short = total.along < total.meant;
   const double lost = lost_share(total);
   detail::log_debug(detail::text("rounding changes the length of an update by ", lost));
-  if (lost <= (falls_short ? Tolerance::most_lost : 2 * Tolerance::most_lost) || is_compensated(script, tensor))
+  const bool is_astray = strays(script, moved);
+  if ((!is_astray && lost <= (falls_short ? Tolerance::most_lost : 2 * Tolerance::most_lost)) || is_compensated(script, tensor))
     return {};
   const Trace& trace = script.as_run().trace;
   std::vector<int> nodes{tensor.after.node};
   for (const auto& [name, slot] : tensor.slots) nodes.push_back(slot.node);
-  const bool is_stuck = std::isfinite(lost) && falls_short && total.stuck > total.moving * Tolerance::most_lost;
+  const bool is_stuck = std::isfinite(lost) && (falls_short || is_astray) && total.stuck > total.moving * Tolerance::most_lost;
   const Rounding rounding{.kind = is_stuck ? Rounding::Kind::stuck : Rounding::Kind::other_update,
                           .format = std::string(coarsest_format(trace, nodes)),
                           .op = tensor.gradient ? tensor.update->type : "",
                           .of_average = !tensor.gradient,
-                          .number = is_stuck ? total.stuck / total.moving : total.along / total.meant,
-                          .harm = std::min(lost, 1.0)};
+                          .number = is_stuck ? total.stuck / total.moving : is_astray ? std::sqrt(total.made / total.meant) : total.along / total.meant,
+                          .harm = harm_of(script, moved)};
   const Site& site = site_of(trace[tensor.after.node]);
   const bool is_narrow = ulp_of(format_of(trace, tensor.after)) > ulp;
   const Source made = tensor.gradient && is_narrow ? script.made_at(tensor.name) : Source();
@@ -372,7 +396,7 @@ double harm_like(const Rounding& rounding, const Script& script, const Fidelity&
   if (!rounding.is_of_update()) return fidelity.gradient_error;
   double harm = 0;
   for (const Moved& moved : group_movements(script, fidelity)) {
-    if (rounding.of_average == !moved.worst->gradient) harm = std::max(harm, std::min(lost_share(moved.total), 1.0));
+    if (rounding.of_average == !moved.worst->gradient) harm = std::max(harm, harm_of(script, moved));
   }
   return harm;
 }

@@ -39,8 +39,8 @@ bool search_by_value(const Scripts& scripts, Tolerance& tolerance, Diagnosis& di
         return scripts.sides[&trace == &tolerance.step().left.trace() ? Which::left : Which::right]->shadow().summarise(
             trace);
       },
-      [&](const Alignment& alignment, const Both<NodeValues>& values, const Edit& edit) {
-        return describe(scripts, alignment, values, edit);
+      [&](const Alignment& alignment, const Both<NodeValues>& values, std::vector<Change> changes) {
+        return describe(scripts, alignment, values, std::move(changes));
       },
       [&](const Round& round, const Described& doubtful) { return describe_stretch(scripts, round, doubtful); }};
   const bool complete = find_causes_by_value(tolerance, search, diagnosis);

@@ -21,6 +21,10 @@ bool in_built_in_layer(const Site& site) {
          (site.compiled || (site.library && site.function == site.layer->type));
 }
 
+std::string layer_path(const Site& site) {
+  return site.layer != nullptr && site.stage != Stage::update ? site.layer->path : "";
+}
+
 std::string called_name(const Node& node) {
   const Payload& payload = payload_of(node);
   if (node.kind == Node::Kind::read) return node.variable->key.path;
@@ -89,7 +93,7 @@ Suspect place(ScriptDifference difference, const Both<Lines>& lines, const Node*
   finding.first_source = first;
   if (node != nullptr) {
     const Site& site = site_of(*node);
-    finding.site = site.layer != nullptr && site.stage != Stage::update ? site.layer->path : "";
+    finding.site = layer_path(site);
     finding.library_source = site.library;
   }
   finding.what = std::move(difference);

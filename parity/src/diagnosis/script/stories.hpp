@@ -52,6 +52,8 @@ bool is_draw(const Node* node);
 bool is_automatic(const Node* node);
 bool is_accumulation(const Node* node);
 bool in_built_in_layer(const Site& site);
+/// Empty outside layers, and in updates.
+std::string layer_path(const Site& site);
 /// What the user called: a layer, a library's function, or the op itself.
 std::string called_name(const Node& node);
 /// The line that has the say in a node: its own, or that which made its built-in layer.

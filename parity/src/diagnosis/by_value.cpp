@@ -371,18 +371,20 @@ class Search {
 
   /// Once the last cause of the forward pass is known, what else differs there is only written otherwise.
   void settle(Described& front) {
-    // Code that was patched in the forward pass takes its gradients otherwise too.
+    // Code that was patched in one place differs in its gradients too, and in whatever else it was written otherwise.
     const auto is_rewritten = [&](const Source& line) { return rewritten_.contains(line); };
-    front.may_follow = front.may_follow || (front.in_backward && std::ranges::any_of(front.lines, is_rewritten));
-    if (!front.is_doubtful) return;
-    rewritten_.insert(front.lines.begin(), front.lines.end());
+    front.may_follow = front.may_follow || std::ranges::any_of(front.lines, is_rewritten);
+    if (!front.is_doubtful || front.may_follow) return;
     const bool losses_differ = std::ranges::count(apart_, Group::loss, &Key::group) > 0;
     if (last_cause_ && losses_differ) {
       front.suspect = {last_cause_->finding, last_cause_->origins, std::move(front.suspect.edits)};
     } else if (std::optional<Described> refined = search_.refine(round_of(front.suspect.edits), front)) {
       if (refined->mends_losses) last_cause_ = refined->suspect;
       front.suspect = {refined->suspect.finding, refined->suspect.origins, std::move(front.suspect.edits)};
+      front.may_follow = std::ranges::any_of(refined->lines, [&](const Source& line) { return stretched_.contains(line); });
+      stretched_.merge(refined->lines);
     }
+    rewritten_.insert(front.lines.begin(), front.lines.end());
   }
 
   /// False if nothing is left to patch.
@@ -470,7 +472,9 @@ class Search {
   };
   std::optional<Patched> patched_;
   std::optional<Suspect> last_cause_;
+  /// The lines of the doubtful changes so far, and of the stretches that were found in them.
   std::set<Source> rewritten_;
+  std::set<Source> stretched_;
 };
 
 }  // namespace

@@ -96,12 +96,13 @@ std::string loader_text(const ScriptDifference& what) {
 }
 
 std::string remedy_sentence(const Remedy& remedy) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 7> changes{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> changes{
       {{"with a sum and a mean exchanged in this line's ", ""},
        {"with the other sign in this line's ", ""},
        {"with another setting of this line's ", ""},
        {"without this line's ", ""},
        {"with two operands of this line's ", " exchanged"},
+       {"with an operand of this line's ", " doubled or halved"},
        {"with another op in place of this line's ", ""},
        {"with another tensor given to this line's ", ""}}};
   const auto& [before, after] = changes.at(static_cast<std::size_t>(remedy.kind));

@@ -24,7 +24,7 @@ void drop_twins(Both<Nodes>& own) {
 }
 
 std::optional<double> factor_between(const Summary& left, const Summary& right, std::int64_t count) {
-  if (!left.known || !right.known || left.squares == 0 || left.projection == 0) return std::nullopt;
+  if (!left.known || !right.known || left.projection == 0 || right.projection == 0) return std::nullopt;
   const double factor = right.projection / left.projection;
   const bool fits = same_elements({true, factor * left.sum, factor * factor * left.squares}, right, count);
   return fits && count > 1 && std::abs(factor - 1) > 1e-9 ? std::optional(factor) : std::nullopt;
@@ -48,6 +48,14 @@ Both<Lines> lines_apart(const Both<Nodes>& own) {
     Nodes nodes = own[side];
     std::erase_if(nodes, [&](const Node* node) { return theirs.contains(site_of(*node).text); });
     lines[side] = lines_of(nodes);
+  }
+  return lines;
+}
+
+std::set<Source> lines_run(const Both<Nodes>& own) {
+  std::set<Source> lines;
+  for (const Which side : both_sides) {
+    for (const Node* node : own[side]) lines.insert(innermost(site_of(*node).lines));
   }
   return lines;
 }
@@ -135,6 +143,15 @@ bool may_be_shifted(const Focus& focus) {
   return std::ranges::any_of(focus.own.left, is_draw) && std::ranges::any_of(focus.own.right, is_draw);
 }
 
+bool is_unproven(const Focus& focus) { return !focus.is_stretch; }
+
+/// An optimizer of the user's own may well do what another class does.
+bool updates_by_hand(const Focus& focus) {
+  const auto is_own = [](const Node* node) { return node->op && !site_of(*node).library && !site_of(*node).compiled; };
+  return std::ranges::any_of(focus.own.left, is_own) || std::ranges::any_of(focus.own.right, is_own) ||
+         is_own(focus.user.left) || is_own(focus.user.right);
+}
+
 bool anywhere(const Focus& /*focus*/) { return true; }
 
 struct Teller {
@@ -150,7 +167,7 @@ constexpr std::array tellers{Teller{scaled_loss, anywhere},
                              Teller{gradient_piles_up, is_in_gradients_flow},
                              Teller{other_size, is_in_gradients_flow},
                              Teller{gradient_stops, is_in_gradients_flow},
-                             Teller{other_optimizer, anywhere},
+                             Teller{other_optimizer, is_unproven},
                              Teller{missing_update, is_in_training, true},
                              Teller{other_size, is_in_training, true},
                              Teller{other_phase, anywhere},
@@ -215,10 +232,7 @@ Described describe_edit(const Scripts& scripts, const Alignment& alignment, cons
   // Where all elements are the same, it is their order that differs.
   if (focus.own.left.empty() && focus.own.right.empty()) focus.own = matched;
   const Both<Lines> stretch = lines_apart(focus.own);
-  std::set<Source> lines;
-  for (const Which side : both_sides) {
-    for (const Node* node : focus.own[side]) lines.insert(innermost(site_of(*node).lines));
-  }
+  std::set<Source> lines = lines_run(focus.own);
   drop_twins(focus.own);
   for (const Which side : both_sides) {
     for (const Node* node : focus.own[side]) {
@@ -240,10 +254,10 @@ Described describe_edit(const Scripts& scripts, const Alignment& alignment, cons
   described.lines = std::move(lines);
   if (!described.is_doubtful) return described;
   difference_of(described).stretch = stretch;
-  difference_of(described).is_unlocated = stretch.left.size() > 1 && stretch.right.size() > 1;
+  const bool is_long = stretch.left.size() > 1 || stretch.right.size() > 1;
+  difference_of(described).is_unlocated = is_long;
   // Between two versions of one program, the code around a change has paired its ops.
-  described.is_doubtful = stretch.left.size() > 1 || stretch.right.size() > 1 ||
-                          site_of(*focus.user.left).text != site_of(*focus.user.right).text;
+  described.is_doubtful = is_long || site_of(*focus.user.left).text != site_of(*focus.user.right).text;
   return described;
 }
 
@@ -268,7 +282,7 @@ std::vector<Described> describe(const Scripts& scripts, const Alignment& alignme
 }
 
 std::optional<Described> describe_stretch(const Scripts& scripts, const Round& round, const Described& doubtful) {
-  std::optional<Stretch> stretch = find_stretch(scripts.sides.right->shadow(), round);
+  std::optional<Stretch> stretch = find_stretch(scripts, round);
   if (!stretch) return std::nullopt;
   Focus& focus = stretch->focus;
   focus.stage = std::get<ScriptDifference>(doubtful.suspect.finding.what).stage;
@@ -276,6 +290,7 @@ std::optional<Described> describe_stretch(const Scripts& scripts, const Round& r
   const Both<Lines> lines = stretch->lines();
   Described described = describe(scripts, focus);
   described.mends_losses = stretch->mends_losses;
+  described.lines = lines_run(focus.own);
   if (!described.is_doubtful) return described;
   ScriptDifference& difference = difference_of(described);
   difference.stretch = lines;
@@ -288,6 +303,11 @@ std::optional<Described> describe_stretch(const Scripts& scripts, const Round& r
                       is_single && !in_built_in_layer(site_of(*focus.first(side))), !lines[side].empty());
   };
   Finding& finding = described.suspect.finding;
+  // The line that made a layer has a say only through its settings.
+  for (const Which side : both_sides) {
+    if (!lines[side].empty() && difference.kind == ScriptDifference::Kind::ops && !stretch->is_setting[side])
+      finding.sources[side] = innermost(site_of(*focus.first(side)).lines);
+  }
   finding.first_source = finding.sources[std::ranges::max({Which::right, Which::left}, {}, weight)];
   described.suspect.origins.front() = {Origin::Topic::ops, {finding.first_source, {}}};
   return described;
@@ -314,7 +334,8 @@ Described describe(const Scripts& scripts, const Focus& focus) {
     described.is_doubtful = !described.in_backward && !described.may_follow &&
                             focus.stage != ScriptDifference::Stage::first_values &&
                             difference.kind != ScriptDifference::Kind::data &&
-                            (teller.story == other_ops || difference.kind == ScriptDifference::Kind::layer_class);
+                            (teller.story == other_ops || difference.kind == ScriptDifference::Kind::layer_class ||
+                             (difference.kind == ScriptDifference::Kind::optimizer_class && updates_by_hand(focus)));
     const Both<const Site*> sites{&site_of(*focus.user.left), &site_of(*focus.user.right)};
     if (sites.left->compiled != sites.right->compiled && sites.left->text == sites.right->text)
       difference.compiled = sites.left->compiled ? Which::left : Which::right;

@@ -134,7 +134,8 @@ std::optional<Suspect> other_layer_setting(const Scripts& scripts, const Focus& 
   ScriptDifference difference{Kind::settings, layers.right->type,
                               differing(layers.left->settings, layers.right->settings)};
   if (layers.left->type != layers.right->type) {
-    if (!layers.left->built_in || !layers.right->built_in) return std::nullopt;
+    const bool has_more = focus.is_stretch && !(is_one_place(focus.own.left) && is_one_place(focus.own.right));
+    if (!layers.left->built_in || !layers.right->built_in || has_more) return std::nullopt;
     difference = {.kind = Kind::layer_class, .names = {{layers.left->type}, {layers.right->type}}};
   } else if (difference.settings.empty()) {
     return std::nullopt;

@@ -65,6 +65,7 @@ class RepairSearch {
       case Slip::other_sign: return std::ranges::any_of(other_signs(node), mends);
       case Slip::left_out: return std::ranges::any_of(left_out(node), mends);
       case Slip::exchanged: return std::ranges::any_of(exchanged(calls), mends);
+      case Slip::other_factor: return std::ranges::any_of(other_factors(node), mends);
       case Slip::other_op: return std::ranges::any_of(other_ops(node), mends);
       case Slip::other_operand: return calls.size() == 1 && std::ranges::any_of(other_operands(node), mends);
     }
@@ -217,6 +218,15 @@ class RepairSearch {
     return found;
   }
 
+  /// As between a deviation's logarithm and a variance's.
+  Mutations other_factors(int node) const {
+    Mutations found;
+    for (std::size_t slot = 0; slot < excerpt_[node].inputs.size() && !payload_of(excerpt_[node]).is_view; ++slot) {
+      if (is_real(excerpt_[node].inputs[slot])) found.insert(found.end(), {scaling(slot, 2), scaling(slot, 0.5)});
+    }
+    return found;
+  }
+
   /// Any that either side runs on tensors of these shapes.
   Mutations other_ops(int node) const {
     Mutations found;
@@ -263,7 +273,7 @@ std::optional<Repairs> find_repairs(Excerpt& excerpt, const std::vector<int>& op
   const std::set<Calls> places = search.places();
   // Another operand comes last, since it can also undo an earlier line's mistake.
   for (const Slip slip : {Slip::other_reduction, Slip::other_sign, Slip::other_setting, Slip::left_out, Slip::exchanged,
-                          Slip::other_op, Slip::other_operand}) {
+                          Slip::other_factor, Slip::other_op, Slip::other_operand}) {
     Repairs repairs{slip};
     for (const Calls& calls : places) {
       if (!excerpt.is_spent() && search.is_mended_by(slip, calls)) repairs.nodes.push_back(calls.front());

@@ -48,6 +48,14 @@ Lines lines_of(const Nodes& nodes) {
   return lines;
 }
 
+bool is_one_place(const Nodes& nodes) {
+  std::set<const Layer*> layers;
+  for (const Node* node : nodes) {
+    if (in_built_in_layer(site_of(*node))) layers.insert(site_of(*node).layer.get());
+  }
+  return lines_of(nodes).size() <= 1 && layers.size() <= 1;
+}
+
 std::vector<HostSetting> differing(const Settings& left, const Settings& right) {
   std::vector<HostSetting> found;
   for (const auto& [name, value] : left) {

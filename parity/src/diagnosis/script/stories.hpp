@@ -38,6 +38,8 @@ struct Focus {
     Both<Shape> operands;
   };
   std::optional<Broadcast> broadcast;
+  /// Whether replays have shown that the sides part just here.
+  bool is_stretch = false;
 
   const Node* first(Which side) const { return own[side].empty() ? nullptr : own[side].front(); }
   /// The node that stands for the whole difference.
@@ -59,6 +61,8 @@ std::string called_name(const Node& node);
 /// The line that has the say in a node: its own, or that which made its built-in layer.
 Source line_of(const Node& node);
 Lines lines_of(const Nodes& nodes);
+/// Whether they lie on one line, and that line is not all there is to say of a library's whole model.
+bool is_one_place(const Nodes& nodes);
 std::vector<HostSetting> differing(const Settings& left, const Settings& right);
 
 /// Gives a difference its lines, of which each side's first is the one to look at. It shares an origin with all others

@@ -12,12 +12,27 @@ namespace {
 
 /// Of each side, from the first op that differs.
 constexpr std::size_t most_open = 600;
-constexpr std::size_t witnesses_per_graft = 2;
+constexpr std::size_t witnesses_per_graft = 10;
 
 bool has_several_values(const Node& node) { return node.op && !is_stop(node) && payload_of(node).outputs.size() > 1; }
 
 bool only_moves(const Node& node) {
   return node.op && (payload_of(node).is_view || node.op->name == copy_op || is_stop(node));
+}
+
+/// The payloads of both sides' trained tensors, which stay with them in any trace, paired or not.
+std::set<const void*> weights_of(const Scripts& scripts) {
+  std::set<const void*> weights;
+  for (const Which side : both_sides) {
+    for (const StateTensor& tensor : scripts[side].state) {
+      if (tensor.update == nullptr) continue;
+      const Node* node = &scripts[side].trace[tensor.before.node];
+      // One that was copied from another tensor is read from that.
+      for (; only_moves(*node); node = &scripts[side].trace[node->inputs.back().node]) weights.insert(node->payload.get());
+      weights.insert(node->payload.get());
+    }
+  }
+  return weights;
 }
 
 /// Whether what has gone into a value that the other side has too is taken for another way of writing it. That makes
@@ -26,7 +41,7 @@ enum class Vouching { off, on };
 
 /// The values of one side that lead to a differing result, and that the other side does not have.
 struct OpenNodes {
-  OpenNodes(const Trace& trace, const NodeValues& values, const std::set<Key>& results, Vouching vouching)
+  OpenNodes(const std::set<const void*>& weights, const Trace& trace, const NodeValues& values, const std::set<Key>& results, Vouching vouching)
       : is_witness(trace.nodes.size()), is_weight(trace.nodes.size()) {
     std::vector<bool> is_open(trace.nodes.size());
     std::vector<bool> is_vouched(trace.nodes.size());
@@ -37,7 +52,7 @@ struct OpenNodes {
       const bool vouches = vouching == Vouching::on && values.matched[index] && node.op && ulp_of(node) > 0 &&
                            !only_moves(node) && node.shape.count() > 1;
       const bool is_misplaced = values.matched[index] && only_moves(node) && !values.equal[index];
-      is_open[index] = is_open[index] && node.kind != Node::Kind::read &&
+      is_open[index] = is_open[index] && !weights.contains(node.payload.get()) &&
                        (is_misplaced || (!values.matched[index] && !is_vouched[index]) || has_several_values(node));
       for (const Value input : node.inputs) {
         is_open[input.node] = is_open[input.node] || is_open[index] || is_result;
@@ -50,7 +65,7 @@ struct OpenNodes {
       const auto has = [&](const std::vector<bool>& marks) {
         return std::ranges::any_of(node.inputs, [&](Value input) -> bool { return marks[input.node]; });
       };
-      is_weight[index] = node.kind == Node::Kind::read || (only_moves(node) && !is_stop(node) && has(is_weight));
+      is_weight[index] = weights.contains(node.payload.get()) || (only_moves(node) && !is_stop(node) && has(is_weight));
       if (is_stop(node) ? has(is_witness) && node.op->find("output") != nullptr : has(is_weight) && !is_weight[index])
         is_witness[index] = true;
       if (is_open[index] || (is_witness[index] && node.op == nullptr)) nodes.push_back(index);
@@ -65,12 +80,12 @@ struct OpenNodes {
 
 class StretchSearch {
  public:
-  StretchSearch(const Shadow& shadow, const Round& round, Vouching vouching)
-      : shadow_(shadow),
+  StretchSearch(const Scripts& scripts, const Round& round, Vouching vouching)
+      : shadow_(scripts.sides.right->shadow()),
         round_(round),
         results_(leading_results(round.apart)),
-        open_{{*round.traces.left, round.values.left, results_, vouching}, {*round.traces.right, round.values.right, results_, vouching}},
-        excerpt_(shadow, round.traces, {open_.left.nodes, open_.right.nodes}) {}
+        open_{{weights_of(scripts), *round.traces.left, round.values.left, results_, vouching}, {weights_of(scripts), *round.traces.right, round.values.right, results_, vouching}},
+        excerpt_(shadow_, round.traces, {open_.left.nodes, open_.right.nodes}) {}
 
   std::optional<Stretch> run() {
     if (!look_at_all()) return std::nullopt;
@@ -205,14 +220,20 @@ class StretchSearch {
     return pairs;
   }
 
-  /// The first that are made from it, or itself if there is none.
+  /// The first that are made from it, with what follows them, since one side may add a bias in an op of its own. Itself
+  /// if there is none.
   std::vector<int> witnesses_after(int start) const {
     std::vector<bool> reached(excerpt_.trace().nodes.size());
     reached[start] = true;
+    std::vector<bool> is_past(reached.size());
     std::vector<int> found;
     for (int node = start + 1; node < excerpt_.trace().size() && found.size() < witnesses_per_graft; ++node) {
-      reached[node] = std::ranges::any_of(excerpt_[node].inputs, [&](Value input) -> bool { return reached[input.node]; });
-      if (reached[node] && is_blamed_[node] && is_witness(node) && sketches_.contains(node)) found.push_back(node);
+      const auto takes = [&](const std::vector<bool>& marks) {
+        return std::ranges::any_of(excerpt_[node].inputs, [&](Value input) -> bool { return marks[input.node]; });
+      };
+      reached[node] = takes(reached);
+      is_past[node] = reached[node] && (is_witness(node) || takes(is_past));
+      if (is_past[node] && is_blamed_[node] && sketches_.contains(node) && !payload_of(excerpt_[node]).is_view) found.push_back(node);
     }
     return found.empty() && is_witness(start) ? std::vector{start} : found;
   }
@@ -242,13 +263,15 @@ class StretchSearch {
     return largest_gap(wanted_, results_of(Which::right, trace, {{end, {trace.size() - 1}}})) <= within_;
   }
 
-  /// Of a cone: those that compute something, or else all.
+  /// Of a cone: those that could be at fault, or else all.
   Both<std::vector<int>> telling_nodes(const Both<std::vector<int>>& cones) const {
     Both<std::vector<int>> telling;
     for (const Which side : both_sides) {
       std::ranges::copy_if(cones[side], std::back_inserter(telling[side]), [&](int node) {
         const bool is_filled = excerpt_[node].inputs.empty() && sketches_.at(node).shape.count() > 1 && is_uniform(sketches_.at(node));
-        const bool is_matched = round_.values[side].matched[excerpt_.origin(node).node];
+        const int index = excerpt_.origin(node).node;
+        // Elements that the other side has too may be in the wrong order.
+        const bool is_matched = round_.values[side].matched[index] && (open_[side].is_weight[index] || !only_moves(excerpt_[node]));
         return !is_stop(excerpt_[node]) && !is_matched && (!is_filled || cones[side].size() == 1);
       });
     }
@@ -262,22 +285,27 @@ class StretchSearch {
   }
 
   Stretch describe(const Both<int>& ends) {
-    Stretch stretch{.ends = ends, .mends_losses = mends_losses(ends)};
+    Stretch stretch{.focus = {.is_stretch = true}, .ends = ends, .mends_losses = mends_losses(ends)};
     const Both<std::vector<int>> cones{cone_of(ends.left), cone_of(ends.right)};
     const Both<std::vector<int>> telling = telling_nodes(cones);
     Both<std::vector<int>> ops = cones;
     for (const Which side : both_sides) {
       std::erase_if(ops[side], [&](int node) { return !excerpt_[node].op || is_stop(excerpt_[node]); });
       stretch.focus.own[side] = originals(telling[side]);
+      std::ranges::stable_partition(stretch.focus.own[side], [](const Node* node) { return !only_moves(*node); });
       stretch.focus.operand[side] = &original(ends[side]);
       stretch.focus.user[side] = user_of(ends[side]);
     }
     const bool only_order_differs = gap_between(sketches_.at(ends.left), sketches_.at(ends.right), false) <= within_;
+    const Both<Lines> before = stretch.lines();
     for (const Which side : both_sides) {
-      if (lines_of(stretch.focus.own[side]).size() <= 1) continue;
+      const bool is_single = before[side].size() == 1;
+      if (before[side].empty() || (is_single && !in_built_in_layer(site_of(*stretch.focus.first(side))))) continue;
       const Goal goal{ends[side], sketches_.at(ends[opposite(side)]), within_, only_order_differs};
       const std::optional<Repairs> repairs = find_repairs(excerpt_, ops[side], ops[opposite(side)], goal);
       if (!repairs) continue;
+      stretch.is_setting[side] = repairs->kind == Remedy::Kind::other_setting;
+      if (is_single) continue;
       const Lines lines = lines_of(originals(repairs->nodes));
       stretch.focus.own[side] = originals(ops[side]);
       std::erase_if(stretch.focus.own[side], [&](const Node* node) { return std::ranges::count(lines, line_of(*node)) == 0; });
@@ -313,11 +341,11 @@ class StretchSearch {
 
 }  // namespace
 
-std::optional<Stretch> find_stretch(const Shadow& shadow, const Round& round) {
+std::optional<Stretch> find_stretch(const Scripts& scripts, const Round& round) {
   try {
-    std::optional<Stretch> stretch = StretchSearch(shadow, round, Vouching::off).run();
+    std::optional<Stretch> stretch = StretchSearch(scripts, round, Vouching::off).run();
     if (stretch && (stretch->remedy || stretch->most_lines() <= 1)) return stretch;
-    std::optional<Stretch> shorter = StretchSearch(shadow, round, Vouching::on).run();
+    std::optional<Stretch> shorter = StretchSearch(scripts, round, Vouching::on).run();
     return shorter && (!stretch || shorter->remedy || stretch->is_wide()) ? shorter : stretch;
   } catch (const Error& error) {
     detail::log_debug(detail::text("a stretch cannot be replayed: ", error.what()));

@@ -14,13 +14,15 @@ struct Stretch {
   /// Whether that is so as far as the losses.
   bool mends_losses = false;
   std::optional<Remedy> remedy;
+  /// Whether another setting of an op mends it on this side.
+  Both<bool> is_setting{};
 
   Both<Lines> lines() const { return {lines_of(focus.own.left), lines_of(focus.own.right)}; }
   std::size_t most_lines() const { return std::max(lines().left.size(), lines().right.size()); }
-  bool is_wide() const { return lines().left.size() > 1 && lines().right.size() > 1; }
+  bool is_wide() const { return !is_one_place(focus.own.left) && !is_one_place(focus.own.right); }
 };
 
 /// The shortest one around the round's change. Nothing if no replay has shown one.
-std::optional<Stretch> find_stretch(const Shadow& shadow, const Round& round);
+std::optional<Stretch> find_stretch(const Scripts& scripts, const Round& round);
 
 }  // namespace lockstep::parity::script

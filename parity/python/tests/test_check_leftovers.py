@@ -69,7 +69,14 @@ def test_what_differs_is_found_at_its_step(check, name):
     assert (report["first"] or {}).get("step") == step, summary(report)
 
 
+LOGGED = edit(
+    ENDLESS,
+    *(LOOP, f"total = torch.zeros(())\n{LOOP}", "    loss.backward()\n", "    loss.backward()\n    total += loss.detach()\n"),
+    *(STEP, f"{STEP}    if step % 1 == 0:\n        total -= total\n"),
+)
+
 ALIKE = {
+    "a sum for the log that is cleared at other steps": (LOGGED, edit(LOGGED, "% 1", "% 2")),
     "optimizers that step in hooks": (CLASSIFIER, IN_HOOKS),
     "an average in a closure and in a module": (IN_A_CLOSURE, IN_A_MODULE),
     "a running sum for the log": (CLASSIFIER, with_state("total = torch.zeros(())", "total += loss.detach()")),

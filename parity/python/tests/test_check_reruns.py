@@ -93,6 +93,18 @@ def test_a_patch_brings_back_a_file_that_it_needs(since_revision):
     assert report["causes"][0]["source"] == "train.py:8"
 
 
+def test_a_patch_keeps_a_new_line_that_stands_where_a_needed_one_stood(since_revision, tmp_path):
+    old = edit(PRINTING, "data = ", "model[1].eps = 0.1\ndata = ")
+    report = since_revision({"train.py": old}, {"train.py": edit(old, "model[1].eps = 0.1", "title = 'second try'")})
+    assert len(report["causes"]) == 1 and "second try" in (tmp_path / "train.py").read_text()
+
+
+def test_a_line_that_only_uses_a_faulty_edit_is_not_its_source(since_revision):
+    old = edit(PRINTING, BACKWARD, BACKWARD + CLIP)
+    new = edit(old, CLIP, "    norm = " + CLIP.lstrip().replace("0.1", "0.2")) + "    assert norm > 0\n"
+    assert [each["source"] for each in since_revision({"train.py": old}, {"train.py": new})["causes"]] == ["train.py:14"]
+
+
 def test_a_file_with_windows_line_ends_is_patched(since_revision):
     old = PRINTING.replace("\n", "\r\n").rstrip()
     assert since_revision({"train.py": old}, {"train.py": edit(old, "0.01", "0.02")})["causes"][0]["left"] == "0.01"

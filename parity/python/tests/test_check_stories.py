@@ -161,3 +161,53 @@ def test_the_page_shows_the_edit_and_the_rate_before_what_agrees(tmp_path, warm_
     assert re.findall(r"<h2>(\w+)", page)[:3] == ["1", "Settings", "Losses"]
     assert re.search(r"class=removed>.*step\*\*2.*class=added>", page)
     assert "that agreed at the first divergence" in page
+
+
+NORM = "h = F.layer_norm(model[0](x), (16,), model[1].weight, model[1].bias)"
+WITH_FUNCTIONS = edit(CLASSIFIER, "loss = F.cross_entropy(model(x), y)", f"{NORM}\n    loss = F.cross_entropy(model[2:](h), y)")
+NORM_BY_HAND = edit(
+    WITH_FUNCTIONS,
+    NORM,
+    """h = model[0](x)
+    h = h - h.mean(1, keepdim=True)
+    spread = h.square().mean(1, keepdim=True)
+    h = h / (spread + 1e-5).sqrt()
+    h = h * model[1].weight + model[1].bias""",
+)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "change"),
+    [
+        ("square().mean(1, keepdim=True)", "square().sum(1, keepdim=True)", "a sum and a mean"),
+        ("h - h.mean(1, keepdim=True)", "h + h.mean(1, keepdim=True)", "the other sign"),
+        ("1e-5).sqrt()", "0.037).sqrt()", "another setting"),
+    ],
+)
+def test_a_slip_in_code_by_hand_is_named_and_not_the_first_line_that_differs(check, tmp_path, old, new, change):
+    report = check(WITH_FUNCTIONS, edit(NORM_BY_HAND, old, new + "  # cause"), flags=REPLAY)
+    (cause,) = confirmed(report)
+    assert change in assert_cause(tmp_path, report, 1, cause["kind"])["advice"]
+
+
+def test_lines_that_no_replay_tells_apart_are_listed_and_not_confirmed(check):
+    losses = ["square().sum(1)\n    loss = size.mean().sqrt()", "abs().sum(0)\n    loss = size.max()"]
+    sides = [edit(CLASSIFIER, "loss = F.cross_entropy(model(x), y)", "size = model(x)." + each) for each in losses]
+    report = check(*sides, flags=REPLAY)
+    assert not confirmed(report) and "right.py:12, right.py:13" in report["causes"][0]["advice"], summary(report)
+
+
+def test_a_hand_written_optimizer_is_judged_by_its_ops_and_not_its_class(check, tmp_path):
+    own = """class Own(torch.optim.Optimizer):
+    @torch.no_grad()
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            power = self.state[weight].get("power", 0) + weight.grad**2
+            size = (power + 0.01).sqrt()  # cause
+            weight -= 0.01 * weight.grad / size
+            self.state[weight]["power"] = power
+optimizer = Own(model.parameters(), {})
+"""
+    left = edit(CLASSIFIER, "Adam(", "Adagrad(", "lr=0.01", "lr=0.01, eps=0.01")
+    right = edit(CLASSIFIER, "optimizer = torch.optim.Adam(model.parameters(), lr=0.01)\n", own)
+    assert_cause(tmp_path, check(left, right, flags=REPLAY), 1, "structure")

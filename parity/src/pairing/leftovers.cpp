@@ -102,7 +102,8 @@ class Leftovers {
         counts[side] += is_average(own) ? sketch(side, own->after).shape.count() : 0;
       }
     }
-    if (counts.left == 0 || counts.left != counts.right) return;
+    // Single numbers alone are sums for a log.
+    if (counts.left != counts.right || counts.left == std::ssize(result.values.left)) return;
     matches_.results.push_back(std::move(result));
     for (const Which side : both_sides) std::erase_if(free_[side], is_average);
   }

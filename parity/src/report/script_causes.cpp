@@ -36,6 +36,10 @@ std::string names_on(const ScriptDifference& what, Which side, std::string_view 
                                                                  : list_some(what.names[side], 4);
 }
 
+std::string rule_on(const ScriptDifference& what, Which side) {
+  return names_on(what, side, "no such op") + (what.settings.empty() ? "" : " with " + settings_on(what, side));
+}
+
 std::string numbers_on(const ScriptDifference& what, Which side) {
   std::vector<std::string> parts;
   for (const double number : what.numbers[side]) parts.push_back(rounded(std::abs(number) < 1e-9 ? 0 : number, 4));
@@ -116,7 +120,7 @@ std::string stretch_sentences(const ScriptDifference& what) {
     if (what.stretch[side].size() < 2 || what.remedy) continue;
     std::vector<std::string> lines;
     for (const Source& line : what.stretch[side]) lines.push_back(to_string(line));
-    sentences += detail::text(" On the ", side, " it may be any of ", list_some(lines, 8), '.');
+    sentences += detail::text(" The ", side, "'s part in it is on the lines ", list_some(lines, 8), '.');
   }
   return sentences;
 }
@@ -210,10 +214,10 @@ Cause tell_kind(const ScriptDifference& what) {
     case ScriptKind::gradient_rule:
       return {.kind = CauseKind::gradient,
               .subject = "backward pass",
-              .left = names_on(what, Which::left, "no such op"),
-              .right = names_on(what, Which::right, "no such op"),
+              .left = rule_on(what, Which::left),
+              .right = rule_on(what, Which::right),
               .advice = what.factor ? text("The right's gradient is ", rounded(*what.factor, 6), " times the left's.")
-                                    : "The forward passes agree, but another gradient comes back through this line."};
+                                    : "The forward passes agree, but this op passes another gradient back."};
     case ScriptKind::not_updated:
       return one_sided(what, CauseKind::state_write, "updates", "none", "trained",
                        text("The ", side, " does not train ", what.owner, ": ", idle_text(what.idle), '.'));

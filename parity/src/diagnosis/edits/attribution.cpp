@@ -23,17 +23,24 @@ bool leads_to(const Finding& finding, const std::vector<SourceEdit>& edits) {
   return line_within(edits, finding, Which::left) || line_within(edits, finding, Which::right);
 }
 
-/// Of the last edit that has code on this side, since what it needs is defined before it.
-Source first_code_line(const std::vector<SourceEdit>& edits, Which side) {
-  for (const SourceEdit& edit : std::views::reverse(edits)) {
-    Source line = edit.sources[side];
-    for (const std::string_view text : edit.kind == EditKind::lines ? split_lines(edit.texts[side]) : TextLines()) {
-      const std::size_t start = text.find_first_not_of(" \t\r\n");
-      if (start != std::string_view::npos && text[start] != '#') return line;
-      ++line.line;
-    }
+Source first_code_line(const SourceEdit& edit, Which side) {
+  Source line = edit.sources[side];
+  for (const std::string_view text : edit.kind == EditKind::lines ? split_lines(edit.texts[side]) : TextLines()) {
+    const std::size_t start = text.find_first_not_of(" \t\r\n");
+    if (start != std::string_view::npos && text[start] != '#') return line;
+    ++line.line;
   }
   return {};
+}
+
+/// Of the edit that holds the other side's line, or else of one that changes lines, since those that are only added or
+/// removed mostly serve it. Of several the last, since what it needs is defined before it.
+Source first_code_line(const std::vector<SourceEdit>& edits, Which side, const Source& other) {
+  const auto rank = [&](const SourceEdit& edit) {
+    return std::tuple(static_cast<bool>(first_code_line(edit, side)), edit.holds(opposite(side), other),
+                      static_cast<bool>(first_code_line(edit, opposite(side))));
+  };
+  return first_code_line(std::ranges::max(std::views::reverse(edits), {}, rank), side);
 }
 
 /// Such a fault lies in how code that both sides share meets a split batch, and the edit only splits it.
@@ -70,6 +77,18 @@ bool are_one_change(const SourceEdit& one, const SourceEdit& other) {
          words.right == changed_words(other).right;
 }
 
+/// Lines that one side lacks, right beside several that it has rewritten, have gone into those.
+bool are_one_rewriting(const SourceEdit& one, const SourceEdit& other) {
+  const auto touch = [&](Which side) {
+    const auto& [first, second] = std::minmax(one, other, [&](const auto& a, const auto& b) { return a.sources[side] < b.sources[side]; });
+    return first.sources[side].file == second.sources[side].file &&
+           second.sources[side].line - first.sources[side].line - first.counts[side] <= 1;
+  };
+  const auto fewer = [](const SourceEdit& edit) { return std::min(edit.counts.left, edit.counts.right); };
+  return one.kind == EditKind::lines && other.kind == EditKind::lines && std::min(fewer(one), fewer(other)) == 0 &&
+         std::max(fewer(one), fewer(other)) > 1 && std::ranges::all_of(both_sides, touch);
+}
+
 std::vector<SourceEdit> shown(const Edits& edits, const EditSet& numbers) {
   std::vector<SourceEdit> all;
   for (const std::size_t number : numbers) all.push_back(edits[number]);
@@ -80,7 +99,7 @@ Finding with_edits(Finding finding, std::vector<SourceEdit> edits) {
   Both<Source> lines;
   for (const Which side : both_sides) {
     lines[side] = line_within(edits, finding, side);
-    if (!lines[side]) lines[side] = first_code_line(edits, side);
+    if (!lines[side]) lines[side] = first_code_line(edits, side, line_within(edits, finding, opposite(side)));
   }
   if (lines.left || lines.right) {
     const bool keeps_line =
@@ -143,7 +162,9 @@ void attribute(const Edits& edits, const Minimal& minimal, std::int64_t turn, st
     const EditSet& own = minimal.causes[place];
     auto like = std::ranges::find_if(causes, [&](const auto& other) {
       return (minimal.turns[place] == turn && has_one_difference(diagnosis)) ||
-             are_one_change(edits[*own.begin()], edits[*other.first.begin()]);
+             are_one_change(edits[*own.begin()], edits[*other.first.begin()]) ||
+             are_one_rewriting(edits[*own.begin()], edits[*other.first.rbegin()]) ||
+             are_one_rewriting(edits[*own.rbegin()], edits[*other.first.begin()]);
     });
     if (like == causes.end()) like = causes.emplace(like, EditSet(), minimal.turns[place]);
     like->first.insert(own.begin(), own.end());

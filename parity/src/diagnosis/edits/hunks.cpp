@@ -69,6 +69,12 @@ bool is_indented_otherwise(const Hunk& part, const Both<TextLines>& texts) {
   return part.left.count > 0 && part.right.count > 0 && depth(Which::left) != depth(Which::right);
 }
 
+/// Undoing one with the other would take away a name that code which the check never runs may need.
+bool assign_other_names(std::string_view one, std::string_view other) {
+  const auto target = [](std::string_view line) { return trimmed(line.substr(0, line.find(" = "))); };
+  return one.find(" = ") != std::string_view::npos && other.find(" = ") != std::string_view::npos && target(one) != target(other);
+}
+
 void add_lines(std::string& patch, char mark, const TextLines& lines, LineRange range) {
   for (std::size_t line = range.first; line < range.end(); ++line)
     patch += detail::text(mark, lines[line], lines[line].ends_with('\n') ? "" : "\n\\ No newline at end of file\n");
@@ -140,7 +146,11 @@ std::vector<Hunk> parts_of(const Hunk& hunk, const Both<TextLines>& texts) {
   };
   const auto add_unlike = [&](Both<std::size_t> end) {
     // As many lines on each side most likely stand for each other all the same.
-    while (end.left - at.left == end.right - at.right && at.left < end.left) add({at.left + 1, at.right + 1});
+    while (end.left - at.left == end.right - at.right && at.left < end.left) {
+      const Both<std::size_t> next{at.left + 1, at.right + 1};
+      if (assign_other_names(texts.left[at.left], texts.right[at.right])) add({at.left, next.right});
+      add(next);
+    }
     add(end);
   };
   for (const Both<std::size_t> pair : like_lines(hunk, texts)) {

@@ -155,7 +155,9 @@ void Inspection::judge_rounding(Finding finding, bool is_shared, const StepPair&
                                   .rounding = rounding});
     return;
   }
-  const Group group = rounding.of_average ? Group::state : rounding.is_of_update() ? Group::param : Group::grad;
+  // An average that a layer holds counts among the weights.
+  const bool is_state = rounding.of_average && !first_of_group(comparison, Group::state).path.empty();
+  const Group group = is_state ? Group::state : rounding.is_of_update() ? Group::param : Group::grad;
   comparison.condemn(first_of_group(comparison, group), {Remark::Kind::spoiled_by_rounding});
   finding.sources[rounding.side] = line;
   if (std::ranges::count(diagnosis.findings, line, &Finding::first_source) == 0)

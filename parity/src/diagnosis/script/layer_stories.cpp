@@ -135,7 +135,11 @@ std::optional<Suspect> other_layer_setting(const Scripts& scripts, const Focus& 
                               differing(layers.left->settings, layers.right->settings)};
   if (layers.left->type != layers.right->type) {
     const bool has_more = focus.is_stretch && !(is_one_place(focus.own.left) && is_one_place(focus.own.right));
-    if (!layers.left->built_in || !layers.right->built_in || has_more) return std::nullopt;
+    const auto is_plain = [&](Which side) {
+      const auto is_inside = [&](const auto& layer) { return layer->path.starts_with(layers[side]->path + '/'); };
+      return layers[side]->built_in && std::ranges::none_of(scripts[side].layers, is_inside);
+    };
+    if (!std::ranges::all_of(both_sides, is_plain) || has_more) return std::nullopt;
     difference = {.kind = Kind::layer_class, .names = {{layers.left->type}, {layers.right->type}}};
   } else if (difference.settings.empty()) {
     return std::nullopt;

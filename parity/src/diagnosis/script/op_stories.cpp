@@ -132,8 +132,6 @@ std::optional<Suspect> other_ops(const Scripts& scripts, const Focus& focus) {
     difference.kind = What::data;
     difference.is_unlocated = true;
     difference.names = {{called_name(*first.left)}, {called_name(*first.right)}};
-  } else if (site_of(*lead).custom || is_automatic(lead)) {
-    difference.kind = What::gradient_rule;
   } else if (first.left != nullptr && first.right != nullptr && first.left->op && first.right->op &&
              first.left->op->name == first.right->op->name) {
     for (const std::string_view name : differing_attributes(*first.left->op, *first.right->op)) {
@@ -143,6 +141,8 @@ std::optional<Suspect> other_ops(const Scripts& scripts, const Focus& focus) {
                                       detail::attribute_text(*first.right->op->find(name))}});
     }
   }
+  if (difference.kind != What::operand && difference.kind != What::data && (site_of(*lead).custom || is_automatic(lead)))
+    difference.kind = What::gradient_rule;
   if (first.right == nullptr && first.left != nullptr) difference.side = Which::left;
   const Site& site = site_of(*lead);
   difference.is_idle_on_other =

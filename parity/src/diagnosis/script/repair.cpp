@@ -110,12 +110,12 @@ class RepairSearch {
     return values;
   }
 
-  /// Without those that say where in memory an op reads, since a wrong one may read past it, and without the factor 1
-  /// that some ops have by default, which no line shows.
+  /// Without those that say where an op reads: a wrong one may read past the memory, or find an equal value by chance.
+  /// And without the factor 1 that some ops have by default, which no line shows.
   std::vector<Attribute> settings_of(int node) const {
     std::vector<Attribute> settings = excerpt_[node].op->attributes;
     std::erase_if(settings, [](const Attribute& each) {
-      return each.name == "size" || each.name == "stride" || each.name == "offset" ||
+      return each.name == "size" || each.name == "stride" || each.name == "offset" || each.name == "index" ||
              ((each.name == "alpha" || each.name == "beta") && each.value == AttributeValue(1.0));
     });
     return settings;

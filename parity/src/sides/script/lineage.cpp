@@ -76,8 +76,10 @@ class Descent {
       if (!own.predecessor && !is_weight && shape_of(trace_, input).count() == trace_[index].shape.count())
         own.predecessor = predecessor(input);
     }
-    own.of_batch =
-        own.of_batch || (in_forward_pass && own.of_weights) || site_of(trace_[index]).stage == Stage::backward;
+    // No loss shows the forward pass of a step that was stopped, or of validation.
+    const Site& site = site_of(trace_[index]);
+    const bool in_layer = site.layer != nullptr && site.stage == Stage::forward;
+    own.of_batch = own.of_batch || ((in_forward_pass || in_layer) && own.of_weights) || site.stage == Stage::backward;
   }
 
   const Trace& trace_;

@@ -113,10 +113,10 @@ TEST(Command, IsTakenApartIntoWhatCanBeExchanged) {
 }
 
 TEST(Commands, KeepSubstitutionsAndDescriptorsWhole) {
-  const Command command = parse_command("N=$(ls | wc -l) a.py --n $((1 + (2))) --d `date +%s` ${X:-a b} 13<log", "p", "");
-  EXPECT_THAT(words_of(command.text()),
-              ElementsAre("N=$(ls | wc -l)", "p", "a.py", "--n", "$((1 + (2)))", "--d", "`date +%s`", "${X:-a b}", "13<",
-                          "log"));
+  const Command command =
+      parse_command("N=$(ls | wc -l) a.py --n $((1 + (2))) --d `date +%s` ${X:-a b} 13<log", "p", "");
+  EXPECT_THAT(words_of(command.text()), ElementsAre("N=$(ls | wc -l)", "p", "a.py", "--n", "$((1 + (2)))", "--d",
+                                                    "`date +%s`", "${X:-a b}", "13<", "log"));
 }
 
 }  // namespace

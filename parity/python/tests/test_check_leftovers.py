@@ -44,7 +44,11 @@ for each in optimizers:
 
 DIFFERENT = {
     "a rate of optimizers that step in hooks": (CLASSIFIER, edit(IN_HOOKS, "0.01", "0.02"), 1),
-    "weights replaced by their average": (IN_A_MODULE, IN_A_MODULE + "model.load_state_dict(average.state_dict())\n", 4),
+    "weights replaced by their average": (
+        IN_A_MODULE,
+        IN_A_MODULE + "model.load_state_dict(average.state_dict())\n",
+        4,
+    ),
     "an average in a closure": (IN_A_CLOSURE, edit(IN_A_CLOSURE, "0.1)", "0.2)"), 2),
     "an average in a closure and in a module": (IN_A_CLOSURE, edit(IN_A_MODULE, "0.1)", "0.2)"), 2),
     "an average that is never updated": (IN_A_CLOSURE, edit(IN_A_CLOSURE, "    update()\n", ""), 2),
@@ -71,7 +75,12 @@ def test_what_differs_is_found_at_its_step(check, name):
 
 LOGGED = edit(
     ENDLESS,
-    *(LOOP, f"total = torch.zeros(())\n{LOOP}", "    loss.backward()\n", "    loss.backward()\n    total += loss.detach()\n"),
+    *(
+        LOOP,
+        f"total = torch.zeros(())\n{LOOP}",
+        "    loss.backward()\n",
+        "    loss.backward()\n    total += loss.detach()\n",
+    ),
     *(STEP, f"{STEP}    if step % 1 == 0:\n        total -= total\n"),
 )
 

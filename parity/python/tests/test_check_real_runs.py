@@ -124,7 +124,12 @@ AVERAGED = edit(
 LARGE = edit(CLASSIFIER, "model(x), y)", "model(x * 1e5), y)  # cause")
 MASTERS = edit(
     PURE_BF16,
-    *("  # cause", "", "optimizer = ", "masters = [each.detach().float() for each in model.parameters()]\noptimizer = "),
+    *(
+        "  # cause",
+        "",
+        "optimizer = ",
+        "masters = [each.detach().float() for each in model.parameters()]\noptimizer = ",
+    ),
     *("Adam(model.parameters(), lr=0.01)", "Adam(masters, lr=1e-5)", "optimizer.zero_grad", "model.zero_grad"),
     STEP,
     "    for master, weight in zip(masters, model.parameters()):\n        master.grad = weight.grad.to(master)\n"
@@ -137,7 +142,8 @@ FLAT_MASTER = edit(
 ) + (
     "    masters[0].grad = torch.cat([each.grad.flatten() for each in model.parameters()]).float()\n"
     + STEP
-    + "    for part, weight in zip(masters[0].split([each.numel() for each in model.parameters()]), model.parameters()):\n"
+    + "    parts = masters[0].split([each.numel() for each in model.parameters()])\n"
+    + "    for part, weight in zip(parts, model.parameters()):\n"
     + "        weight.data.copy_(part.view_as(weight))\n"
 )
 MASTERS_INSIDE = edit(

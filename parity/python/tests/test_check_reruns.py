@@ -102,7 +102,9 @@ def test_a_patch_keeps_a_new_line_that_stands_where_a_needed_one_stood(since_rev
 def test_a_line_that_only_uses_a_faulty_edit_is_not_its_source(since_revision):
     old = edit(PRINTING, BACKWARD, BACKWARD + CLIP)
     new = edit(old, CLIP, "    norm = " + CLIP.lstrip().replace("0.1", "0.2")) + "    assert norm > 0\n"
-    assert [each["source"] for each in since_revision({"train.py": old}, {"train.py": new})["causes"]] == ["train.py:14"]
+    assert [each["source"] for each in since_revision({"train.py": old}, {"train.py": new})["causes"]] == [
+        "train.py:14"
+    ]
 
 
 def test_a_file_with_windows_line_ends_is_patched(since_revision):

@@ -164,7 +164,9 @@ def test_the_page_shows_the_edit_and_the_rate_before_what_agrees(tmp_path, warm_
 
 
 NORM = "h = F.layer_norm(model[0](x), (16,), model[1].weight, model[1].bias)"
-WITH_FUNCTIONS = edit(CLASSIFIER, "loss = F.cross_entropy(model(x), y)", f"{NORM}\n    loss = F.cross_entropy(model[2:](h), y)")
+WITH_FUNCTIONS = edit(
+    CLASSIFIER, "loss = F.cross_entropy(model(x), y)", f"{NORM}\n    loss = F.cross_entropy(model[2:](h), y)"
+)
 NORM_BY_HAND = edit(
     WITH_FUNCTIONS,
     NORM,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "diagnosis/crossing.hpp"
 #include "diagnosis/proof.hpp"
 #include "lockstep/detail/log.hpp"
 #include "lockstep/detail/text.hpp"
@@ -25,59 +26,6 @@ bool is_zeros_or_ones(const Summary& summary, std::int64_t count) {
 }
 
 bool is_given(const Node& node) { return !node.op || node.inputs.empty(); }
-
-/// Parts the pairs that cross: where one side computes a from b and the other b from a, a patch would depend on itself.
-void part_crossing_pairs(Alignment& alignment) {
-  struct Visit {
-    Which side;
-    int node;
-  };
-  enum class State { fresh, open, done };
-  const auto partner_of = [&](Visit at) -> int& {
-    return (at.side == Which::left ? alignment.left : alignment.right).partners[at.node];
-  };
-  Both<std::vector<State>> states{std::vector<State>(alignment.left.partners.size()),
-                                  std::vector<State>(alignment.right.partners.size())};
-  const auto mark = [&](Visit at, State state) {
-    states[at.side][at.node] = state;
-    if (partner_of(at) != none) states[opposite(at.side)][partner_of(at)] = state;
-  };
-  // A pair is one node here, with the inputs of both.
-  const auto unfinished_input = [&](Visit at) -> std::optional<Visit> {
-    for (const Visit each : {at, Visit{opposite(at.side), partner_of(at)}}) {
-      if (each.node == none) continue;
-      for (const Value input : alignment[each.side][each.node].inputs) {
-        if (states[each.side][input.node] != State::done) return Visit{each.side, input.node};
-      }
-    }
-    return std::nullopt;
-  };
-  for (int start = 0; start < alignment.right.trace.size();) {
-    std::vector<Visit> path{{Which::right, start}};
-    std::optional<Visit> next;
-    while (!path.empty()) {
-      next = unfinished_input(path.back());
-      mark(path.back(), next ? State::open : State::done);
-      if (next && states[next->side][next->node] == State::open) break;
-      next ? path.push_back(*next) : path.pop_back();
-    }
-    if (path.empty()) {
-      ++start;
-      continue;
-    }
-    for (const Visit at : path) mark(at, State::fresh);
-    const auto on_right = [&](Visit at) { return at.side == Which::right ? at.node : partner_of(at); };
-    const auto is_next = [&](Visit at) { return at.node == (at.side == next->side ? next->node : partner_of(*next)); };
-    const std::ranges::subrange cycle(std::ranges::find_if(path, is_next), path.end());
-    // Equal values are the surest evidence, so such a pair goes last.
-    const Visit weakest = std::ranges::min(cycle, {}, [&](Visit at) {
-      return partner_of(at) == none ? 2 : alignment.equal[on_right(at)] ? 1 : 0;
-    });
-    const int theirs = on_right(weakest);
-    alignment.equal[theirs] = false;
-    alignment.left.partners[std::exchange(alignment.right.partners[theirs], none)] = none;
-  }
-}
 
 /// The same mistake in later layers is patched at once. An origin alone is too little to go by for that, since it is
 /// only one side's line.
@@ -133,7 +81,8 @@ class Search {
 
  private:
   bool is_known(Which side, int node) const {
-    return values_[side].summaries[node].known && picked_[side][node].empty() && (*traces_[side])[node].kind != Node::Kind::result;
+    return values_[side].summaries[node].known && picked_[side][node].empty() &&
+           (*traces_[side])[node].kind != Node::Kind::result;
   }
 
   /// As `1 * x`, whose number may be just what differs.
@@ -246,7 +195,8 @@ class Search {
     if (!node.op) return node.kind != Node::Kind::data || !values_.right.equal[theirs] || values_.left.equal[ours];
     // An op that is told to leave out an output cannot stand in for one that gives it.
     return alignment_.left.signatures[ours].label == alignment_.right.signatures[theirs].label &&
-           (picked_.left[ours] == picked_.right[theirs] || differing_attributes(*alignment_.left[ours].op, *node.op).empty());
+           (picked_.left[ours] == picked_.right[theirs] ||
+            differing_attributes(*alignment_.left[ours].op, *node.op).empty());
   }
 
   /// A value that the forward pass only saves for the backward pass has its effect there.
@@ -360,7 +310,8 @@ class Search {
       Both<int> ends{};
       for (const Which side : both_sides) {
         const int node = edit.node(side);
-        ends[side] = place_of(side, edit.part == Edit::Part::operand ? alignment_[side][node].inputs[edit.slot].node : node);
+        ends[side] =
+            place_of(side, edit.part == Edit::Part::operand ? alignment_[side][node].inputs[edit.slot].node : node);
         round.changed[side].insert(ends[side]);
         for (const int each : edit.span(side)) round.changed[side].insert(place_of(side, each));
       }
@@ -381,7 +332,8 @@ class Search {
     } else if (std::optional<Described> refined = search_.refine(round_of(front.suspect.edits), front)) {
       if (refined->mends_losses) last_cause_ = refined->suspect;
       front.suspect = {refined->suspect.finding, refined->suspect.origins, std::move(front.suspect.edits)};
-      front.may_follow = std::ranges::any_of(refined->lines, [&](const Source& line) { return stretched_.contains(line); });
+      front.may_follow =
+          std::ranges::any_of(refined->lines, [&](const Source& line) { return stretched_.contains(line); });
       stretched_.merge(refined->lines);
     }
     rewritten_.insert(front.lines.begin(), front.lines.end());

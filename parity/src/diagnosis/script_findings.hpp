@@ -16,7 +16,16 @@ struct HostSetting {
 
 /// One small change to an op of one side, with which a replay has given the other side's values.
 struct Remedy {
-  enum class Kind { other_reduction, other_sign, other_setting, left_out, exchanged, other_factor, other_op, other_operand };
+  enum class Kind {
+    other_reduction,
+    other_sign,
+    other_setting,
+    left_out,
+    exchanged,
+    other_factor,
+    other_op,
+    other_operand
+  };
 
   Kind kind;
   Which side;

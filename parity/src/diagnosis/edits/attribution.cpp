@@ -80,7 +80,8 @@ bool are_one_change(const SourceEdit& one, const SourceEdit& other) {
 /// Lines that one side lacks, right beside several that it has rewritten, have gone into those.
 bool are_one_rewriting(const SourceEdit& one, const SourceEdit& other) {
   const auto touch = [&](Which side) {
-    const auto& [first, second] = std::minmax(one, other, [&](const auto& a, const auto& b) { return a.sources[side] < b.sources[side]; });
+    const auto& [first, second] =
+        std::minmax(one, other, [&](const auto& a, const auto& b) { return a.sources[side] < b.sources[side]; });
     return first.sources[side].file == second.sources[side].file &&
            second.sources[side].line - first.sources[side].line - first.counts[side] <= 1;
   };

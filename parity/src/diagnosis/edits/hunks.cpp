@@ -72,7 +72,8 @@ bool is_indented_otherwise(const Hunk& part, const Both<TextLines>& texts) {
 /// Undoing one with the other would take away a name that code which the check never runs may need.
 bool assign_other_names(std::string_view one, std::string_view other) {
   const auto target = [](std::string_view line) { return trimmed(line.substr(0, line.find(" = "))); };
-  return one.find(" = ") != std::string_view::npos && other.find(" = ") != std::string_view::npos && target(one) != target(other);
+  return one.find(" = ") != std::string_view::npos && other.find(" = ") != std::string_view::npos &&
+         target(one) != target(other);
 }
 
 void add_lines(std::string& patch, char mark, const TextLines& lines, LineRange range) {

@@ -181,7 +181,8 @@ constexpr std::array tellers{Teller{scaled_loss, anywhere},
                              Teller{broadcasts, anywhere},
                              Teller{other_ops, anywhere}};
 
-/// What a change's story can rest on, but for its values. The turns of a loop, and the blocks of a deep model, share it.
+/// What a change's story can rest on, but for its values. The turns of a loop, and the blocks of a deep model, share
+/// it.
 auto likeness_of(const Alignment& alignment, const Edit& edit) {
   using Code = std::tuple<Lines, Source, Stage, std::string_view>;
   Both<std::set<Code>> code;

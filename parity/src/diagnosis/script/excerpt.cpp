@@ -80,8 +80,9 @@ Node Excerpt::saved(int node) const { return as_data(trace_[node], shadow_.run(t
 double gap_between(const Sketch& one, const Sketch& other, bool in_order) {
   if (one.shape.count() != other.shape.count() || !(one.squares > 0) || !std::isfinite(one.squares + other.squares))
     return INFINITY;
-  const double of_sums = std::max(std::abs(one.squares - other.squares) / (2 * one.squares),
-                                  std::abs(one.sum - other.sum) / std::sqrt(one.squares * static_cast<double>(one.shape.count())));
+  const double of_sums =
+      std::max(std::abs(one.squares - other.squares) / (2 * one.squares),
+               std::abs(one.sum - other.sum) / std::sqrt(one.squares * static_cast<double>(one.shape.count())));
   if (!in_order || one.values.shape() != other.values.shape()) return of_sums;
   return std::max(of_sums, distance(one.values, other.values).rms / root_mean_square(one.values));
 }

@@ -50,18 +50,21 @@ Suspect at_settings(ScriptDifference difference, const Both<const Layer*>& layer
 std::optional<Suspect> other_parameters(const Scripts& scripts) {
   Both<std::map<const Layer*, int>> counts;
   for (const Which side : both_sides) {
-    for (const StateTensor& tensor : scripts[side].state) counts[side][tensor.layer.get()] += tensor.is_parameter ? 1 : 0;
+    for (const StateTensor& tensor : scripts[side].state)
+      counts[side][tensor.layer.get()] += tensor.is_parameter ? 1 : 0;
   }
   for (const Result& result : scripts.results) {
     const auto& [ours, theirs] = result.tensors;
-    if (result.key.group != Group::grad || ours == nullptr || theirs == nullptr || !ours->update || !theirs->update) continue;
+    if (result.key.group != Group::grad || ours == nullptr || theirs == nullptr || !ours->update || !theirs->update)
+      continue;
     const Both<const Layer*> layers{ours->layer.get(), theirs->layer.get()};
     const Sketch& start = scripts.sides.left->sketch(ours->before);
     if (layers.left == nullptr || layers.right == nullptr || !layers.left->built_in ||
         layers.left->type != layers.right->type || counts.left[layers.left] == counts.right[layers.right] ||
         is_uniform(start) || !alike(start, scripts.sides.right->sketch(theirs->before)))
       continue;
-    const ScriptDifference difference{Kind::settings, layers.left->type, differing(layers.left->settings, layers.right->settings)};
+    const ScriptDifference difference{Kind::settings, layers.left->type,
+                                      differing(layers.left->settings, layers.right->settings)};
     if (!difference.settings.empty()) return at_settings(difference, layers, nullptr);
   }
   return std::nullopt;
@@ -183,7 +186,8 @@ std::optional<Suspect> other_loader(const Scripts& /*scripts*/, const Focus& foc
   if (first.left == nullptr || first.right == nullptr) return std::nullopt;
   const auto found = loaders_differ({site_of(*first.left).loader.get(), site_of(*first.right).loader.get()});
   if (!found || !is_data(first.left) || !is_data(first.right)) return std::nullopt;
-  Suspect suspect = place({.kind = Kind::loader, .settings = found->first, .is_unlocated = true}, found->second, nullptr);
+  Suspect suspect =
+      place({.kind = Kind::loader, .settings = found->first, .is_unlocated = true}, found->second, nullptr);
   suspect.origins.push_back({Origin::Topic::input});
   return suspect;
 }

@@ -141,7 +141,8 @@ std::optional<Suspect> other_ops(const Scripts& scripts, const Focus& focus) {
                                       detail::attribute_text(*first.right->op->find(name))}});
     }
   }
-  if (difference.kind != What::operand && difference.kind != What::data && (site_of(*lead).custom || is_automatic(lead)))
+  if (difference.kind != What::operand && difference.kind != What::data &&
+      (site_of(*lead).custom || is_automatic(lead)))
     difference.kind = What::gradient_rule;
   if (first.right == nullptr && first.left != nullptr) difference.side = Which::left;
   const Site& site = site_of(*lead);

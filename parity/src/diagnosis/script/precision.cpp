@@ -363,17 +363,21 @@ std::optional<Finding> spoiled_update(const Script& script, const Moved& moved) 
   const double lost = lost_share(total);
   detail::log_debug(detail::text("rounding changes the length of an update by ", lost));
   const bool is_astray = strays(script, moved);
-  if ((!is_astray && lost <= (falls_short ? Tolerance::most_lost : 2 * Tolerance::most_lost)) || is_compensated(script, tensor))
+  if ((!is_astray && lost <= (falls_short ? Tolerance::most_lost : 2 * Tolerance::most_lost)) ||
+      is_compensated(script, tensor))
     return {};
   const Trace& trace = script.as_run().trace;
   std::vector<int> nodes{tensor.after.node};
   for (const auto& [name, slot] : tensor.slots) nodes.push_back(slot.node);
-  const bool is_stuck = std::isfinite(lost) && (falls_short || is_astray) && total.stuck > total.moving * Tolerance::most_lost;
+  const bool is_stuck =
+      std::isfinite(lost) && (falls_short || is_astray) && total.stuck > total.moving * Tolerance::most_lost;
   const Rounding rounding{.kind = is_stuck ? Rounding::Kind::stuck : Rounding::Kind::other_update,
                           .format = std::string(coarsest_format(trace, nodes)),
                           .op = tensor.gradient ? tensor.update->type : "",
                           .of_average = !tensor.gradient,
-                          .number = is_stuck ? total.stuck / total.moving : is_astray ? std::sqrt(total.made / total.meant) : total.along / total.meant,
+                          .number = is_stuck    ? total.stuck / total.moving
+                                    : is_astray ? std::sqrt(total.made / total.meant)
+                                                : total.along / total.meant,
                           .harm = harm_of(script, moved)};
   const Site& site = site_of(trace[tensor.after.node]);
   const bool is_narrow = ulp_of(format_of(trace, tensor.after)) > ulp;

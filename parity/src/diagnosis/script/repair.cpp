@@ -92,7 +92,8 @@ class RepairSearch {
     const auto* list = std::get_if<std::vector<std::int64_t>>(&attribute.value);
     if (const auto* flag = std::get_if<bool>(&attribute.value)) values.insert(!*flag);
     if (const auto* whole = std::get_if<std::int64_t>(&attribute.value)) values.insert({*whole - 1, *whole + 1});
-    if (list != nullptr && list->size() == 1) values.insert({std::vector{list->at(0) - 1}, std::vector{list->at(0) + 1}});
+    if (list != nullptr && list->size() == 1)
+      values.insert({std::vector{list->at(0) - 1}, std::vector{list->at(0) + 1}});
     if (const auto* real = std::get_if<double>(&attribute.value)) {
       values.insert({-*real, 1 - *real, 2 * *real, *real / 2});
       for (const int other : others_) {
@@ -186,7 +187,8 @@ class RepairSearch {
     for (std::size_t slot = 0; slot < excerpt_[node].inputs.size(); ++slot) {
       if (shape(excerpt_[node].inputs[slot]) != excerpt_[node].shape) continue;
       found.emplace_back([slot](Trace& trace, int each) {
-        trace.nodes[each] = {.kind = Node::Kind::read, .inputs = {trace[each].inputs[slot]}, .payload = trace[each].payload};
+        trace.nodes[each] = {
+            .kind = Node::Kind::read, .inputs = {trace[each].inputs[slot]}, .payload = trace[each].payload};
       });
     }
     return found;

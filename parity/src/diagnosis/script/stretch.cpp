@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "diagnosis/script/open_nodes.hpp"
 #include "diagnosis/script/repair.hpp"
 #include "lockstep/detail/log.hpp"
 #include "lockstep/detail/text.hpp"
@@ -10,73 +11,7 @@
 namespace lockstep::parity::script {
 namespace {
 
-/// Of each side, from the first op that differs.
-constexpr std::size_t most_open = 600;
 constexpr std::size_t witnesses_per_graft = 10;
-
-bool has_several_values(const Node& node) { return node.op && !is_stop(node) && payload_of(node).outputs.size() > 1; }
-
-bool only_moves(const Node& node) {
-  return node.op && (payload_of(node).is_view || node.op->name == copy_op || is_stop(node));
-}
-
-/// The payloads of both sides' trained tensors, which stay with them in any trace, paired or not.
-std::set<const void*> weights_of(const Scripts& scripts) {
-  std::set<const void*> weights;
-  for (const Which side : both_sides) {
-    for (const StateTensor& tensor : scripts[side].state) {
-      if (tensor.update == nullptr) continue;
-      const Node* node = &scripts[side].trace[tensor.before.node];
-      // One that was copied from another tensor is read from that.
-      for (; only_moves(*node); node = &scripts[side].trace[node->inputs.back().node]) weights.insert(node->payload.get());
-      weights.insert(node->payload.get());
-    }
-  }
-  return weights;
-}
-
-/// Whether what has gone into a value that the other side has too is taken for another way of writing it. That makes
-/// stretches shorter, but a norm or a maximum can hide a fault before it.
-enum class Vouching { off, on };
-
-/// The values of one side that lead to a differing result, and that the other side does not have.
-struct OpenNodes {
-  OpenNodes(const std::set<const void*>& weights, const Trace& trace, const NodeValues& values, const std::set<Key>& results, Vouching vouching)
-      : is_witness(trace.nodes.size()), is_weight(trace.nodes.size()) {
-    std::vector<bool> is_open(trace.nodes.size());
-    std::vector<bool> is_vouched(trace.nodes.size());
-    for (int index = trace.size() - 1; index >= 0; --index) {
-      const Node& node = trace[index];
-      const bool is_result = node.kind == Node::Kind::result && results.contains(*node.key);
-      const bool is_forward = site_of(node).stage == Stage::forward;
-      const bool vouches = vouching == Vouching::on && values.matched[index] && node.op && ulp_of(node) > 0 &&
-                           !only_moves(node) && node.shape.count() > 1;
-      const bool is_misplaced = values.matched[index] && only_moves(node) && !values.equal[index];
-      is_open[index] = is_open[index] && !weights.contains(node.payload.get()) &&
-                       (is_misplaced || (!values.matched[index] && !is_vouched[index]) || has_several_values(node));
-      for (const Value input : node.inputs) {
-        is_open[input.node] = is_open[input.node] || is_open[index] || is_result;
-        is_vouched[input.node] = is_vouched[input.node] || (is_forward && (is_vouched[index] || vouches));
-        is_witness[input.node] = is_witness[input.node] || is_result;
-      }
-    }
-    for (int index = 0; index < trace.size() && nodes.size() < most_open; ++index) {
-      const Node& node = trace[index];
-      const auto has = [&](const std::vector<bool>& marks) {
-        return std::ranges::any_of(node.inputs, [&](Value input) -> bool { return marks[input.node]; });
-      };
-      is_weight[index] = weights.contains(node.payload.get()) || (only_moves(node) && !is_stop(node) && has(is_weight));
-      if (is_stop(node) ? has(is_witness) && node.op->find("output") != nullptr : has(is_weight) && !is_weight[index])
-        is_witness[index] = true;
-      if (is_open[index] || (is_witness[index] && node.op == nullptr)) nodes.push_back(index);
-    }
-  }
-
-  std::vector<int> nodes;
-  /// A result, or what an op makes with a weight. Other ways of writing a line do not reach that far.
-  std::vector<bool> is_witness;
-  std::vector<bool> is_weight;
-};
 
 class StretchSearch {
  public:
@@ -84,7 +19,8 @@ class StretchSearch {
       : shadow_(scripts.sides.right->shadow()),
         round_(round),
         results_(leading_results(round.apart)),
-        open_{{weights_of(scripts), *round.traces.left, round.values.left, results_, vouching}, {weights_of(scripts), *round.traces.right, round.values.right, results_, vouching}},
+        open_{{scripts, *round.traces.left, round.values.left, results_, vouching},
+              {scripts, *round.traces.right, round.values.right, results_, vouching}},
         excerpt_(shadow_, round.traces, {open_.left.nodes, open_.right.nodes}) {}
 
   std::optional<Stretch> run() {
@@ -134,15 +70,17 @@ class StretchSearch {
     std::vector<int> all;
     for (int node = 0; node < excerpt_.trace().size(); ++node) {
       const auto [side, index] = excerpt_.origin(node);
-      is_changed_.push_back(round_.changed[side].contains(index) ||
-                            std::ranges::any_of(excerpt_[node].inputs, [&](Value input) -> bool { return is_changed_[input.node]; }));
+      is_changed_.push_back(
+          round_.changed[side].contains(index) ||
+          std::ranges::any_of(excerpt_[node].inputs, [&](Value input) -> bool { return is_changed_[input.node]; }));
       is_blamed_.push_back(excerpt_.is_own(node));
       if (has_several_values(excerpt_[node])) continue;
       valued_[side].push_back(node);
       all.push_back(node);
     }
     const std::optional<std::vector<Sketch>> sketches = excerpt_.sketch(all);
-    for (std::size_t place = 0; sketches && place < all.size(); ++place) sketches_.emplace(all[place], (*sketches)[place]);
+    for (std::size_t place = 0; sketches && place < all.size(); ++place)
+      sketches_.emplace(all[place], (*sketches)[place]);
     if (sketches) clear_rounded_twins();
     return sketches.has_value();
   }
@@ -233,9 +171,19 @@ class StretchSearch {
       };
       reached[node] = takes(reached);
       is_past[node] = reached[node] && (is_witness(node) || takes(is_past));
-      if (is_past[node] && is_blamed_[node] && sketches_.contains(node) && !payload_of(excerpt_[node]).is_view) found.push_back(node);
+      if (is_past[node] && is_blamed_[node] && sketches_.contains(node) && !payload_of(excerpt_[node]).is_view)
+        found.push_back(node);
     }
     return found.empty() && is_witness(start) ? std::vector{start} : found;
+  }
+
+  /// The sums of any two normalized tensors are nearly equal, so only a gap that has shrunk counts.
+  bool closes_gap(const Sketch& wanted, const Sketch& before, const Sketch& after) const {
+    return std::ranges::any_of(std::array{true, false}, [&](bool in_order) {
+      const double gap = gap_between(wanted, before, in_order);
+      return gap > Tolerance::mended_gap(gap) &&
+             gap_between(wanted, after, in_order) <= std::min(within_, Tolerance::mended_gap(gap));
+    });
   }
 
   std::optional<Both<int>> first_graft(const std::vector<Both<int>>& pairs) {
@@ -247,9 +195,12 @@ class StretchSearch {
       const auto graft = [from = ours, to = theirs](Trace& trace) {
         trace.nodes[to] = {.kind = Node::Kind::read, .inputs = {{from}}, .payload = trace[to].payload};
       };
-      for (const Sketch& found : excerpt_.sketch(asked, graft).value_or(std::vector<Sketch>())) {
-        if (std::ranges::any_of(wanted, [&](int node) { return gap_between(sketches_.at(node), found, false) <= within_; }))
-          return Both<int>{ours, theirs};
+      const std::optional<std::vector<Sketch>> found = excerpt_.sketch(asked, graft);
+      for (std::size_t place = 0; found && place < asked.size(); ++place) {
+        const auto is_reached = [&](int node) {
+          return closes_gap(sketches_.at(node), sketches_.at(asked[place]), (*found)[place]);
+        };
+        if (std::ranges::any_of(wanted, is_reached)) return Both<int>{ours, theirs};
       }
     }
     return std::nullopt;
@@ -268,10 +219,12 @@ class StretchSearch {
     Both<std::vector<int>> telling;
     for (const Which side : both_sides) {
       std::ranges::copy_if(cones[side], std::back_inserter(telling[side]), [&](int node) {
-        const bool is_filled = excerpt_[node].inputs.empty() && sketches_.at(node).shape.count() > 1 && is_uniform(sketches_.at(node));
+        const bool is_filled = excerpt_[node].inputs.empty() && sketches_.contains(node) &&
+                               sketches_.at(node).shape.count() > 1 && is_uniform(sketches_.at(node));
         const int index = excerpt_.origin(node).node;
         // Elements that the other side has too may be in the wrong order.
-        const bool is_matched = round_.values[side].matched[index] && (open_[side].is_weight[index] || !only_moves(excerpt_[node]));
+        const bool is_matched =
+            round_.values[side].matched[index] && (open_[side].is_weight[index] || !only_moves(excerpt_[node]));
         return !is_stop(excerpt_[node]) && !is_matched && (!is_filled || cones[side].size() == 1);
       });
     }
@@ -297,18 +250,21 @@ class StretchSearch {
       stretch.focus.user[side] = user_of(ends[side]);
     }
     const bool only_order_differs = gap_between(sketches_.at(ends.left), sketches_.at(ends.right), false) <= within_;
+    const double gap = gap_between(sketches_.at(ends.left), sketches_.at(ends.right), only_order_differs);
     const Both<Lines> before = stretch.lines();
     for (const Which side : both_sides) {
       const bool is_single = before[side].size() == 1;
       if (before[side].empty() || (is_single && !in_built_in_layer(site_of(*stretch.focus.first(side))))) continue;
-      const Goal goal{ends[side], sketches_.at(ends[opposite(side)]), within_, only_order_differs};
+      const Goal goal{ends[side], sketches_.at(ends[opposite(side)]), std::min(within_, Tolerance::mended_gap(gap)),
+                      only_order_differs};
       const std::optional<Repairs> repairs = find_repairs(excerpt_, ops[side], ops[opposite(side)], goal);
       if (!repairs) continue;
       stretch.is_setting[side] = repairs->kind == Remedy::Kind::other_setting;
       if (is_single) continue;
       const Lines lines = lines_of(originals(repairs->nodes));
       stretch.focus.own[side] = originals(ops[side]);
-      std::erase_if(stretch.focus.own[side], [&](const Node* node) { return std::ranges::count(lines, line_of(*node)) == 0; });
+      std::erase_if(stretch.focus.own[side],
+                    [&](const Node* node) { return std::ranges::count(lines, line_of(*node)) == 0; });
       if (lines.size() == 1) stretch.remedy = {repairs->kind, side, called_name(original(repairs->nodes.front()))};
     }
     detail::log_debug(detail::text("the sides part on ", lines_of(stretch.focus.own.left).size(), " and ",

@@ -3,8 +3,8 @@
 #include "diagnosis/by_value.hpp"
 #include "diagnosis/script/stories.hpp"
 
-// Programs that were written apart reach one value by other ways, so the first op that differs may well be innocent, and
-// ops that only look alike may have been paired. Replays settle where the sides really part and meet again.
+// Programs that were written apart reach one value by other ways, so the first op that differs may well be innocent,
+// and ops that only look alike may have been paired. Replays settle where the sides really part and meet again.
 namespace lockstep::parity::script {
 
 struct Stretch {

@@ -40,7 +40,8 @@ std::map<std::string_view, Nodes> stops_of(const Step& step) {
 }
 
 /// Drops the stops of a side whose values the other side stops too, with whatever code.
-void drop_shared_stops(const Scripts& scripts, Which side, const std::map<std::string_view, Nodes>& theirs, Nodes& own) {
+void drop_shared_stops(const Scripts& scripts, Which side, const std::map<std::string_view, Nodes>& theirs,
+                       Nodes& own) {
   Both<std::vector<Value>> values;
   for (const Node* node : own) values[side].push_back(node->inputs[0]);
   for (const auto& [code, nodes] : theirs) {
@@ -274,14 +275,18 @@ std::optional<Suspect> gradient_stops(const Scripts& scripts, const Focus& /*foc
     const bool hidden = std::ranges::count(other.events, Event::Kind::compiled, &Event::kind) > 0;
     Nodes further;
     for (const auto& [code, nodes] : stops[side]) {
-      const auto runs_line = [&, first = nodes[0]](const Node& node) { return site_of(node).text == site_of(*first).text; };
-      if (nodes.size() > stops[opposite(side)][code].size() && !(hidden && std::ranges::any_of(other.trace.nodes, runs_line)))
+      const auto runs_line = [&, first = nodes[0]](const Node& node) {
+        return site_of(node).text == site_of(*first).text;
+      };
+      if (nodes.size() > stops[opposite(side)][code].size() &&
+          !(hidden && std::ranges::any_of(other.trace.nodes, runs_line)))
         further.push_back(nodes[0]);
     }
     if (further.size() > 1) drop_shared_stops(scripts, side, stops[opposite(side)], further);
     if (further.empty()) continue;
     const AttributeValue* how = further[0]->op->find("how");
-    ScriptDifference difference{.kind = Told::gradient_stop, .owner = how != nullptr ? detail::attribute_text(*how) : "", .side = side};
+    ScriptDifference difference{
+        .kind = Told::gradient_stop, .owner = how != nullptr ? detail::attribute_text(*how) : "", .side = side};
     difference.stretch[side] = lines_of(further);
     difference.is_unlocated = difference.stretch[side].size() > 1 && count_of(opposite(side)) > 0;
     Both<Lines> lines;

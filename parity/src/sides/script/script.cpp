@@ -57,7 +57,8 @@ void Script::note_updates() {
     if (tensor.update == nullptr) continue;
     const Trace& trace = as_run().trace;
     Value first = tensor.lineage.master.value_or(tensor.before);
-    while (tensor.lineage.master && site_of(trace[first.node]).stage == Stage::update && !trace[first.node].inputs.empty())
+    while (tensor.lineage.master && site_of(trace[first.node]).stage == Stage::update &&
+           !trace[first.node].inputs.empty())
       first = trace[first.node].inputs[0];
     const Source made = innermost(site_of(trace[first.node]).lines);
     ++parameters_.try_emplace(tensor.name, 0, made).first->second.first;

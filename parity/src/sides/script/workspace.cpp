@@ -44,9 +44,13 @@ bool kill_processes_of(const fs::path& folder) {
   char byte = 0;
   while (read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR) continue;
   for (int round = 0; round < 500 && kill_processes_of(folder); ++round) usleep(10'000);
+  // A removal gives up where the cleaner of a nested workspace has just taken a file from under it.
   std::error_code ignored;
-  grant_access(folder);
-  fs::remove_all(folder, ignored);
+  for (int round = 0; round < 100 && fs::exists(folder, ignored); ++round) {
+    if (round > 0) usleep(10'000);
+    grant_access(folder);
+    fs::remove_all(folder, ignored);
+  }
   _exit(0);
 }
 

@@ -213,3 +213,21 @@ optimizer = Own(model.parameters(), {})
     left = edit(CLASSIFIER, "Adam(", "Adagrad(", "lr=0.01", "lr=0.01, eps=0.01")
     right = edit(CLASSIFIER, "optimizer = torch.optim.Adam(model.parameters(), lr=0.01)\n", own)
     assert_cause(tmp_path, check(left, right, flags=REPLAY), 1, "structure")
+
+
+def test_trying_slips_on_a_fused_kernel_does_not_crash_the_replay(check):
+    fused = edit(
+        CLASSIFIER,
+        *("nn.Linear(6, 16), nn.LayerNorm(16), nn.ReLU()", "nn.LSTM(6, 16)", "model(x)", "model[1](model[0](x)[0])"),
+    )
+    loop = """h = c = torch.zeros(16)
+    states = []
+    for row in x:
+        gates = model[0].weight_ih_l0 @ row + model[0].weight_hh_l0 @ h
+        f, i, g, o = (gates + model[0].bias_ih_l0 + model[0].bias_hh_l0).chunk(4)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        h = o.sigmoid() * c.tanh()
+        states.append(h)
+    loss = """
+    report = check(fused, edit(fused, "loss = ", loop, "model[0](x)[0]", "torch.stack(states)"), flags=REPLAY)
+    assert report["causes"] and not any("replayed" in note for note in report["notes"]), summary(report)

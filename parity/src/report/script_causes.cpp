@@ -74,15 +74,15 @@ Cause other_ops(const ScriptDifference& what) {
   if (what.names.left.empty() || what.names.right.empty()) {
     const Which side = what.names.left.empty() ? Which::right : Which::left;
     if (what.is_idle_on_other) (side == Which::left ? told.right : told.left) = "no effect";
-    told.advice += what.is_idle_on_other
-                       ? detail::text("Both sides run this line, but ", names_on(what, side),
-                                      " changes its input only on the ", side, '.')
-                       : detail::text("Only the ", side, " runs ", names_on(what, side), " at this point.");
+    told.advice += what.is_idle_on_other ? detail::text("Both sides run this line, but ", names_on(what, side),
+                                                        " changes its input only on the ", side, '.')
+                                         : detail::text("At this point only the ", side, " changes the value, by ",
+                                                        names_on(what, side), '.');
   } else if (told.left == told.right) {
     told.advice += detail::text("Both sides use ", told.left, " here, but with other arguments or in another order.");
   } else {
-    told.advice += detail::text("From the same inputs the left runs ", told.left, " and the right ", told.right,
-                                ", which give other results.");
+    told.advice +=
+        detail::text("The left runs ", told.left, " here and the right ", told.right, ", and their results differ.");
   }
   return told;
 }

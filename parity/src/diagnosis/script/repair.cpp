@@ -18,6 +18,9 @@ using Calls = std::vector<int>;
 /// Fewer values would fit some number by chance.
 constexpr std::int64_t least_to_solve = 4;
 constexpr int most_secant_steps = 8;
+/// Ops with more are fused kernels. Like those of a backward pass they trust their callers' sizes and flags, and would
+/// write past their memory with others.
+constexpr std::size_t most_checked_inputs = 3;
 
 Mutation with_setting(std::string_view name, AttributeValue value) {
   return [name, value = std::move(value)](Trace& trace, int node) { trace.nodes[node].set_attribute(name, value); };
@@ -59,6 +62,7 @@ class RepairSearch {
   bool is_mended_by(Slip slip, const Calls& calls) {
     const auto mends = [&](const Mutation& mutation) { return reaches_goal(result_with(mutation, calls)); };
     const int node = calls.front();
+    if (is_automatic(&excerpt_[node])) return false;
     switch (slip) {
       case Slip::other_setting: return std::ranges::any_of(other_settings(node), mends) || has_solution(calls);
       case Slip::other_reduction: return std::ranges::any_of(other_reductions(node), mends);
@@ -115,7 +119,8 @@ class RepairSearch {
   /// And without the factor 1 that some ops have by default, which no line shows.
   std::vector<Attribute> settings_of(int node) const {
     std::vector<Attribute> settings = excerpt_[node].op->attributes;
-    std::erase_if(settings, [](const Attribute& each) {
+    std::erase_if(settings, [&](const Attribute& each) {
+      if (excerpt_[node].inputs.size() > most_checked_inputs) return !std::holds_alternative<double>(each.value);
       return each.name == "size" || each.name == "stride" || each.name == "offset" || each.name == "index" ||
              ((each.name == "alpha" || each.name == "beta") && each.value == AttributeValue(1.0));
     });

@@ -231,6 +231,13 @@ class StretchSearch {
     return telling.left.empty() && telling.right.empty() ? cones : telling;
   }
 
+  /// If not, the other side has not left the cone out, but has made a value that is right for another purpose.
+  bool takes_value(const std::vector<int>& cone, int value) const {
+    return std::ranges::any_of(with_inputs(cone), [&](int node) {
+      return gap_between(sketches_.at(value), sketches_.at(node), false) <= within_;
+    });
+  }
+
   Nodes originals(const std::vector<int>& nodes) const {
     Nodes found;
     for (const int node : nodes) found.push_back(&original(node));
@@ -249,12 +256,19 @@ class StretchSearch {
       stretch.focus.operand[side] = &original(ends[side]);
       stretch.focus.user[side] = user_of(ends[side]);
     }
+    for (const Which side : both_sides) {
+      if (cones[side].empty() && !cones[opposite(side)].empty() && original(ends[side]).op &&
+          !takes_value(cones[opposite(side)], ends[side]))
+        stretch.focus.own[side] = {&original(ends[side])};
+    }
     const bool only_order_differs = gap_between(sketches_.at(ends.left), sketches_.at(ends.right), false) <= within_;
     const double gap = gap_between(sketches_.at(ends.left), sketches_.at(ends.right), only_order_differs);
     const Both<Lines> before = stretch.lines();
     for (const Which side : both_sides) {
       const bool is_single = before[side].size() == 1;
-      if (before[side].empty() || (is_single && !in_built_in_layer(site_of(*stretch.focus.first(side))))) continue;
+      if (ops[side].empty() || before[side].empty() ||
+          (is_single && !in_built_in_layer(site_of(*stretch.focus.first(side)))))
+        continue;
       const Goal goal{ends[side], sketches_.at(ends[opposite(side)]), std::min(within_, Tolerance::mended_gap(gap)),
                       only_order_differs};
       const std::optional<Repairs> repairs = find_repairs(excerpt_, ops[side], ops[opposite(side)], goal);

@@ -77,6 +77,10 @@ std::optional<std::vector<Sketch>> Excerpt::sketch(const std::vector<int>& nodes
 
 Node Excerpt::saved(int node) const { return as_data(trace_[node], shadow_.run(trace_, {.saved = {{node}}}).saved[0]); }
 
+void pass_on(Trace& trace, int node, Value value) {
+  trace.nodes[node] = {.kind = Node::Kind::read, .inputs = {value}, .payload = trace[node].payload};
+}
+
 double gap_between(const Sketch& one, const Sketch& other, bool in_order) {
   if (one.shape.count() != other.shape.count() || !(one.squares > 0) || !std::isfinite(one.squares + other.squares))
     return INFINITY;

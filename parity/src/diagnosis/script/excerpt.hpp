@@ -42,6 +42,9 @@ class Excerpt {
   double work_ = 0;
 };
 
+/// For a variation: has the node give this value in place of its own.
+void pass_on(Trace& trace, int node, Value value);
+
 /// How far apart two tensors are, relative to their size. Unless `in_order`, as far as their sums can tell.
 double gap_between(const Sketch& one, const Sketch& other, bool in_order);
 

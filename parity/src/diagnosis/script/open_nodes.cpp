@@ -32,6 +32,10 @@ bool only_moves(const Node& node) {
   return node.op && (payload_of(node).is_view || node.op->name == copy_op || is_stop(node));
 }
 
+bool takes_marked(const Node& node, const std::vector<bool>& marks) {
+  return std::ranges::any_of(node.inputs, [&](Value input) -> bool { return marks[input.node]; });
+}
+
 OpenNodes::OpenNodes(const Scripts& scripts, const Trace& trace, const NodeValues& values, const std::set<Key>& results,
                      Vouching vouching)
     : is_witness(trace.nodes.size()), is_weight(trace.nodes.size()) {
@@ -55,11 +59,10 @@ OpenNodes::OpenNodes(const Scripts& scripts, const Trace& trace, const NodeValue
   }
   for (int index = 0; index < trace.size() && nodes.size() < most_open; ++index) {
     const Node& node = trace[index];
-    const auto has = [&](const std::vector<bool>& marks) {
-      return std::ranges::any_of(node.inputs, [&](Value input) -> bool { return marks[input.node]; });
-    };
-    is_weight[index] = weights.contains(node.payload.get()) || (only_moves(node) && !is_stop(node) && has(is_weight));
-    if (is_stop(node) ? has(is_witness) && node.op->find("output") != nullptr : has(is_weight) && !is_weight[index])
+    is_weight[index] =
+        weights.contains(node.payload.get()) || (only_moves(node) && !is_stop(node) && takes_marked(node, is_weight));
+    if (is_stop(node) ? takes_marked(node, is_witness) && node.op->find("output") != nullptr
+                      : takes_marked(node, is_weight) && !is_weight[index])
       is_witness[index] = true;
     if (is_open[index] || (is_witness[index] && node.op == nullptr)) nodes.push_back(index);
   }

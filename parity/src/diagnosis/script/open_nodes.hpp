@@ -8,6 +8,8 @@ namespace lockstep::parity::script {
 bool has_several_values(const Node& node);
 /// Whether its elements are its input's, in some order.
 bool only_moves(const Node& node);
+/// `marks` is by node.
+bool takes_marked(const Node& node, const std::vector<bool>& marks);
 
 /// Whether what has gone into a value that the other side has too is taken for another way of writing it. That makes
 /// stretches shorter, but a norm or a maximum can hide a fault before it.

@@ -191,10 +191,7 @@ class RepairSearch {
     Mutations found;
     for (std::size_t slot = 0; slot < excerpt_[node].inputs.size(); ++slot) {
       if (shape(excerpt_[node].inputs[slot]) != excerpt_[node].shape) continue;
-      found.emplace_back([slot](Trace& trace, int each) {
-        trace.nodes[each] = {
-            .kind = Node::Kind::read, .inputs = {trace[each].inputs[slot]}, .payload = trace[each].payload};
-      });
+      found.emplace_back([slot](Trace& trace, int each) { pass_on(trace, each, trace[each].inputs[slot]); });
     }
     return found;
   }

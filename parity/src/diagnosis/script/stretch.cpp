@@ -70,9 +70,7 @@ class StretchSearch {
     std::vector<int> all;
     for (int node = 0; node < excerpt_.trace().size(); ++node) {
       const auto [side, index] = excerpt_.origin(node);
-      is_changed_.push_back(
-          round_.changed[side].contains(index) ||
-          std::ranges::any_of(excerpt_[node].inputs, [&](Value input) -> bool { return is_changed_[input.node]; }));
+      is_changed_.push_back(round_.changed[side].contains(index) || takes_marked(excerpt_[node], is_changed_));
       is_blamed_.push_back(excerpt_.is_own(node));
       if (has_several_values(excerpt_[node])) continue;
       valued_[side].push_back(node);
@@ -166,23 +164,22 @@ class StretchSearch {
     std::vector<bool> is_past(reached.size());
     std::vector<int> found;
     for (int node = start + 1; node < excerpt_.trace().size() && found.size() < witnesses_per_graft; ++node) {
-      const auto takes = [&](const std::vector<bool>& marks) {
-        return std::ranges::any_of(excerpt_[node].inputs, [&](Value input) -> bool { return marks[input.node]; });
-      };
-      reached[node] = takes(reached);
-      is_past[node] = reached[node] && (is_witness(node) || takes(is_past));
+      reached[node] = takes_marked(excerpt_[node], reached);
+      is_past[node] = reached[node] && (is_witness(node) || takes_marked(excerpt_[node], is_past));
       if (is_past[node] && is_blamed_[node] && sketches_.contains(node) && !payload_of(excerpt_[node]).is_view)
         found.push_back(node);
     }
     return found.empty() && is_witness(start) ? std::vector{start} : found;
   }
 
+  /// For two values that were `gap` apart before a trial.
+  double near_enough(double gap) const { return std::min(within_, Tolerance::mended_gap(gap)); }
+
   /// The sums of any two normalized tensors are nearly equal, so only a gap that has shrunk counts.
   bool closes_gap(const Sketch& wanted, const Sketch& before, const Sketch& after) const {
     return std::ranges::any_of(std::array{true, false}, [&](bool in_order) {
       const double gap = gap_between(wanted, before, in_order);
-      return gap > Tolerance::mended_gap(gap) &&
-             gap_between(wanted, after, in_order) <= std::min(within_, Tolerance::mended_gap(gap));
+      return gap > Tolerance::mended_gap(gap) && gap_between(wanted, after, in_order) <= near_enough(gap);
     });
   }
 
@@ -192,9 +189,7 @@ class StretchSearch {
       const std::vector<int> wanted = witnesses_after(ours);
       const std::vector<int> asked = witnesses_after(theirs);
       if (wanted.empty() || asked.empty()) continue;
-      const auto graft = [from = ours, to = theirs](Trace& trace) {
-        trace.nodes[to] = {.kind = Node::Kind::read, .inputs = {{from}}, .payload = trace[to].payload};
-      };
+      const auto graft = [from = ours, to = theirs](Trace& trace) { pass_on(trace, to, {from}); };
       const std::optional<std::vector<Sketch>> found = excerpt_.sketch(asked, graft);
       for (std::size_t place = 0; found && place < asked.size(); ++place) {
         const auto is_reached = [&](int node) {
@@ -269,8 +264,7 @@ class StretchSearch {
       if (ops[side].empty() || before[side].empty() ||
           (is_single && !in_built_in_layer(site_of(*stretch.focus.first(side)))))
         continue;
-      const Goal goal{ends[side], sketches_.at(ends[opposite(side)]), std::min(within_, Tolerance::mended_gap(gap)),
-                      only_order_differs};
+      const Goal goal{ends[side], sketches_.at(ends[opposite(side)]), near_enough(gap), only_order_differs};
       const std::optional<Repairs> repairs = find_repairs(excerpt_, ops[side], ops[opposite(side)], goal);
       if (!repairs) continue;
       stretch.is_setting[side] = repairs->kind == Remedy::Kind::other_setting;

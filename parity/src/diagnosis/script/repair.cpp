@@ -80,6 +80,12 @@ class RepairSearch {
   const Shape& shape(Value value) const { return excerpt_[value.node].shape; }
   bool is_real(Value value) const { return format_of(excerpt_.trace(), value).find("float") != std::string::npos; }
 
+  /// Whether it is a fused kernel, or may give one its input.
+  bool must_keep_shapes(int node) const {
+    return std::ranges::any_of(
+        ops_, [&](int later) { return later >= node && excerpt_[later].inputs.size() > most_checked_inputs; });
+  }
+
   std::optional<Sketch> result_with(const Mutation& mutation, const Calls& calls) {
     const auto found = excerpt_.sketch({goal_.end}, [&](Trace& trace) {
       for (const int node : calls) mutation(trace, node);
@@ -120,7 +126,7 @@ class RepairSearch {
   std::vector<Attribute> settings_of(int node) const {
     std::vector<Attribute> settings = excerpt_[node].op->attributes;
     std::erase_if(settings, [&](const Attribute& each) {
-      if (excerpt_[node].inputs.size() > most_checked_inputs) return !std::holds_alternative<double>(each.value);
+      if (!std::holds_alternative<double>(each.value) && must_keep_shapes(node)) return true;
       return each.name == "size" || each.name == "stride" || each.name == "offset" || each.name == "index" ||
              ((each.name == "alpha" || each.name == "beta") && each.value == AttributeValue(1.0));
     });
@@ -200,7 +206,7 @@ class RepairSearch {
   Mutations exchanged(const Calls& calls) const {
     const Node& own = excerpt_[calls.front()];
     Mutations found;
-    if (own.inputs.size() == 2 && !own.op->numerics.commutes)
+    if (own.inputs.size() == 2 && !own.op->numerics.commutes && !must_keep_shapes(calls.front()))
       found.emplace_back([](Trace& trace, int each) { std::ranges::reverse(trace.nodes[each].inputs); });
     std::vector<int> line;
     std::ranges::copy_if(ops_, std::back_inserter(line),

@@ -27,6 +27,7 @@ TEST(Layering, NoFolderOfTheCheckerIncludesOneAboveItAndTheEngineKnowsNoOp) {
       const bool knows_ops = header.starts_with("lockstep/ops") || header.starts_with("lockstep/detail/op.hpp") ||
                              header.starts_with("lockstep/detail/executor.hpp");
       EXPECT_TRUE(folder == "lockstep" || levels.at(folder) <= level) << entry.path() << ": " << line;
+      EXPECT_FALSE(level == levels.at("sides") && folder == "options") << entry.path() << ": " << line;
       EXPECT_FALSE(knows_ops && level != levels.at("sides") && level < levels.at("check"))
           << entry.path() << ": " << line;
     }

@@ -139,7 +139,7 @@ void ScriptSides::explain(Tolerance& tolerance, const Comparison& /*comparison*/
   has_diverged_ = true;
   const std::optional<Port>& port = matcher_.port();
   if (!ended_ && plan_.explains)
-    find_causes({{&left_, &right_}, matcher_.results()}, port ? std::optional(port->original()) : std::nullopt,
+    find_causes({{&left_, &right_}, matcher_.results(), port ? std::optional(port->original()) : std::nullopt},
                 tolerance, diagnosis);
 }
 

@@ -65,18 +65,28 @@ class Search {
     note_results(right.results);
   }
 
-  bool run(Diagnosis& diagnosis) {
-    for (int patch = 0; patch < most_patches && !apart_.empty(); ++patch) {
-      if (!patch_earliest()) break;
+  /// The experiment holds on to the search.
+  static Proposals propose(const std::shared_ptr<Search>& search) {
+    for (int patch = 0; patch < most_patches && !search->apart_.empty(); ++patch) {
+      if (!search->patch_earliest()) break;
     }
-    if (causes_.empty()) return false;
-    const Proof proof =
-        prove(alignment_, group_by_origin(causes_), [&](const Trace& patched) { return tolerance_.agrees(patched); });
-    for (const Suspect& cause : proof.causes) {
-      Finding& finding = diagnosis.findings.emplace_back(cause.finding);
-      finding.confirmed = finding.confirmed || (last_cause_ && finding.sources == last_cause_->finding.sources);
-    }
-    return apart_.empty();
+    if (search->causes_.empty()) return {};
+    Proposal proposal = by_splicing(search->alignment_, group_by_origin(search->causes_),
+                                    [search](const Trace& patched) { return search->tolerance_.agrees(patched); });
+    // A splice of one stretch alone may not run. A graft that has mended the losses there is the same trial.
+    const auto grafted = std::ranges::find_if(proposal.hypotheses, [&](const Finding& each) {
+      return search->last_cause_ && each.sources == search->last_cause_->finding.sources;
+    });
+    proposal.experiment.leaving =
+        [by_splice = proposal.experiment.leaving,
+         grafted = Subset{static_cast<std::size_t>(grafted - proposal.hypotheses.begin())}](const Subset& left_in) {
+          try {
+            return by_splice(left_in);
+          } catch (const Error&) {
+            return left_in == grafted ? Outcome::apart : Outcome::unclear;
+          }
+        };
+    return {{std::move(proposal)}, search->apart_.empty()};
   }
 
  private:
@@ -401,7 +411,7 @@ class Search {
   }
 
   Tolerance& tolerance_;
-  const ValueSearch& search_;
+  ValueSearch search_;
   Both<const Trace*> traces_;
   /// A node with several outputs is known by the nodes that pick them out.
   Both<std::vector<std::set<AttributeValue>>> picked_;
@@ -436,8 +446,8 @@ bool same_elements(const Summary& left, const Summary& right, std::int64_t count
          std::abs(left.sum - right.sum) <= equal_within * std::sqrt(left.squares * static_cast<double>(count));
 }
 
-bool find_causes_by_value(Tolerance& tolerance, const ValueSearch& search, Diagnosis& diagnosis) {
-  return Search(tolerance, search).run(diagnosis);
+Proposals propose_by_value(Tolerance& tolerance, const ValueSearch& search) {
+  return Search::propose(std::make_shared<Search>(tolerance, search));
 }
 
 int first_non_finite(const Trace& trace, const std::vector<Summary>& summaries, const Key& key) {

@@ -62,8 +62,8 @@ struct ValueSearch {
   std::function<std::optional<Described>(const Round&, const Described&)> refine;
 };
 
-/// Adds the causes of the step's divergence. Returns whether patching them brings the sides together.
-bool find_causes_by_value(Tolerance& tolerance, const ValueSearch& search, Diagnosis& diagnosis);
+/// The tolerance must outlive them.
+Proposals propose_by_value(Tolerance& tolerance, const ValueSearch& search);
 
 /// Where the first value that is not finite, of those that reach the result, was made.
 int first_non_finite(const Trace& trace, const std::vector<Summary>& summaries, const Key& key);

@@ -39,15 +39,18 @@ void add_first_values(Tolerance& tolerance, const Comparison& comparison, Diagno
     suspects.push_back({{OtherFirstValues{gap->key, {node.data, own}}, std::string(node.variable->layer), sources},
                         {{Origin::Topic::variable, sources}}});
   }
-  for (Suspect& suspect : group_by_origin(suspects)) {
-    try {
-      suspect.finding.confirmed =
-          !tolerance.agrees(starting_from(step.right.trace(), own_values[suspect.finding.sources]));
-    } catch (const Error& error) {
-      diagnosis.notes.emplace_back(note::ReplayFailed{error.what()});
-    }
-    diagnosis.findings.push_back(std::move(suspect.finding));
-  }
+  Proposal proposal{.experiment = {Evidence::replay}};
+  for (Suspect& suspect : group_by_origin(suspects)) proposal.hypotheses.push_back(std::move(suspect.finding));
+  // The check has given the right the left's values, so to leave a hypothesis in is to give its own back.
+  proposal.experiment.leaving = [&, hypotheses = proposal.hypotheses](const Subset& left_in) {
+    Values own;
+    for (const std::size_t number : left_in) own.merge(Values(own_values[hypotheses[number].sources]));
+    // Values that this step does not use may still matter in a later one.
+    return own.empty()                                                ? Outcome::together
+           : tolerance.agrees(starting_from(step.right.trace(), own)) ? Outcome::unclear
+                                                                      : Outcome::apart;
+  };
+  std::ranges::move(prove(std::move(proposal)).findings, std::back_inserter(diagnosis.findings));
 }
 
 }  // namespace
@@ -77,12 +80,15 @@ bool CauseSearch::add_causes(Alignment alignment, Tolerance& tolerance, bool onl
   if (pair_equivalents(alignment, *tolerance.step().right.replayer, tolerance.gradients()))
     suspects = suspects_of(alignment);
 
-  Proof proof = prove(alignment, suspects, [&](const Trace& patched) { return tolerance.agrees(patched); });
-  for (auto& [finding, origins, edits] : proof.causes) {
+  Proof proof =
+      prove(by_splicing(alignment, suspects, [&](const Trace& patched) { return tolerance.agrees(patched); }));
+  for (std::size_t place = 0; place < proof.findings.size(); ++place) {
+    Finding& finding = proof.findings[place];
+    const auto& [hypothesis, origins, edits] = suspects[proof.numbers[place]];
     // A layer's stream of random numbers goes by its name.
-    const auto* setting = std::get_if<OtherSetting>(&finding.what);
-    if (setting != nullptr && setting->nodes.left.is(Purpose::draw) && is_renamed(finding.site, renames_)) continue;
-    if (only_new && (!finding.confirmed || any_in(reported_, {.origins = origins}))) continue;
+    const auto* setting = finding.as<OtherSetting>();
+    if (setting != nullptr && setting->role == OtherSetting::Role::draw && is_renamed(finding.site, renames_)) continue;
+    if (only_new && (!finding.confirmed() || any_in(reported_, {.origins = origins}))) continue;
     const bool on_left = is_reused(alignment.left, edits.front().left, edits.front());
     if (on_left != is_reused(alignment.right, edits.front().right, edits.front()))
       finding.reused = on_left ? Which::left : Which::right;
@@ -104,9 +110,9 @@ void CauseSearch::explain(Tolerance& tolerance, const Comparison& comparison, Di
   const Turn right = right_as_left(step);
   Tolerance under_one_name({step.left, right, step.leader, step.shared, step.same_bits, step.selection});
   diagnosis.complete = add_causes(align(step.left.trace(), right.trace()), under_one_name, false, diagnosis);
-  for (Suspect& suspect : renaming.suspects) {
-    suspect.finding.confirmed = diagnosis.complete;
-    diagnosis.findings.push_back(std::move(suspect.finding));
+  for (const Suspect& suspect : renaming.suspects) {
+    diagnosis.findings.push_back(prove(suspect.finding, tried(Evidence::replay, together_if(!comparison.diverged()),
+                                                              together_if(diagnosis.complete))));
   }
 }
 

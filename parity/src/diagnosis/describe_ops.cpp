@@ -71,7 +71,8 @@ Suspect describe_content(const Alignment& alignment, const Edit& edit) {
         owners.left, in_layer, {result_of_call(trace, edit.left), result_of_call(alignment.right.trace, edit.right)}};
     origin.topic = Topic::ops;
   } else {
-    finding.what = OtherSetting{{ours, theirs}, edit.attributes, owners.left};
+    finding.what = OtherSetting{std::string(owners.left), values_of(edit.attributes, *ours.op, *theirs.op),
+                                ours.is(Purpose::draw) ? OtherSetting::Role::draw : OtherSetting::Role::plain};
     origin.name = edit.attributes.front();
     origin.values = mix(hash_of_value(*ours.op->find(origin.name)), hash_of_value(*theirs.op->find(origin.name)));
   }
@@ -189,9 +190,10 @@ Suspect describe_structure(const Alignment& alignment, const Edit& edit) {
   const bool one_sided = shorter.node != none && shorter.root() == nullptr && longer.root() != nullptr;
   Finding finding{.site = longer.side.trace.site_of(*longer.place()),
                   .sources = {left.source(), right.source()},
-                  .first = busier,
+                  .side = busier,
                   .library_source = longer.place()->place.library_source};
-  OtherOps ops{{left.branch(), right.branch()}, left.draws() && right.draws()};
+  OtherOps ops{{left.branch(), right.branch()},
+               left.draws() && right.draws() ? OtherOps::Role::draw : OtherOps::Role::plain};
   const std::vector<std::string_view>& functions = ops.branches[busier].functions;
   Branch& lesser = ops.branches[opposite(busier)];
   // The ops that one side lacks may be only a part of a function that it calls too, or of another one.
@@ -216,7 +218,7 @@ Suspect describe_structure(const Alignment& alignment, const Edit& edit) {
   } else if (longer.factor() && (one_sided || shorter.factor())) {
     finding.what =
         OtherFactor{{left.factor().value_or(1), right.factor().value_or(1)}, {left.divides(), right.divides()}};
-  } else if (functions.size() == 1 && functions == lesser.functions && !ops.random) {
+  } else if (functions.size() == 1 && functions == lesser.functions && ops.role != OtherOps::Role::draw) {
     const auto result = [](const Span& span) {
       return result_of_call(span.side.trace, static_cast<int>(span.place() - span.side.trace.nodes.data()));
     };

@@ -101,9 +101,9 @@ Suspect describe_count(const Alignment& alignment, const Writes& writes) {
 
   const Key& key = writes.variable.key;
   const Place frozen = key.group == Group::state ? Place() : frozen_layer(other, writes.variable);
-  Finding finding{.what = WriteCount{key, {writes.left.size(), writes.right.size()}, !frozen.path.empty()},
+  Finding finding{.what = WriteCount{key, {writes.left.size(), writes.right.size()}},
                   .site = std::string(frozen.path.empty() ? writes.variable.layer : frozen.path),
-                  .first = side};
+                  .side = side};
   finding.sources[side] = line_of_extra(busier, extra == candidates.end() ? candidates.back() : *extra);
   Suspect suspect{finding,
                   {{.topic = Topic::writes,
@@ -113,10 +113,12 @@ Suspect describe_count(const Alignment& alignment, const Writes& writes) {
     suspect.origins.push_back({.topic = Topic::variable, .name = to_string(key)});
   if (!writes[opposite(side)].empty())
     suspect.finding.sources[opposite(side)] = other[writes[opposite(side)].back()].place.source;
-  if (frozen.source) {
-    suspect.finding.sources[opposite(side)] = frozen.source;
-    suspect.finding.first = opposite(side);
+  if (!frozen.path.empty()) {
+    suspect.finding.what = NotTrained{finding.site, NotTrained::Reason::frozen};
+    suspect.finding.side = opposite(side);
+    suspect.finding.first_source = frozen.source ? frozen.source : finding.sources[side];
   }
+  if (frozen.source) suspect.finding.sources[opposite(side)] = frozen.source;
   return suspect;
 }
 
@@ -180,17 +182,18 @@ std::optional<Suspect> describe_phase(const Alignment& alignment, const Change& 
   const LayerCall& ours = left.trace.calls[outermost];
   const LayerCall& theirs = right.trace.calls[left.call_partners[outermost]];
   const std::string_view site = left.trace.calls[calls.front()].path;
-  const OtherPhase phase{
-      ours.path, {*ours.phase, *theirs.phase}, {statistics_updates(left, site), statistics_updates(right, site)}};
+  const OtherPhase phase{std::string(ours.path),
+                         {*ours.phase, *theirs.phase},
+                         {statistics_updates(left, site), statistics_updates(right, site)}};
   const std::uint64_t phases = mix(static_cast<int>(*ours.phase), static_cast<int>(*theirs.phase));
   const Both<Source> sources{ours.source, theirs.source};
   Suspect suspect{{phase, std::string(site), sources},
                   {{Topic::phase, sources, "", phases}, {Topic::phase, {}, std::string(ours.path), phases}}};
   if (phase.changes_output()) return suspect;
 
-  suspect.finding.first = ours.phase == Phase::batch_stats ? Which::left : Which::right;
+  suspect.finding.side = ours.phase == Phase::batch_stats ? Which::left : Which::right;
   // A side that updates no statistics at all has one mistake, however many calls show it.
-  if (statistics_updates(alignment[suspect.finding.first], "") == 0) suspect.origins.push_back({Topic::phase});
+  if (statistics_updates(alignment[suspect.finding.side], "") == 0) suspect.origins.push_back({Topic::phase});
   return suspect;
 }
 

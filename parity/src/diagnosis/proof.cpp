@@ -3,48 +3,45 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include "lockstep/error.hpp"
 
 namespace lockstep::parity {
-namespace {
-
-/// Suspects, by their numbers.
-using Subset = std::vector<std::size_t>;
-
-enum class Outcome { together, apart, unfit };
 
 /// Beyond this many, pairs are too many to try.
 constexpr std::size_t most_for_pairs = 10;
 
 class Prover {
  public:
-  Prover(const Alignment& alignment, const std::vector<Suspect>& suspects, const Agrees& agrees)
-      : alignment_(alignment), suspects_(suspects), agrees_(agrees) {}
+  explicit Prover(Proposal proposal)
+      : hypotheses_(std::move(proposal.hypotheses)), experiment_(std::move(proposal.experiment)) {}
 
   Proof prove() {
-    for (std::size_t number = 0; number < suspects_.size(); ++number) outcomes_.push_back(leaving({number}));
-    clear_those_that_cancel();
-    const bool complete = leaving(with(Outcome::together)) == Outcome::together || confirm_joint_causes();
-    Proof proof{.complete = complete};
-    for (std::size_t number = 0; number < suspects_.size(); ++number) {
+    const bool is_sound = leaving({}) == Outcome::together;
+    for (std::size_t number = 0; number < hypotheses_.size(); ++number)
+      outcomes_.push_back(is_sound ? leaving({number}) : Outcome::unclear);
+    if (is_sound && experiment_.may_cancel) clear_those_that_cancel();
+    Proof proof{.complete =
+                    is_sound && (leaving(with(Outcome::together)) == Outcome::together || confirm_joint_causes())};
+    for (std::size_t number = 0; number < hypotheses_.size(); ++number) {
       if (outcomes_[number] == Outcome::together) continue;
-      proof.causes.push_back(suspects_[number]);
-      proof.causes.back().finding.confirmed = outcomes_[number] == Outcome::apart;
+      Finding& finding = proof.findings.emplace_back(std::move(hypotheses_[number]));
+      proof.numbers.push_back(number);
+      // What only a compiled graph does otherwise has no other line to be at.
+      const bool has_line = !finding.is_unlocated || finding.compiled;
+      finding.support.evidence_ =
+          outcomes_[number] == Outcome::apart && has_line ? experiment_.evidence : Evidence::untested;
+      proof.complete = proof.complete && (has_line || outcomes_[number] != Outcome::apart);
     }
     return proof;
   }
 
  private:
-  /// With all suspects patched but these.
   Outcome leaving(const Subset& subset) {
-    const auto [known, first] = tried_.try_emplace(subset, Outcome::unfit);
-    if (!first) return known->second;
-    std::vector<Edit> edits;
-    for (const std::size_t number : subset)
-      edits.insert(edits.end(), suspects_[number].edits.begin(), suspects_[number].edits.end());
+    const auto [known, first] = tried_.try_emplace(subset, Outcome::unclear);
     try {
-      return known->second = agrees_(splice(alignment_, edits)) ? Outcome::together : Outcome::apart;
+      return first && experiment_.leaving ? known->second = experiment_.leaving(subset) : known->second;
     } catch (const Error&) {
-      return Outcome::unfit;
+      return Outcome::unclear;
     }
   }
 
@@ -66,8 +63,8 @@ class Prover {
   void clear_those_that_cancel() {
     Subset open;
     std::map<std::pair<std::string_view, Source>, Subset> neighbours;
-    for (std::size_t number = 0; number < suspects_.size(); ++number) {
-      const Finding& finding = suspects_[number].finding;
+    for (std::size_t number = 0; number < hypotheses_.size(); ++number) {
+      const Finding& finding = hypotheses_[number];
       const auto* phase = std::get_if<OtherPhase>(&finding.what);
       if (outcomes_[number] == Outcome::together || (phase != nullptr && phase->changes_output())) continue;
       open.push_back(number);
@@ -76,7 +73,7 @@ class Prover {
         neighbours[{"", source}].push_back(number);
     }
     for (const auto& [place, subset] : neighbours) clear_if_harmless(subset);
-    clear_if_harmless(with(Outcome::unfit));
+    clear_if_harmless(with(Outcome::unclear));
     clear_if_harmless(open);
     std::erase_if(open, [&](std::size_t number) { return outcomes_[number] == Outcome::together; });
     for (std::size_t second = 0; second < open.size() && open.size() <= most_for_pairs; ++second) {
@@ -92,7 +89,6 @@ class Prover {
 
   /// Some differences do harm only in company. Returns whether the rest are harmless together.
   bool confirm_joint_causes() {
-    if (leaving({}) != Outcome::together) return false;
     Subset harmless;
     for (const std::size_t number : with(Outcome::together)) {
       if (tried_.at({number}) != Outcome::together) harmless.push_back(number);
@@ -107,17 +103,25 @@ class Prover {
     return true;
   }
 
-  const Alignment& alignment_;
-  const std::vector<Suspect>& suspects_;
-  const Agrees& agrees_;
+  std::vector<Finding> hypotheses_;
+  Experiment experiment_;
   std::vector<Outcome> outcomes_;
   std::map<Subset, Outcome> tried_;
 };
 
-}  // namespace
+Experiment tried(Evidence evidence, Outcome as_it_is, Outcome patched) {
+  return {evidence, [=](const Subset& left_in) { return left_in.empty() ? patched : as_it_is; }};
+}
 
-Proof prove(const Alignment& alignment, const std::vector<Suspect>& suspects, const Agrees& agrees) {
-  return Prover(alignment, suspects, agrees).prove();
+Experiment measured(double error, double allowed, Evidence evidence) {
+  return tried(evidence, together_if(!(error > allowed)), Outcome::together);
+}
+
+Proof prove(Proposal proposal) { return Prover(std::move(proposal)).prove(); }
+
+Finding prove(const Finding& hypothesis, Experiment experiment) {
+  Proof proof = prove({{hypothesis}, std::move(experiment)});
+  return proof.findings.empty() ? hypothesis : std::move(proof.findings.front());
 }
 
 }  // namespace lockstep::parity

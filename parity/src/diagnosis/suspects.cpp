@@ -49,4 +49,17 @@ std::vector<Suspect> suspects_of(const Alignment& alignment) {
   return group_by_origin(described);
 }
 
+Proposal by_splicing(const Alignment& alignment, std::vector<Suspect> suspects, Agrees agrees) {
+  Proposal proposal{.experiment = {.evidence = Evidence::replay, .may_cancel = true}};
+  for (const Suspect& suspect : suspects) proposal.hypotheses.push_back(suspect.finding);
+  proposal.experiment.leaving = [&alignment, suspects = std::move(suspects),
+                                 agrees = std::move(agrees)](const Subset& left_in) {
+    std::vector<Edit> edits;
+    for (const std::size_t number : left_in)
+      edits.insert(edits.end(), suspects[number].edits.begin(), suspects[number].edits.end());
+    return together_if(agrees(splice(alignment, edits)));
+  };
+  return proposal;
+}
+
 }  // namespace lockstep::parity

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "diagnosis/changes.hpp"
-#include "diagnosis/findings.hpp"
+#include "diagnosis/proof.hpp"
 
 namespace lockstep::parity {
 
@@ -33,5 +33,10 @@ std::vector<Suspect> group_by_origin(const std::vector<Suspect>& described);
 
 /// All differences between two traces, by origin and in the order of the data's flow.
 std::vector<Suspect> suspects_of(const Alignment& alignment);
+
+/// Whether a patched trace agrees with the right side's. It throws an `Error` if the trace cannot run.
+using Agrees = std::function<bool(const Trace& patched)>;
+/// Tries suspects by splicing the left's form of them into the right's trace. The alignment must outlive it.
+Proposal by_splicing(const Alignment& alignment, std::vector<Suspect> suspects, Agrees agrees);
 
 }  // namespace lockstep::parity

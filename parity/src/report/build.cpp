@@ -66,14 +66,6 @@ struct NoteText {
                "but "
                "batch norm mixes examples.";
       case note::Hint::found_in_one_process: return "The causes were found by running the same steps in one process.";
-      case note::Hint::unreadable_declarations:
-        return "A record describes its layers or optimizers in a form that is not known.";
-      case note::Hint::no_layer_outputs:
-        return "Record both sides with layers=True to have the first layer that differs named.";
-      case note::Hint::outputs_agree_loss_differs:
-        return "Every layer's output agrees, so look at how the loss is computed.";
-      case note::Hint::outputs_agree_gradients_differ:
-        return "Every layer's output agrees, so look at how the gradients are computed.";
     }
     return {};
   }
@@ -104,9 +96,6 @@ struct NoteText {
   std::string operator()(const note::ReplayFailed& note) const {
     return "The step could not be replayed: " + note.error;
   }
-  std::string operator()(const note::FirstOutput& note) const {
-    return text("The first layer whose output differs is ", note.layer, '.');
-  }
 };
 
 /// What follows from the report's numbers. Where in the step the sides part is often half of the answer.
@@ -123,6 +112,13 @@ std::vector<std::string> observations(const CheckResult& result) {
        first->remark.kind == Remark::Kind::spoiled_by_rounding))
     return notes;
 
+  if (result.rule != Rule::shadow &&
+      std::ranges::any_of(result.report.groups,
+                          [](const GroupSummary& group) {
+                            return group.name == to_string(Group::output) && group.compared > 0 && group.diverged == 0;
+                          }) &&
+      differs(Group::loss))
+    notes.emplace_back("Every layer's output agrees, so look at how the loss is computed.");
   const std::string agreed = agrees(Group::grad) ? "The losses and gradients agree" : "The losses agree";
   if (agrees(Group::loss) && differs(Group::grad)) {
     notes.emplace_back("The losses agree and the gradients do not.");
@@ -195,12 +191,9 @@ Report build_report(CheckResult result, bool on_ranks) {
   for (const Finding& finding : diagnosis.findings)
     report.causes.push_back(cause_of(finding, result.pairing.one_program));
   report.explained = diagnosis.complete && !report.causes.empty();
-  for (Cause& cause : report.causes) {
-    if (cause.confirmed && diagnosis.recomputed) cause.evidence = Evidence::measurement;
-  }
   const auto confirmed = std::ranges::find(report.causes, true, &Cause::confirmed);
   if (confirmed != report.causes.end()) report.evidence = confirmed->evidence;
-  if (diagnosis.recomputed) report.evidence = Evidence::recomputation;
+
   for (const Symptom& symptom : diagnosis.symptoms) {
     const Source source = symptom.origin && !symptom.origin->key ? symptom.origin->place.source : symptom.source;
     report.health.push_back({symptom.kind, text(symptom.side),

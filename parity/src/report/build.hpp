@@ -9,10 +9,6 @@ Report build_report(CheckResult result, bool on_ranks = false);
 
 /// With `one_program`, a finding in a graph that one side reused is a stale trace.
 Cause cause_of(const Finding& finding, bool one_program);
-/// All but its place, in the terms of each side's framework.
-Cause cause_of(const Declared& declared);
-/// With `one_script`, a value that only its compiled code has is a stale trace.
-Cause cause_of(const ScriptDifference& what, bool one_script);
 Cause cause_of(const Rounding& rounding);
 /// One sentence on what it costs.
 std::string text_of(const Rounding& rounding);

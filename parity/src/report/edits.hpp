@@ -1,6 +1,6 @@
 #pragma once
 
-#include "diagnosis/script_findings.hpp"
+#include "diagnosis/findings.hpp"
 
 // How the edits that reruns have tried are told.
 namespace lockstep::parity {

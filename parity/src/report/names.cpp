@@ -23,7 +23,7 @@ std::string_view to_string(HealthKind kind) {
 }
 
 std::string_view to_string(Evidence evidence) {
-  constexpr std::array<std::string_view, 5> names{"replay", "recomputation", "rerun", "measurement", "none"};
+  constexpr std::array<std::string_view, 4> names{"replay", "rerun", "measurement", "none"};
   return names.at(static_cast<std::size_t>(evidence));
 }
 

@@ -8,14 +8,6 @@
 // What can be said of one side, or of how it was run, without a search. report/ alone turns these into words.
 namespace lockstep::parity {
 
-struct DeclaredValue {
-  std::string text;
-  /// Zero unless it is a number or true.
-  double number = 0;
-
-  friend bool operator==(const DeclaredValue&, const DeclaredValue&) = default;
-};
-
 /// Damage that one side's number format does.
 struct Rounding {
   enum class Kind {
@@ -67,6 +59,7 @@ struct ScriptNote {
     unseeded,
     uncompared,
     overflow,
+    other_packages,
     out_of_reruns,
     edits_do_not_mend,
     edits_mend_the_start,
@@ -115,10 +108,6 @@ enum class Hint {
   replicas_differ,
   ranks_need_means,
   found_in_one_process,
-  unreadable_declarations,
-  no_layer_outputs,
-  outputs_agree_loss_differs,
-  outputs_agree_gradients_differ,
 };
 struct CheckpointLacks {
   std::vector<std::string> names;
@@ -147,14 +136,11 @@ struct Replaced {
 struct ReplayFailed {
   std::string error;
 };
-struct FirstOutput {
-  std::string layer;
-};
 
 }  // namespace note
 
 using Note = std::variant<note::Hint, note::CheckpointLacks, note::EndsFirst, note::StatesParted, note::GroupLacking,
-                          note::Ignored, note::Replaced, note::ReplayFailed, note::FirstOutput, ScriptNote>;
+                          note::Ignored, note::Replaced, note::ReplayFailed, ScriptNote>;
 
 struct Observations {
   std::vector<Symptom> symptoms;

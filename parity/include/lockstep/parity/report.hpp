@@ -37,11 +37,10 @@ enum class HealthKind { collapse, non_finite, vanishing_gradient, stale_statisti
 
 /// What a confirmed cause rests on.
 enum class Evidence {
-  replay,         ///< the step was run again, and the sides stay apart while this cause alone is left unpatched
-  recomputation,  ///< two records have no step to run, so a batch norm or an update was worked out from their tensors
-  rerun,          ///< the scripts were run again, and agree with its edits but not without them
-  measurement,    ///< an op's result, a gradient or a format's rounding was held against f64
-  untested,       ///< "none" in reports
+  replay,       ///< the step was run again, and the sides stay apart while this cause alone is left unpatched
+  rerun,        ///< the scripts were run again, and agree with its edits but not without them
+  measurement,  ///< an op's result, a gradient or a format's rounding was held against f64
+  untested,     ///< "none" in reports
 };
 
 enum class EditKind { lines, argument, variable };

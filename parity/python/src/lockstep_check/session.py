@@ -18,7 +18,7 @@ from .audit import Auditor
 from .backend import Backend
 from .replay import replay
 from .seeds import Seeds
-from .trace import Json, Node, Site, Trace, Value
+from .trace import Json, Node, Site, Trace, Value, roles_in
 
 PROTOCOL = 2
 
@@ -234,6 +234,7 @@ class Session:
                 "outputs": node.outputs,
                 "site": sites.setdefault(node.site, len(sites)),
                 "attributes": node.attributes,
+                **({"roles": roles} if (roles := roles_in(node.attributes)) else {}),
                 **({"observed": node.observed} if node.observed and node.number >= self.first_unsent else {}),
                 **({"carried": True} if node.number < self.first_unsent else {"call": node.call, **node.extra}),
             }
@@ -241,6 +242,7 @@ class Session:
         ]
         turn["sites"] = [{**site._asdict(), "text": "".join(map(sources.code_at, site.lines[:1]))} for site in sites]
         turn.update(protocol=PROTOCOL, exported=self.has_exported, unseeded=self.seeds.used())
+        turn["packages"] = sources.package_versions()
         return {**turn, **self.identity()}
 
     def _send(self, message: Json) -> None:

@@ -85,3 +85,9 @@ def only_store_of(key: str) -> tuple[str, ...]:
     """For an item of a plain dictionary that was seen to change: the user's line that stores it, if only one does."""
     lines = tuple(line for name in list(_user_files) for stored, line in _stores_in(name) if stored == key)
     return lines if len(lines) == 1 else ()
+
+
+def package_versions() -> dict[str, str]:
+    """Of the packages that have been imported."""
+    found = {name: getattr(module, "__dict__", {}) for name, module in list(sys.modules.items()) if "." not in name}
+    return {name: str(own["__version__"]) for name, own in found.items() if "__version__" in own and "__path__" in own}

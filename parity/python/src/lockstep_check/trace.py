@@ -71,6 +71,14 @@ class Value:
         return self.node.number, self.output
 
 
+# What attributes with these names do, in both frameworks.
+_ROLES = {**dict.fromkeys(("size", "stride", "offset", "index"), "address"), "alpha": "sign", "beta": "factor"}
+
+
+def roles_in(attributes: Json) -> dict[str, str]:
+    return {name: _ROLES[name] for name in attributes if name in _ROLES}
+
+
 def plain(number: float) -> float | str:
     """JSON has no NaN and no infinity."""
     return number if math.isfinite(number) else repr(number)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "diagnosis/proof.hpp"
+
 namespace lockstep::parity::script {
 namespace {
 
@@ -45,17 +47,30 @@ Source first_code_line(const std::vector<SourceEdit>& edits, Which side, const S
 
 /// Such a fault lies in how code that both sides share meets a split batch, and the edit only splits it.
 bool is_of_split(const Finding& finding) {
-  using Kind = ScriptDifference::Kind;
-  const auto* difference = std::get_if<ScriptDifference>(&finding.what);
-  return finding.confirmed && difference != nullptr &&
-         (difference->kind == Kind::mixes_examples || difference->kind == Kind::part_weights ||
-          difference->kind == Kind::unreduced);
+  return finding.confirmed() && (finding.as<MixesExamples>() != nullptr || finding.as<PartWeights>() != nullptr);
+}
+
+std::vector<NamedValues> settings_in(const Finding& finding) {
+  if (const auto* examples = finding.as<OtherExamples>()) return examples->loader_settings;
+  return finding.as<OtherSetting>() != nullptr ? finding.as<OtherSetting>()->settings : std::vector<NamedValues>();
 }
 
 bool has_one_difference(const Diagnosis& diagnosis) {
-  if (!diagnosis.complete || diagnosis.findings.size() != 1) return false;
-  const auto* difference = std::get_if<ScriptDifference>(&diagnosis.findings[0].what);
-  return difference == nullptr || difference->settings.size() <= 1;
+  return diagnosis.complete && diagnosis.findings.size() == 1 && settings_in(diagnosis.findings[0]).size() <= 1;
+}
+
+/// From the reruns that had no edits but the causes': one with these has got past `turn`, and one without them has not.
+Experiment by_reruns(const Minimal& minimal, const EditSet& edits, std::int64_t turn) {
+  EditSet all;
+  for (const EditSet& cause : minimal.causes) all.insert(cause.begin(), cause.end());
+  const auto any_rerun = [&](bool has_them) {
+    return std::ranges::any_of(minimal.reruns, [&](const auto& rerun) {
+      const auto& [applied, outcome] = rerun;
+      return std::ranges::includes(all, applied) && std::ranges::includes(applied, edits) == has_them &&
+             (outcome.passed || outcome.agreed >= turn) == has_them;
+    });
+  };
+  return tried(Evidence::rerun, any_rerun(false) ? Outcome::apart : Outcome::unclear, together_if(any_rerun(true)));
 }
 
 /// What is left of an edit's two forms without their common start and end, from the beginning of a word on.
@@ -113,10 +128,9 @@ Finding with_edits(Finding finding, std::vector<SourceEdit> edits) {
     finding.sources = lines;
   }
   // The edit is the remedy, and says which of a stretch's lines it is.
-  if (auto* difference = std::get_if<ScriptDifference>(&finding.what)) {
-    difference->remedy.reset();
-    difference->stretch = {};
-  }
+  finding.remedy.reset();
+  finding.stretch = {};
+  finding.is_unlocated = false;
   finding.edits = std::move(edits);
   return finding;
 }
@@ -124,7 +138,7 @@ Finding with_edits(Finding finding, std::vector<SourceEdit> edits) {
 /// The finding that tells what these edits do. `is_alone` says that there is nothing else for any to be about.
 std::optional<Finding> take_story(std::vector<Finding>& findings, const std::vector<SourceEdit>& edits, bool is_alone) {
   auto story =
-      std::ranges::find_if(findings, [&](const Finding& each) { return each.confirmed && leads_to(each, edits); });
+      std::ranges::find_if(findings, [&](const Finding& each) { return each.confirmed() && leads_to(each, edits); });
   if (story == findings.end() && is_alone) story = std::ranges::find(findings, true, &Finding::confirmed);
   if (story == findings.end())
     story = std::ranges::find_if(findings, [&](const Finding& each) { return is_alone || leads_to(each, edits); });
@@ -140,16 +154,14 @@ EditSet leads_among(const Edits& edits, const Diagnosis& diagnosis) {
   EditSet leads;
   for (std::size_t number = 0; number < edits.size(); ++number) {
     const SourceEdit& edit = edits[number];
-    const auto has_values = [&](const HostSetting& setting) {
+    const auto has_values = [&](const NamedValues& setting) {
       return std::ranges::all_of(both_sides, [&](Which side) {
-        return edit.texts[side].find(setting.values[side]) != std::string::npos &&
-               edit.texts[side].find(setting.values[opposite(side)]) == std::string::npos;
+        return edit.texts[side].find(detail::attribute_text(setting.values[side])) != std::string::npos &&
+               edit.texts[side].find(detail::attribute_text(setting.values[opposite(side)])) == std::string::npos;
       });
     };
     for (const Finding& finding : diagnosis.findings) {
-      const auto* difference = std::get_if<ScriptDifference>(&finding.what);
-      if (leads_to(finding, {edit}) || (difference != nullptr && std::ranges::any_of(difference->settings, has_values)))
-        leads.insert(number);
+      if (leads_to(finding, {edit}) || std::ranges::any_of(settings_in(finding), has_values)) leads.insert(number);
     }
   }
   return leads;
@@ -181,9 +193,8 @@ void attribute(const Edits& edits, const Minimal& minimal, std::int64_t turn, st
       std::erase_if(diagnosis.findings,
                     [&](const Finding& each) { return story && each.first_source == story->first_source; });
     }
-    Finding& finding = proven.emplace_back(with_edits(story.value_or(Finding{Edited()}), std::move(own)));
-    finding.confirmed = true;
-    finding.evidence = Evidence::rerun;
+    Finding& finding = proven.emplace_back(
+        prove(with_edits(story.value_or(Finding{Edited()}), std::move(own)), by_reruns(minimal, numbers, at)));
     if (!story) finding.step = step + at - turn;
   }
   if (!causes.empty()) {

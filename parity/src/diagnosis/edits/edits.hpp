@@ -5,7 +5,7 @@
 
 #include "diagnosis/edits/hunks.hpp"
 #include "diagnosis/edits/minimise.hpp"
-#include "diagnosis/script_findings.hpp"
+#include "diagnosis/findings.hpp"
 #include "sides/script/version.hpp"
 
 namespace lockstep::parity::script {

@@ -54,6 +54,7 @@ class Minimiser {
     } catch (const OutOfReruns&) {
       found_.was_cut_short = true;
     }
+    found_.reruns = outcomes_;
     return found_;
   }
 

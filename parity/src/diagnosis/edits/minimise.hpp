@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <set>
 #include <vector>
 
@@ -38,6 +39,8 @@ struct Minimal {
   /// Whether the reruns ran out, and then the edits among which the next cause lies.
   bool was_cut_short = false;
   EditSet candidates;
+  /// By the edits that were applied.
+  std::map<EditSet, RerunOutcome> reruns;
 };
 
 /// Without edits the runs part at `turn`, which counts from 1. Groups with one of the `leads` are tried first.

@@ -7,6 +7,7 @@
 #include <limits>
 #include <set>
 
+#include "diagnosis/proof.hpp"
 #include "diagnosis/runs/settings.hpp"
 
 namespace lockstep::parity {
@@ -141,7 +142,7 @@ class Search {
       const std::optional<double> share = best_share(fit, previous_fit);
       if (!share || std::abs(*share) < 1e-6) break;
       double next = value + *share * (previous - value);
-      if (next < 0 && setting.kind != Convention::Kind::factor) next = value / 10;
+      if (next < 0 && setting.kind != Setting::Kind::factor) next = value / 10;
       if (next >= 1 && setting.range == Setting::Range::share) next = 1 - (1 - value) / 10;
       previous = std::exchange(value, next);
       previous_fit = std::exchange(fit, at(value));
@@ -219,10 +220,8 @@ class Search {
       now = best->fit;
     }
     // A setting that only brings tensors closer may just be imitating the true cause.
-    for (Finding& finding : std::span(found).first(helpful)) {
-      finding.confirmed = now.misfit == 0;
-      findings_.push_back(std::move(finding));
-    }
+    for (const Finding& finding : std::span(found).first(helpful))
+      findings_.push_back(prove(finding, tried(Evidence::replay, Outcome::apart, together_if(now.misfit == 0))));
     if (helpful == 0) trace_ = untouched;
     if (helpful > 0 && stage == Stage::update) trace_ = with_history(trace_);
     return now.misfit == 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "diagnosis/proof.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/grad.hpp"
 #include "sides/program/replay.hpp"
@@ -16,9 +17,9 @@ using detail::TensorSpan;
 /// Relative to an op's operands and results; a correct f32 kernel stays far below it.
 constexpr double gross_error = 3e-5;
 
-Finding fault_at(const Place& place, const KernelFault& fault) {
-  Finding finding{fault, std::string(place.path.empty() ? "step" : place.path)};
-  finding.sources[fault.side] = place.source;
+Finding fault_at(const Place& place, Which side, const KernelFault& fault) {
+  Finding finding{fault, std::string(place.path.empty() ? "step" : place.path), {}, side};
+  finding.sources[side] = place.source;
   return finding;
 }
 
@@ -66,12 +67,11 @@ std::optional<Finding> find_unsteady_kernel(const Turn& turn, Which side, Mode m
     const Trace& trace = turn.trace();
     const auto result = std::ranges::find_if(
         trace.nodes, [&](const Node& node) { return node.kind == Node::Kind::result && node.key == key; });
-    return fault_at(
-        {layer_of(*key), trace[result->inputs[0].node].place.source},
-        {KernelFault::Kind::unreproduced, to_string(*key), side, turn.after.at(*key), eager.results.at(*key)});
+    return fault_at({layer_of(*key), trace[result->inputs[0].node].place.source}, side,
+                    {KernelFault::Kind::unreproduced, to_string(*key), turn.after.at(*key), eager.results.at(*key)});
   }
   const auto& maker = own.makers[ours - own.tensors.begin()];
-  Finding finding = fault_at(maker.second, {KernelFault::Kind::unsteady, maker.first, side, *ours, *theirs});
+  const Finding finding = fault_at(maker.second, side, {KernelFault::Kind::unsteady, maker.first, *ours, *theirs});
   std::size_t position = 0;
   const auto patch = [&](const Op& op, TensorSpan inputs) {
     Tensors outputs = detail::bind_all(op, inputs);
@@ -83,8 +83,8 @@ std::optional<Finding> find_unsteady_kernel(const Turn& turn, Which side, Mode m
   };
   const Values patched =
       replay_with(turn.trace(), {.gradients = turn.given_gradients, .whole = true}, {.intercept = patch, .mode = mode});
-  finding.confirmed = !Comparison(patched, eager.results).diverged();
-  return finding;
+  return prove(finding, tried(Evidence::replay, together_if(same_bits(*ours, *theirs)),
+                              together_if(!Comparison(patched, eager.results).diverged())));
 }
 
 Tensors in_f64(const Op& op, TensorSpan inputs) {
@@ -107,8 +107,9 @@ std::optional<Finding> find_inaccurate_kernel(const Turn& turn, Which side, Tole
     for (std::size_t index = 0; index < outputs.size(); ++index) {
       const double size = std::max(root_mean_square(exact[index]), inputs.empty() ? 0 : root_mean_square(inputs[0]));
       if (!found && distance(outputs[index], exact[index]).rms > gross_error * size) {
-        found = fault_at(place_of(detail::context().site), {KernelFault::Kind::inaccurate, std::string(op.name()), side,
-                                                            on_host(outputs[index]), on_host(exact[index])});
+        found = fault_at(
+            place_of(detail::context().site), side,
+            {KernelFault::Kind::inaccurate, std::string(op.name()), on_host(outputs[index]), on_host(exact[index])});
       }
       if (found && outputs[index].dtype() == DType::f32)
         outputs[index] = in_place_of(outputs[index], in_dtype(exact[index], DType::f32));
@@ -119,8 +120,7 @@ std::optional<Finding> find_inaccurate_kernel(const Turn& turn, Which side, Tole
   if (!found) return std::nullopt;
   Comparison comparison(patched, replay_with(turn.trace(), {DType::f64, tolerance.gradients()}, {}));
   tolerance.excuse(comparison);
-  found->confirmed = !comparison.diverged();
-  return found;
+  return prove(*found, tried(Evidence::replay, Outcome::apart, together_if(!comparison.diverged())));
 }
 
 }  // namespace
@@ -132,7 +132,7 @@ void audit_kernels(const Turn& turn, Which side, Mode mode, Tolerance& tolerance
         turn.precision.dtype == DType::f32 && tolerance.step()[opposite(side)].precision.dtype == DType::f64;
     if (!found && narrower && diagnosis.findings.empty()) found = find_inaccurate_kernel(turn, side, tolerance);
     if (!found) return;
-    diagnosis.complete = diagnosis.complete && found->confirmed;
+    diagnosis.complete = diagnosis.complete && found->confirmed();
     diagnosis.findings.push_back(std::move(*found));
   } catch (const Error& error) {
     diagnosis.complete = false;

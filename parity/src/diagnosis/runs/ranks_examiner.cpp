@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "diagnosis/proof.hpp"
 #include "diagnosis/runs/examiner.hpp"
 #include "diagnosis/runs/kernel_audit.hpp"
 
@@ -12,7 +13,9 @@ std::optional<Finding> per_replica_norms(const Trace& trace) {
   for (const Node& node : trace.nodes) {
     if (!node.op || node.unused || node.op->name != "batch_norm" || node.op->find("across_ranks") != nullptr) continue;
     if (!found)
-      found = {PerReplicaNorm{}, trace.site_of(node), {trace.source_of_setting(node), trace.source_of_setting(node)}};
+      found = {MixesExamples{trace.site_of(node), true},
+               trace.site_of(node),
+               {trace.source_of_setting(node), trace.source_of_setting(node)}};
     found->other_sites.push_back(trace.site_of(node));
   }
   return found;
@@ -35,7 +38,7 @@ class RanksExaminer final : public Examiner {
     }
   }
 
-  void explain(Which side, const Comparison& /*comparison*/, Tolerance& tolerance, Diagnosis& diagnosis) override {
+  void explain(Which side, const Comparison& comparison, Tolerance& tolerance, Diagnosis& diagnosis) override {
     using Other = RanksRun::Other;
     const StepPair& step = tolerance.step();
     if (run_.other() == Other::ranks) {
@@ -53,8 +56,9 @@ class RanksExaminer final : public Examiner {
     tolerance.excuse(synchronised);
     diagnosis.complete = !synchronised.diverged();
     if (!norms || (run_.other() == Other::record && !diagnosis.complete)) return;
-    norms->confirmed = diagnosis.complete;
-    diagnosis.findings.push_back(std::move(*norms));
+    norms->side = side;
+    diagnosis.findings.push_back(
+        prove(*norms, tried(Evidence::replay, together_if(!comparison.diverged()), together_if(diagnosis.complete))));
   }
 
  private:

@@ -1,8 +1,9 @@
 #include <algorithm>
 
-#include "diagnosis/declared/diagnosis.hpp"
+#include "diagnosis/proof.hpp"
 #include "diagnosis/runs/conventions.hpp"
 #include "diagnosis/runs/examiner.hpp"
+#include "sides/record/notes.hpp"
 
 namespace lockstep::parity {
 namespace {
@@ -26,12 +27,27 @@ Conventions conventions_of(const RecordRun& run, Tolerance& tolerance) {
   return find_conventions(tolerance, has_history ? EarlierGradients(gradients_of) : nullptr);
 }
 
+/// What a following run had of its own, and was given the other record's for.
+void add_replaced(const Comparison& comparison, Diagnosis& diagnosis) {
+  for (const Gap& gap : comparison.gaps()) {
+    const Finding::Stage stage = gap.key.group == Group::input ? Finding::Stage::data : Finding::Stage::first_values;
+    if (gap.remark.kind != Remark::Kind::replaced) continue;
+    const auto like = std::ranges::find(diagnosis.findings, stage, &Finding::stage);
+    if (like != diagnosis.findings.end()) {
+      like->other_sites.push_back(layer_of(gap.key));
+      continue;
+    }
+    const Finding finding{.what = OtherConstant{{"its own", "its own"}}, .site = layer_of(gap.key), .stage = stage};
+    diagnosis.findings.push_back(prove(finding, measured(gap.remark.number, Tolerance::replaced_by_rounding)));
+  }
+}
+
 class RecordExaminer : public Examiner {
  public:
   explicit RecordExaminer(const RecordRun& run) : run_(run) {}
 
   void inspect(const Turn& /*turn*/, Comparison& comparison, Diagnosis& /*diagnosis*/) override {
-    for (const auto& [key, replacement] : declared::read_replacements(run_.metadata())) {
+    for (const auto& [key, replacement] : read_replacements(run_.metadata())) {
       if ((run_.is_strict() || replacement.is_altered) && replacement.relative > Tolerance::replaced_by_rounding)
         comparison.condemn(key, {Remark::Kind::replaced, replacement.relative});
     }
@@ -53,22 +69,18 @@ class SecondRecordExaminer final : public RecordExaminer {
  public:
   explicit SecondRecordExaminer(const SecondRecordRun& run) : RecordExaminer(run), second_(run) {}
 
-  void explain(Which side, const Comparison& comparison, Tolerance& tolerance, Diagnosis& diagnosis) override {
-    const StepPair& step = tolerance.step();
-    if (second_.scenario_turn() != nullptr) compare_conventions(step, diagnosis);
-    if (!diagnosis.findings.empty()) return;
-    const auto declared_by = [&](Which which) {
-      const RecordRun& run = which == side ? second_ : second_.first();
-      return declared::Side{run.record().header().framework, step[which].before, step[which].after,
-                            step[step.shared ? step.leader : which].after, declared::read_declarations(run.metadata())};
-    };
-    declared::diagnose(declared_by(Which::left), declared_by(Which::right), comparison, diagnosis);
+  void explain(Which /*side*/, const Comparison& comparison, Tolerance& tolerance, Diagnosis& diagnosis) override {
+    if (second_.scenario_turn() != nullptr) compare_conventions(tolerance.step(), diagnosis);
+    if (diagnosis.findings.empty()) add_replaced(comparison, diagnosis);
   }
 
  private:
   void compare_conventions(const StepPair& step, Diagnosis& diagnosis) const {
     // By setting and layer. A record that has no finding there has the scenario's value.
-    std::map<std::tuple<Convention::Kind, std::string_view, std::string>, std::size_t> places;
+    std::map<std::pair<std::string, std::string>, std::size_t> places;
+    const auto values_in = [](Finding& finding) -> Both<AttributeValue>& {
+      return std::get<OtherSetting>(finding.what).settings.front().values;
+    };
     diagnosis.complete = true;
     for (const Which side : both_sides) {
       Turn recorded = step[side];
@@ -78,19 +90,18 @@ class SecondRecordExaminer final : public RecordExaminer {
       const Conventions found = conventions_of(second_.first(), tolerance);
       diagnosis.complete = diagnosis.complete && found.fits;
       for (const Finding& finding : found.findings) {
-        const auto& [kind, attribute, values] = std::get<Convention>(finding.what);
-        const auto [place, first] = places.try_emplace({kind, attribute, finding.site}, diagnosis.findings.size());
+        const auto& [name, values] = finding.as<OtherSetting>()->settings.front();
+        const auto [place, first] = places.try_emplace({name, finding.site}, diagnosis.findings.size());
         if (first) {
           diagnosis.findings.push_back(finding);
-          diagnosis.findings.back().what = Convention{kind, attribute, {values.left, values.left}};
+          values_in(diagnosis.findings.back()).right = values.left;
           diagnosis.findings.back().sources = {};
         }
-        std::get<Convention>(diagnosis.findings[place->second].what).values[side] = values.right;
+        values_in(diagnosis.findings[place->second])[side] = values.right;
       }
     }
-    std::erase_if(diagnosis.findings, [](const Finding& finding) {
-      return std::get<Convention>(finding.what).values.left == std::get<Convention>(finding.what).values.right;
-    });
+    std::erase_if(diagnosis.findings,
+                  [&](Finding& finding) { return values_in(finding).left == values_in(finding).right; });
   }
 
   const SecondRecordRun& second_;

@@ -7,7 +7,7 @@
 namespace lockstep::parity {
 namespace {
 
-using Kind = Convention::Kind;
+using Kind = Setting::Kind;
 using Range = Setting::Range;
 using Sizes = std::vector<std::int64_t>;
 using namespace std::string_literals;
@@ -138,9 +138,15 @@ Trace with_value(Trace trace, const Setting& setting, const AttributeValue& valu
 
 Finding finding_for(const Trace& trace, const Setting& setting, const AttributeValue& value) {
   const Node& first = trace[setting.nodes.front()];
-  Finding finding{Convention{setting.kind, setting.attribute, {setting.value, value}},
-                  trace.site_of(first),
-                  {trace.source_of_setting(first)}};
+  const std::map<Kind, std::string_view> names{
+      {Kind::attribute, setting.attribute}, {Kind::learning_rate, "learning_rate"},
+      {Kind::padding, "padding"},           {Kind::inner_gradient, "inner gradient"},
+      {Kind::factor, "constant"},           {Kind::optimizer_factor, "setting"}};
+  const OtherSetting what{
+      setting.kind == Kind::optimizer_factor ? "the optimizer" : "",
+      {{std::string(names.at(setting.kind)), {setting.value, value}}},
+      setting.kind == Kind::inner_gradient ? OtherSetting::Role::inner_gradient : OtherSetting::Role::plain};
+  Finding finding{what, trace.site_of(first), {trace.source_of_setting(first)}};
   for (const int node : setting.nodes) finding.other_sites.push_back(trace.site_of(trace[node]));
   return finding;
 }

@@ -9,11 +9,12 @@ enum class Stage { network, statistics, update };
 
 /// Something that another framework may have otherwise, wherever it has one value.
 struct Setting {
+  enum class Kind { attribute, learning_rate, padding, inner_gradient, factor, optimizer_factor };
   /// What to expect of a real number: a size may be off by a round factor, and a share stays below 1.
   enum class Range { any, size, share };
 
   Stage stage;
-  Convention::Kind kind;
+  Kind kind;
   std::vector<int> nodes;
   AttributeValue value;
   /// All that is worth trying, or for a real number the common values.

@@ -60,10 +60,6 @@ std::set<Source> lines_run(const Both<Nodes>& own) {
   return lines;
 }
 
-ScriptDifference& difference_of(Described& described) {
-  return std::get<ScriptDifference>(described.suspect.finding.what);
-}
-
 bool reaches_a_parameter(const Trace& trace, int node) {
   std::vector<bool> reached(trace.nodes.size());
   reached[node] = true;
@@ -244,19 +240,19 @@ Described describe_edit(const Scripts& scripts, const Alignment& alignment, cons
   }
   if (operands.left != none && operands.right != none) compare_operands(focus, values, operands);
   if (edit.right != none && reaches_a_parameter(alignment.right.trace, edit.right)) {
-    focus.stage = ScriptDifference::Stage::first_values;
+    focus.stage = Finding::Stage::first_values;
   } else if (edit.right != none && !scripts[Which::right].is_tail() && focus.lead()->shape.count() > 1 &&
              site_of(*focus.lead()).stage == Stage::forward && site_of(*focus.lead()).layer == nullptr &&
              alignment.right.signatures[operands.right == none ? edit.right : operands.right].sources == 0) {
-    focus.stage = ScriptDifference::Stage::data;
+    focus.stage = Finding::Stage::data;
   }
   focus.broadcast = find_broadcast(alignment, values, edit);
   Described described = describe(scripts, focus);
   described.lines = std::move(lines);
   if (!described.is_doubtful) return described;
-  difference_of(described).stretch = stretch;
+  described.suspect.finding.stretch = stretch;
   const bool is_long = stretch.left.size() > 1 || stretch.right.size() > 1;
-  difference_of(described).is_unlocated = is_long;
+  described.suspect.finding.is_unlocated = is_long;
   // Between two versions of one program, the code around a change has paired its ops.
   described.is_doubtful = is_long || site_of(*focus.user.left).text != site_of(*focus.user.right).text;
   return described;
@@ -286,27 +282,26 @@ std::optional<Described> describe_stretch(const Scripts& scripts, const Round& r
   std::optional<Stretch> stretch = find_stretch(scripts, round);
   if (!stretch) return std::nullopt;
   Focus& focus = stretch->focus;
-  focus.stage = std::get<ScriptDifference>(doubtful.suspect.finding.what).stage;
+  focus.stage = doubtful.suspect.finding.stage;
   compare_operands(focus, round.values, stretch->ends);
   const Both<Lines> lines = stretch->lines();
   Described described = describe(scripts, focus);
   described.mends_losses = stretch->mends_losses;
   described.lines = lines_run(focus.own);
   if (!described.is_doubtful) return described;
-  ScriptDifference& difference = difference_of(described);
-  difference.stretch = lines;
-  difference.is_unlocated = stretch->is_wide();
-  difference.remedy = stretch->remedy;
+  Finding& finding = described.suspect.finding;
+  finding.stretch = lines;
+  finding.is_unlocated = stretch->is_wide();
+  finding.remedy = stretch->remedy;
   // Of several lines the first is only where the stretch begins, so a side with a single one is looked at first.
   const auto weight = [&](Which side) {
     const bool is_single = lines[side].size() == 1;
     return std::tuple(stretch->remedy && stretch->remedy->side == side, is_single,
                       is_single && !in_built_in_layer(site_of(*focus.first(side))), !lines[side].empty());
   };
-  Finding& finding = described.suspect.finding;
   // The line that made a layer has a say only through its settings.
   for (const Which side : both_sides) {
-    if (!lines[side].empty() && difference.kind == ScriptDifference::Kind::ops && !stretch->is_setting[side])
+    if (!lines[side].empty() && has_other_class(finding, OtherOps::Role::plain) && !stretch->is_setting[side])
       finding.sources[side] = innermost(site_of(*focus.first(side)).lines);
   }
   finding.first_source = finding.sources[std::ranges::max({Which::right, Which::left}, {}, weight)];
@@ -329,17 +324,16 @@ Described describe(const Scripts& scripts, const Focus& focus) {
       described.may_follow =
           is_in_gradients_flow(focus) || (site.stage == Stage::update && site.library) || only_passes_on;
     }
-    ScriptDifference& difference = difference_of(described);
-    if (teller.story != other_size) difference.stage = focus.stage;
+    Finding& finding = described.suspect.finding;
+    if (teller.story != other_size) finding.stage = focus.stage;
     if (focus.user.left == nullptr || focus.user.right == nullptr) break;
     described.is_doubtful = !described.in_backward && !described.may_follow &&
-                            focus.stage != ScriptDifference::Stage::first_values &&
-                            difference.kind != ScriptDifference::Kind::data &&
-                            (teller.story == other_ops || difference.kind == ScriptDifference::Kind::layer_class ||
-                             (difference.kind == ScriptDifference::Kind::optimizer_class && updates_by_hand(focus)));
+                            focus.stage != Finding::Stage::first_values && finding.as<OtherConstant>() == nullptr &&
+                            (teller.story == other_ops || has_other_class(finding, OtherOps::Role::layer) ||
+                             (has_other_class(finding, OtherOps::Role::optimizer) && updates_by_hand(focus)));
     const Both<const Site*> sites{&site_of(*focus.user.left), &site_of(*focus.user.right)};
     if (sites.left->compiled != sites.right->compiled && sites.left->text == sites.right->text)
-      difference.compiled = sites.left->compiled ? Which::left : Which::right;
+      finding.compiled = sites.left->compiled ? Which::left : Which::right;
     break;
   }
   return described;

@@ -28,7 +28,7 @@ class GradientCheck {
         loss_(loss),
         leaves_(nodes_of(gradients_where([](const Gradient& gradient) { return gradient.is_leaf; }))) {}
 
-  std::optional<Finding> run() const {
+  std::optional<Proposal> run() const {
     const std::vector<bool> hidden = behind_unjudged_ops();
     std::vector<const Gradient*> suspects = gradients_where([&](const Gradient& gradient) {
       return gradient.is_leaf && gradient.exact && !hidden[gradient.of.node] &&
@@ -42,7 +42,9 @@ class GradientCheck {
           are_right(gradients_at(later)) ? std::vector(leaves.begin(), leaves.begin() + std::ssize(leaves) / 2) : later;
     }
     const int last = last_wrong_from(leaves.front());
-    return finding_at(last, measure(gradients_at({last}), 1));
+    const Slopes slopes = measure(gradients_at({last}), 1);
+    return Proposal{{finding_at(last, slopes)},
+                    measured(std::abs(slopes.by_backward - slopes.by_differences), slopes.allowed)};
   }
 
  private:
@@ -211,18 +213,13 @@ class GradientCheck {
     // One line calls all of a model's layers, so a library's layer is named where it was made.
     const Layer* layer = forward->layer.get();
     const bool is_layers = layer != nullptr && layer->built_in && layer->type == op && !layer->made.empty();
-    const ScriptDifference difference{.kind = ScriptDifference::Kind::wrong_gradient,
-                                      .owner = rule != nullptr ? "" : op,
-                                      .numbers = {{slopes.by_backward}, {slopes.by_differences}}};
-    return {.what = difference,
+    return {.what = WrongGradient{rule != nullptr ? "" : op, slopes.by_backward, slopes.by_differences},
             .site = forward->layer != nullptr ? forward->layer->path : "",
             .sources = {line, line},
             .first_source = rule != nullptr ? rule->lines[0]
                             : is_layers     ? layer->made.front()
                                             : line,
-            .library_source = forward->library,
-            .confirmed = true,
-            .evidence = Evidence::measurement};
+            .library_source = forward->library};
   }
 
   /// The last op of a backward pass that the user wrote for the call at `forward`, if any.
@@ -247,10 +244,10 @@ class GradientCheck {
 
 }  // namespace
 
-std::optional<Finding> find_wrong_gradient(const Script& script) {
+std::optional<Proposal> propose_wrong_gradient(const Script& script) {
   for (const Loss& loss : script.step().losses) {
-    if (std::optional<Finding> finding = loss.rank == 0 ? GradientCheck(script, loss).run() : std::nullopt)
-      return finding;
+    if (std::optional<Proposal> proposal = loss.rank == 0 ? GradientCheck(script, loss).run() : std::nullopt)
+      return proposal;
   }
   return std::nullopt;
 }

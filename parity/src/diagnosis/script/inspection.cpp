@@ -4,6 +4,7 @@
 
 #include "compare/tolerance.hpp"
 #include "diagnosis/script/differences.hpp"
+#include "diagnosis/script/stories.hpp"
 #include "lockstep/detail/text.hpp"
 
 namespace lockstep::parity::script {
@@ -76,7 +77,7 @@ void Inspection::watch_statistics(Which side) {
     if (site.stage == Stage::backward && site.training == false) in_eval.emplace(site.layer.get(), &site);
   }
   for (const StateTensor& tensor : step.state) {
-    if (tensor.is_parameter || tensor.layer == nullptr || !tensor.layer->settings.contains("momentum")) continue;
+    if (tensor.is_parameter || tensor.layer == nullptr || !tensor.layer->keeps_statistics) continue;
     const std::string& layer = tensor.layer->path;
     if (tensor.changed) statistics_[side][layer].reset();
     if (const auto site = in_eval.find(tensor.layer.get()); site != in_eval.end() && !step.is_tail()) {
@@ -98,17 +99,17 @@ void Inspection::judge_audits(Which side, Comparison& comparison, Diagnosis& dia
       std::ranges::find_if(audits, [](const Audit& each) { return each.error > Tolerance::audit_margin * each.noise; });
   if (audit == audits.end()) return;
   comparison.condemn({Group::output, audit->op}, {}, excess_of(audit->error, Tolerance::audit_margin * audit->noise));
-  ScriptDifference difference{.kind = ScriptDifference::Kind::inaccurate, .owner = audit->op, .side = side};
-  difference.numbers[side] = {excess_of(audit->error, audit->size), excess_of(audit->noise, audit->size)};
-  if (audit->site->compiled) difference.compiled = side;
-  Finding finding{.what = difference,
+  Finding finding{.what = KernelFault{.kind = KernelFault::Kind::inaccurate,
+                                      .name = audit->op,
+                                      .error = excess_of(audit->error, audit->size),
+                                      .noise = excess_of(audit->noise, audit->size)},
                   .site = audit->site->layer != nullptr ? audit->site->layer->path : "",
-                  .library_source = audit->site->library,
-                  .confirmed = true,
-                  .evidence = Evidence::measurement};
+                  .side = side,
+                  .library_source = audit->site->library};
+  if (audit->site->compiled) finding.compiled = side;
   finding.sources[side] = finding.first_source = innermost(audit->site->lines);
   if (std::ranges::count(diagnosis.findings, finding.first_source, &Finding::first_source) == 0)
-    diagnosis.findings.push_back(std::move(finding));
+    diagnosis.findings.push_back(prove(finding, measured(audit->error, Tolerance::audit_margin * audit->noise)));
 }
 
 void Inspection::judge_real_steps(const StepPair& step, Comparison& comparison, Diagnosis& diagnosis) {
@@ -166,12 +167,22 @@ void Inspection::judge_rounding(Finding finding, bool is_shared, const StepPair&
 
 void Inspection::judge_gradients(Comparison& comparison, Diagnosis& diagnosis) {
   if (scripts_.right->step().losses.empty()) note({NoteKind::no_differences});
-  std::optional<Finding> finding = find_wrong_gradient(*scripts_.right);
-  if (!finding) return;
-  if (ignored_(finding->first_source) || ignored_(finding->sources.right))
-    return note({NoteKind::ignored_gradient, Which::right, "", finding->first_source});
+  std::optional<Proposal> proposal = propose_wrong_gradient(*scripts_.right);
+  if (!proposal) return;
+  const Finding finding = prove(proposal->hypotheses.front(), std::move(proposal->experiment));
+  if (ignored_(finding.first_source) || ignored_(finding.sources.right))
+    return note({NoteKind::ignored_gradient, Which::right, "", finding.first_source});
   comparison.condemn(first_of_group(comparison, Group::grad), {Remark::Kind::not_the_slope});
-  diagnosis.findings.push_back(std::move(*finding));
+  diagnosis.findings.push_back(finding);
+}
+
+/// A fault in a library, or another default, comes with another version of it.
+void Inspection::note_packages(Diagnosis& diagnosis) const {
+  ScriptNote note{NoteKind::other_packages};
+  for (const auto& [name, versions] : differing(scripts_.left->step().packages, scripts_.right->step().packages))
+    note.names.insert(note.names.end(),
+                      {name, std::get<std::string>(versions.left), std::get<std::string>(versions.right)});
+  if (!note.names.empty()) diagnosis.notes.emplace_back(std::move(note));
 }
 
 void Inspection::finish(Which side, Diagnosis& diagnosis) const {
@@ -181,6 +192,7 @@ void Inspection::finish(Which side, Diagnosis& diagnosis) const {
   const bool repeats = own.setup().differences;
   if (side == Which::left) std::ranges::for_each(notes_, add);
   if (repeats && !compiled_) add({NoteKind::nothing_compiled});
+  if (side == Which::left) note_packages(diagnosis);
   if (!repeats && overflows_[side] > 0) add({NoteKind::overflow, side, "", {}, overflows_[side]});
   const int unseeded_sides = own.step().unseeded == scripts_[opposite(side)]->step().unseeded ? 2 : 1;
   if (!own.step().unseeded.empty())

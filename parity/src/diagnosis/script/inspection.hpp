@@ -19,6 +19,7 @@ class Inspection {
  private:
   void note(const ScriptNote& note);
   void note_events(Which side);
+  void note_packages(Diagnosis& diagnosis) const;
   void watch_statistics(Which side);
   void judge_audits(Which side, Comparison& comparison, Diagnosis& diagnosis) const;
   void judge_real_steps(const StepPair& step, Comparison& comparison, Diagnosis& diagnosis);

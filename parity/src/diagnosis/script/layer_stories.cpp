@@ -6,8 +6,6 @@
 namespace lockstep::parity::script {
 namespace {
 
-using Kind = ScriptDifference::Kind;
-
 /// A layer that runs no op on one side, as dropout in eval, is found there by its path.
 Both<const Layer*> layers_of(const Scripts& scripts, const Focus& focus) {
   Both<const Layer*> layers{};
@@ -29,21 +27,27 @@ Both<const Layer*> layers_of(const Scripts& scripts, const Focus& focus) {
 }
 
 /// Those that last wrote one of the settings, and then those that made the layer.
-Lines lines_of_settings(const Layer& layer, const std::vector<HostSetting>& settings) {
+Lines lines_of_settings(const Layer& layer, const std::vector<NamedValues>& settings) {
   Lines lines;
-  for (const HostSetting& setting : settings) {
+  for (const NamedValues& setting : settings) {
     if (layer.written.contains(setting.name)) append(lines, layer.written.at(setting.name));
   }
   append(lines, layer.made);
   return lines;
 }
 
-Suspect at_settings(ScriptDifference difference, const Both<const Layer*>& layers, const Node* node) {
-  const Both<Lines> lines{lines_of_settings(*layers.left, difference.settings),
-                          lines_of_settings(*layers.right, difference.settings)};
+Suspect at_layers(Disagreement what, const std::vector<NamedValues>& settings, const Both<const Layer*>& layers,
+                  const Node* node) {
+  const Both<Lines> lines{lines_of_settings(*layers.left, settings), lines_of_settings(*layers.right, settings)};
   const auto is_rewritten = [&](Which side) { return innermost(lines[side]) != innermost(layers[side]->made); };
-  if (is_rewritten(Which::left) && !is_rewritten(Which::right)) difference.side = Which::left;
-  return place(std::move(difference), lines, node);
+  return place(std::move(what), is_rewritten(Which::left) && !is_rewritten(Which::right) ? Which::left : Which::right,
+               lines, node);
+}
+
+std::optional<Suspect> other_settings(const Both<const Layer*>& layers, const Node* node) {
+  const std::vector<NamedValues> settings = differing(layers.left->settings, layers.right->settings);
+  if (settings.empty()) return std::nullopt;
+  return at_layers(OtherSetting{layers.right->type, settings}, settings, layers, node);
 }
 
 /// Layers with other names are counterparts if they have a weight with the same first values.
@@ -63,9 +67,7 @@ std::optional<Suspect> other_parameters(const Scripts& scripts) {
         layers.left->type != layers.right->type || counts.left[layers.left] == counts.right[layers.right] ||
         is_uniform(start) || !alike(start, scripts.sides.right->sketch(theirs->before)))
       continue;
-    const ScriptDifference difference{Kind::settings, layers.left->type,
-                                      differing(layers.left->settings, layers.right->settings)};
-    if (!difference.settings.empty()) return at_settings(difference, layers, nullptr);
+    if (std::optional<Suspect> suspect = other_settings(layers, nullptr)) return suspect;
   }
   return std::nullopt;
 }
@@ -97,7 +99,7 @@ std::optional<Suspect> further_call(const Scripts& scripts, const Focus& focus) 
         }
       }
       if (calls[opposite(side)] == 0 || calls[side] <= calls[opposite(side)]) continue;
-      return place({.kind = Kind::further_call, .owner = site.layer->type, .side = side}, lines, node);
+      return place(FurtherCall{site.layer->type}, side, lines, node);
     }
   }
   return std::nullopt;
@@ -125,7 +127,9 @@ std::optional<Suspect> other_phase(const Scripts& scripts, const Focus& focus) {
   }
   if (!training.left || !training.right || training.left == training.right) return std::nullopt;
   const Which in_eval = *training.left ? Which::right : Which::left;
-  Suspect suspect = place({.kind = Kind::phase, .owner = layers.right->type, .side = in_eval}, lines, focus.lead());
+  OtherPhase phase{layers.right->type, {Phase::train, Phase::train}};
+  phase.phases[in_eval] = Phase::eval;
+  Suspect suspect = place(phase, in_eval, lines, focus.lead());
   const std::string& path = layers.right->path;
   suspect.origins.push_back({Origin::Topic::phase, {}, path.substr(0, path.find('/'))});
   return suspect;
@@ -134,20 +138,14 @@ std::optional<Suspect> other_phase(const Scripts& scripts, const Focus& focus) {
 std::optional<Suspect> other_layer_setting(const Scripts& scripts, const Focus& focus) {
   const Both<const Layer*> layers = layers_of(scripts, focus);
   if (layers.left == nullptr || layers.right == nullptr || !in_built_in_layer(site_of(*focus.lead()))) return {};
-  ScriptDifference difference{Kind::settings, layers.right->type,
-                              differing(layers.left->settings, layers.right->settings)};
-  if (layers.left->type != layers.right->type) {
-    const bool has_more = focus.is_stretch && !(is_one_place(focus.own.left) && is_one_place(focus.own.right));
-    const auto is_plain = [&](Which side) {
-      const auto is_inside = [&](const auto& layer) { return layer->path.starts_with(layers[side]->path + '/'); };
-      return layers[side]->built_in && std::ranges::none_of(scripts[side].layers, is_inside);
-    };
-    if (!std::ranges::all_of(both_sides, is_plain) || has_more) return std::nullopt;
-    difference = {.kind = Kind::layer_class, .names = {{layers.left->type}, {layers.right->type}}};
-  } else if (difference.settings.empty()) {
-    return std::nullopt;
-  }
-  return at_settings(difference, layers, focus.lead());
+  if (layers.left->type == layers.right->type) return other_settings(layers, focus.lead());
+  const bool has_more = focus.is_stretch && !(is_one_place(focus.own.left) && is_one_place(focus.own.right));
+  const auto is_plain = [&](Which side) {
+    const auto is_inside = [&](const auto& layer) { return layer->path.starts_with(layers[side]->path + '/'); };
+    return layers[side]->built_in && std::ranges::none_of(scripts[side].layers, is_inside);
+  };
+  if (!std::ranges::all_of(both_sides, is_plain) || has_more) return std::nullopt;
+  return at_layers(other_class(OtherOps::Role::layer, layers.left->type, layers.right->type), {}, layers, focus.lead());
 }
 
 /// A parameter of another size may not show before its gradient does, as an embedding with a spare row. Nor may one
@@ -166,17 +164,15 @@ std::optional<Suspect> other_size(const Scripts& scripts, const Focus& /*focus*/
     for (const auto& other : scripts[opposite(side)].layers) {
       if (other->path != layers[side]->path || other->type != layers[side]->type) continue;
       layers[opposite(side)] = other.get();
-      const ScriptDifference difference{Kind::settings, other->type,
-                                        differing(layers.left->settings, layers.right->settings)};
-      if (!difference.settings.empty()) return at_settings(difference, layers, nullptr);
+      if (std::optional<Suspect> suspect = other_settings(layers, nullptr)) return suspect;
     }
   }
   return other_parameters(scripts);
 }
 
-std::optional<std::pair<std::vector<HostSetting>, Both<Lines>>> loaders_differ(const Both<const Layer*>& loaders) {
+std::optional<std::pair<std::vector<NamedValues>, Both<Lines>>> loaders_differ(const Both<const Layer*>& loaders) {
   if (loaders.left == nullptr || loaders.right == nullptr) return std::nullopt;
-  const std::vector<HostSetting> settings = differing(loaders.left->settings, loaders.right->settings);
+  const std::vector<NamedValues> settings = differing(loaders.left->settings, loaders.right->settings);
   if (settings.empty()) return std::nullopt;
   return {{settings, {lines_of_settings(*loaders.left, settings), lines_of_settings(*loaders.right, settings)}}};
 }
@@ -187,7 +183,8 @@ std::optional<Suspect> other_loader(const Scripts& /*scripts*/, const Focus& foc
   const auto found = loaders_differ({site_of(*first.left).loader.get(), site_of(*first.right).loader.get()});
   if (!found || !is_data(first.left) || !is_data(first.right)) return std::nullopt;
   Suspect suspect =
-      place({.kind = Kind::loader, .settings = found->first, .is_unlocated = true}, found->second, nullptr);
+      place(OtherSetting{"the loader", found->first, OtherSetting::Role::loader}, Which::right, found->second, nullptr);
+  suspect.finding.is_unlocated = true;
   suspect.origins.push_back({Origin::Topic::input});
   return suspect;
 }

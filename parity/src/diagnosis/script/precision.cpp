@@ -19,12 +19,7 @@ constexpr std::size_t most_suspects = 8;
 constexpr std::size_t typical_sample = 5;
 
 Finding rounding_at(const Rounding& rounding, const Site& site, const Source& line) {
-  return {.what = rounding,
-          .site = layer_path(site),
-          .first_source = line,
-          .library_source = site.library,
-          .confirmed = true,
-          .evidence = rounding.is_of_update() ? Evidence::measurement : Evidence::replay};
+  return {.what = rounding, .site = layer_path(site), .first_source = line, .library_source = site.library};
 }
 
 std::string_view coarsest_format(const Trace& trace, const std::vector<int>& nodes) {
@@ -240,8 +235,8 @@ class PlaceSearch {
     const Damage own = std::ranges::max(std::span(at_value + 1, damage.end()), {}, &Damage::relative);
     const double typical = typical_harm(place);
     detail::log_debug(detail::text("a typical place moves them by ", typical));
-    if (harm < (own.least_merged > 0 ? Tolerance::merging_margin : Tolerance::harm_margin) * typical)
-      return std::nullopt;
+    const double allowed = (own.least_merged > 0 ? Tolerance::merging_margin : Tolerance::harm_margin) * typical;
+    if (harm < allowed) return std::nullopt;
 
     Rounding rounding{.format = std::string(format),
                       .op = std::string(site.function.empty() ? first.op->name : site.function),
@@ -256,7 +251,7 @@ class PlaceSearch {
     } else if (own.flushed > own.relative() / 2 && own.flushed > 0.01) {
       std::tie(rounding.kind, rounding.number) = std::pair(Rounding::Kind::underflow, own.flushed);
     }
-    return rounding_at(rounding, site, innermost(site.lines));
+    return prove(rounding_at(rounding, site, innermost(site.lines)), measured(harm, allowed, Evidence::replay));
   }
 
   const Script& script_;
@@ -382,7 +377,8 @@ std::optional<Finding> spoiled_update(const Script& script, const Moved& moved) 
   const Site& site = site_of(trace[tensor.after.node]);
   const bool is_narrow = ulp_of(format_of(trace, tensor.after)) > ulp;
   const Source made = tensor.gradient && is_narrow ? script.made_at(tensor.name) : Source();
-  return rounding_at(rounding, site, made ? made : innermost(site.lines));
+  return prove(rounding_at(rounding, site, made ? made : innermost(site.lines)),
+               measured(rounding.harm, Tolerance::most_lost));
 }
 
 }  // namespace

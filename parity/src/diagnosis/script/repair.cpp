@@ -127,8 +127,9 @@ class RepairSearch {
     std::vector<Attribute> settings = excerpt_[node].op->attributes;
     std::erase_if(settings, [&](const Attribute& each) {
       if (!std::holds_alternative<double>(each.value) && must_keep_shapes(node)) return true;
-      return each.name == "size" || each.name == "stride" || each.name == "offset" || each.name == "index" ||
-             ((each.name == "alpha" || each.name == "beta") && each.value == AttributeValue(1.0));
+      const auto role = payload_of(excerpt_[node]).roles.find(each.name);
+      return role != payload_of(excerpt_[node]).roles.end() &&
+             (role->second == AttributeRole::address || each.value == AttributeValue(1.0));
     });
     return settings;
   }
@@ -187,9 +188,10 @@ class RepairSearch {
   /// Of ops that take their operands with a sign, which are those that have a factor for the second.
   Mutations other_signs(int node) const {
     const Node& own = excerpt_[node];
-    const AttributeValue* factor = own.op->find("alpha");
-    if (factor != nullptr && *factor == AttributeValue(1.0) && own.inputs.size() <= 2)
-      return {with_setting("alpha", -1.0)};
+    for (const auto& [name, role] : payload_of(own).roles) {
+      if (role == AttributeRole::sign && *own.op->find(name) == AttributeValue(1.0) && own.inputs.size() <= 2)
+        return {with_setting(name, -1.0)};
+    }
     return {};
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "diagnosis/findings.hpp"
 #include "diagnosis/script/excerpt.hpp"
-#include "diagnosis/script_findings.hpp"
 
 namespace lockstep::parity::script {
 

@@ -1,80 +1,85 @@
 #include "diagnosis/script/search.hpp"
 
 #include <algorithm>
+#include <array>
 
+#include "diagnosis/script/describe.hpp"
 #include "diagnosis/script/differences.hpp"
-#include "diagnosis/script/port_causes.hpp"
+#include "diagnosis/script/port.hpp"
 #include "diagnosis/script/split_batch.hpp"
 
 namespace lockstep::parity::script {
 namespace {
 
-/// Where the losses agree, a backward pass that the user wrote on one side is held against finite differences.
-std::optional<Finding> refuted_rule(const Scripts& scripts, const Comparison& shadows) {
-  if (std::ranges::any_of(shadows.gaps(),
-                          [](const Gap& gap) { return gap.key.group == Group::loss && gap.diverged(); }))
-    return std::nullopt;
-  Both<std::optional<Finding>> refuted;
-  for (const Which side : both_sides) {
-    if (std::ranges::any_of(scripts[side].trace.nodes, [](const Node& node) { return site_of(node).custom; }))
-      refuted[side] = find_wrong_gradient(*scripts.sides[side]);
-  }
-  if (refuted.left.has_value() == refuted.right.has_value()) return std::nullopt;
-  const Which side = refuted.left ? Which::left : Which::right;
-  auto& difference = std::get<ScriptDifference>(refuted[side]->what);
-  // A hook is found better by its ops, since finite differences blame the op that follows it.
-  const auto is_the_rule = [&](const Node& node) {
-    return site_of(node).custom && innermost(site_of(node).lines) == refuted[side]->first_source;
-  };
-  if (!difference.owner.empty() || std::ranges::none_of(scripts[side].trace.nodes, is_the_rule)) return std::nullopt;
-  difference.side = side;
-  difference.is_against_other = true;
-  refuted[side]->sources[opposite(side)] = {};
-  return refuted[side];
-}
-
-bool search_by_value(const Scripts& scripts, Tolerance& tolerance, Diagnosis& diagnosis) {
-  const ValueSearch search{
-      [&](const Trace& trace) {
-        return scripts.sides[&trace == &tolerance.step().left.trace() ? Which::left : Which::right]->shadow().summarise(
-            trace);
-      },
-      [&](const Alignment& alignment, const Both<NodeValues>& values, std::vector<Change> changes) {
-        return describe(scripts, alignment, values, std::move(changes));
-      },
-      [&](const Round& round, const Described& doubtful) { return describe_stretch(scripts, round, doubtful); }};
-  const bool complete = find_causes_by_value(tolerance, search, diagnosis);
-  // The search takes a replay that fails for a patch that does not fit, and must not hide a broken adapter so.
-  for (const Which side : both_sides) scripts.sides[side]->shadow().run({}, {});
-  return complete;
-}
-
-void withhold_unseen_lines(Diagnosis& diagnosis) {
-  for (Finding& finding : diagnosis.findings) {
-    const auto* difference = std::get_if<ScriptDifference>(&finding.what);
-    if (difference != nullptr && finding.confirmed && difference->is_unlocated && !difference->compiled)
-      finding.confirmed = diagnosis.complete = false;
-  }
-}
-
-}  // namespace
-
-void find_causes(const Scripts& scripts, std::optional<Which> original, Tolerance& tolerance, Diagnosis& diagnosis) {
+Comparison judged_shadows(Tolerance& tolerance) {
   const StepPair& step = tolerance.step();
   Comparison shadows = compare_replays(step.left.after, step.right.after, step.selection);
   tolerance.judge(shadows);
-  diagnosis.complete = !shadows.diverged();
+  return shadows;
+}
+
+/// Where the losses agree, a backward pass that the user wrote on one side is held against finite differences.
+Proposals propose_refuted_rule(const Scripts& scripts, Tolerance& tolerance) {
+  const auto is_custom = [](const Node& node) { return site_of(node).custom; };
+  const auto has_rule = [&](Which side) { return std::ranges::any_of(scripts[side].trace.nodes, is_custom); };
+  const auto is_loss_apart = [](const Gap& gap) { return gap.key.group == Group::loss && gap.diverged(); };
+  if (std::ranges::none_of(both_sides, has_rule) ||
+      std::ranges::any_of(judged_shadows(tolerance).gaps(), is_loss_apart))
+    return {};
+  Both<std::optional<Proposal>> refuted;
+  for (const Which side : both_sides) {
+    if (has_rule(side)) refuted[side] = propose_wrong_gradient(*scripts.sides[side]);
+  }
+  if (refuted.left.has_value() == refuted.right.has_value()) return {};
+  const Which side = refuted.left ? Which::left : Which::right;
+  Finding& finding = refuted[side]->hypotheses.front();
+  auto& wrong = std::get<WrongGradient>(finding.what);
+  // A hook is found better by its ops, since finite differences blame the op that follows it.
+  const auto is_the_rule = [&](const Node& node) {
+    return is_custom(node) && innermost(site_of(node).lines) == finding.first_source;
+  };
+  if (!wrong.op.empty() || std::ranges::none_of(scripts[side].trace.nodes, is_the_rule)) return {};
+  wrong.is_against_other = true;
+  finding.side = side;
+  finding.sources[opposite(side)] = {};
+  return {{*refuted[side]}};
+}
+
+Proposals propose_other_values(const Scripts& scripts, Tolerance& tolerance) {
+  const auto summarise = [&](const Trace& trace) {
+    return scripts.sides[&trace == &tolerance.step().left.trace() ? Which::left : Which::right]->shadow().summarise(
+        trace);
+  };
+  return propose_by_value(
+      tolerance,
+      {summarise,
+       [&](const Alignment& alignment, const Both<NodeValues>& values, std::vector<Change> changes) {
+         return describe(scripts, alignment, values, std::move(changes));
+       },
+       [&](const Round& round, const Described& doubtful) { return describe_stretch(scripts, round, doubtful); }});
+}
+
+/// The first that has anything to say is heard.
+constexpr std::array proposers{propose_for_port, propose_refuted_rule, propose_for_split, propose_other_values};
+
+}  // namespace
+
+void find_causes(const Scripts& scripts, Tolerance& tolerance, Diagnosis& diagnosis) {
+  diagnosis.complete = !judged_shadows(tolerance).diverged();
   if (diagnosis.complete) return;
   try {
-    if (original) {
-      diagnosis.complete = find_port_causes(scripts.sides, *original, scripts.results, tolerance, diagnosis);
-    } else if (std::optional<Finding> rule = refuted_rule(scripts, shadows)) {
-      diagnosis.findings.push_back(std::move(*rule));
-    } else if (scripts[Which::left].losses.size() == scripts[Which::right].losses.size() ||
-               !explain_split(scripts, tolerance, diagnosis)) {
-      diagnosis.complete = search_by_value(scripts, tolerance, diagnosis);
-      withhold_unseen_lines(diagnosis);
+    Proposals proposals;
+    for (const auto* proposer = proposers.begin(); proposer != proposers.end() && proposals.all.empty(); ++proposer)
+      proposals = (*proposer)(scripts, tolerance);
+    diagnosis.complete = proposals.leave_nothing;
+    for (Proposal& proposal : proposals.all) {
+      for (Finding& finding : prove(std::move(proposal)).findings) {
+        diagnosis.complete = diagnosis.complete && (finding.confirmed() || !finding.is_unlocated);
+        diagnosis.findings.push_back(std::move(finding));
+      }
     }
+    // A replay that fails is taken for a patch that does not fit, which must not hide a broken adapter.
+    for (const Which side : both_sides) scripts.sides[side]->shadow().run({}, {});
   } catch (const Error& error) {
     diagnosis.notes.emplace_back(note::ReplayFailed{error.what()});
   }

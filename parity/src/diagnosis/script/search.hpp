@@ -4,7 +4,7 @@
 
 namespace lockstep::parity::script {
 
-/// Adds what replays can show of why two scripts' shadows part. For a port, `original` is the other side.
-void find_causes(const Scripts& scripts, std::optional<Which> original, Tolerance& tolerance, Diagnosis& diagnosis);
+/// Adds what replays can show of why two scripts' shadows part.
+void find_causes(const Scripts& scripts, Tolerance& tolerance, Diagnosis& diagnosis);
 
 }  // namespace lockstep::parity::script

@@ -23,31 +23,32 @@ class Split {
         trace_(parts_.step().trace),
         aligned_(tolerance.step()[side_].trace()) {}
 
-  bool run(Diagnosis& diagnosis) {
-    std::vector<Finding> found;
+  Proposals propose() {
+    std::vector<Proposal> found;
     for (has_patched_ = true; std::exchange(has_patched_, false) && !gradients_agree();) {
-      std::optional<Finding> finding = by_weights();
-      if (!finding) finding = by_forward_pass();
-      if (!finding) break;
+      std::optional<Proposal> proposal = by_weights();
+      if (!proposal) proposal = by_forward_pass();
+      if (!proposal) break;
+      const auto place_of = [](const Proposal& each) {
+        return std::tie(each.hypotheses[0].sources, each.hypotheses[0].site);
+      };
       // A patch that leaves its own op apart has shown nothing.
-      if (!found.empty() && found.back().sources == finding->sources && found.back().site == finding->site) {
-        found.back().confirmed = false;
+      if (!found.empty() && place_of(found.back()) == place_of(*proposal)) {
+        found.back().experiment = tried(Evidence::replay, Outcome::apart, Outcome::apart);
         break;
       }
-      found.push_back(std::move(*finding));
+      found.push_back(std::move(*proposal));
     }
-    if (found.empty()) return false;
-    if (std::optional<Finding> finding = by_update()) found.push_back(std::move(*finding));
-    std::ranges::move(found, std::back_inserter(diagnosis.findings));
-    diagnosis.complete = apart_ && apart_->empty();
-    return true;
+    if (found.empty()) return {};
+    if (std::optional<Proposal> proposal = by_update()) found.push_back(std::move(*proposal));
+    return {std::move(found), apart_ && apart_->empty()};
   }
 
  private:
   bool gradients_agree() const { return apart_ && !apart_->contains(Group::grad); }
 
   /// Other settings of the optimizer are confirmed where equal gradients have given other weights.
-  std::optional<Finding> by_update() const {
+  std::optional<Proposal> by_update() const {
     const auto trained = std::ranges::find_if(results_, [](const Result& result) {
       return result.key.group == Group::param && result.tensors.left != nullptr && result.tensors.right != nullptr;
     });
@@ -57,12 +58,11 @@ class Split {
       focus.own[side] = {focus.user[side] = &scripts_[side].trace[trained->tensors[side]->after.node]};
     std::optional<Suspect> suspect = other_optimizer(scripts_, focus);
     if (!suspect) return std::nullopt;
-    suspect->finding.confirmed = gradients_agree();
-    return suspect->finding;
+    return Proposal{{suspect->finding}, tried(Evidence::replay, Outcome::apart, together_if(gradients_agree()))};
   }
 
   /// Solves for the weight that each part's gradient has on each side, and replays with the whole batch's weights.
-  std::optional<Finding> by_weights() {
+  std::optional<Proposal> by_weights() {
     Shadow::Request request;
     std::vector<const Result*> gradients;
     for (const Result& result : results_) {
@@ -95,23 +95,23 @@ class Split {
       }
       row += own.size();
     }
-    ScriptDifference difference{.kind = ScriptDifference::Kind::part_weights, .side = side_};
+    PartWeights difference;
     const auto solver = columns.completeOrthogonalDecomposition();
     for (const Which side : both_sides) {
       const Eigen::VectorXd weights = solver.solve(totals[side]);
       if (!((columns * weights - totals[side]).norm() <= fits_within * totals[side].norm())) return std::nullopt;
-      difference.numbers[side].assign(weights.begin(), weights.end());
+      difference.weights[side].assign(weights.begin(), weights.end());
     }
     if ((totals.left - totals.right).norm() <= 1e-8 * totals.left.norm()) return std::nullopt;
-    if (parts_.step().ranks > 1 && !is_reduced(*gradients.front())) difference.kind = ScriptDifference::Kind::unreduced;
-    Finding finding = place(difference, lines_for_weights(difference, *gradients.front()), nullptr).finding;
-    replay_against_whole(reweighted(gradients, difference.numbers[opposite(side_)]));
-    finding.confirmed = gradients_agree();
-    return finding;
+    difference.is_unreduced = parts_.step().ranks > 1 && !is_reduced(*gradients.front());
+    const Finding finding =
+        place(difference, side_, lines_for_weights(difference, *gradients.front()), nullptr).finding;
+    replay_against_whole(reweighted(gradients, difference.weights[opposite(side_)]));
+    return Proposal{{finding}, tried(Evidence::replay, Outcome::apart, together_if(gradients_agree()))};
   }
 
   /// Finds the first op of the whole batch's forward pass whose result the parts' results do not add up to.
-  std::optional<Finding> by_forward_pass() {
+  std::optional<Proposal> by_forward_pass() {
     if (whole_.step().losses.size() != 1) return std::nullopt;
     const Trace& whole = tolerance_.step()[opposite(side_)].trace();
     const Trace& split = aligned_;
@@ -181,8 +181,8 @@ class Split {
     });
   }
 
-  Both<Lines> lines_for_weights(const ScriptDifference& difference, const Result& gradient) const {
-    const std::vector<double>& own = difference.numbers[side_];
+  Both<Lines> lines_for_weights(const PartWeights& difference, const Result& gradient) const {
+    const std::vector<double>& own = difference.weights[side_];
     const bool drops_a_part = std::ranges::any_of(own, [&](double weight) { return std::abs(weight) < fits_within; });
     Both<Lines> leads;
     Lines& lines = leads[side_];
@@ -194,7 +194,7 @@ class Split {
     // backward.
     const Lines& forward = site_of(step.trace[step.losses.front().root.node]).lines;
     const std::size_t depth = step.losses.front().site->lines.size();
-    if (difference.kind == ScriptDifference::Kind::unreduced && depth > 0 && forward.size() >= depth)
+    if (difference.is_unreduced && depth > 0 && forward.size() >= depth)
       lines.push_back(forward[forward.size() - depth]);
     if (drops_a_part) {
       // The last clearing is the one that loses most.
@@ -277,6 +277,9 @@ class Split {
                                [&](int each) { return before[each] && trace[each].kind == Node::Kind::read; });
   }
 
+  /// For an op whose inputs the replays have shown to be the same examples, and its results not.
+  static Experiment first_apart(Evidence evidence) { return tried(evidence, Outcome::apart, Outcome::together); }
+
   /// A node of a trace.
   struct At {
     const Trace& trace;
@@ -291,28 +294,27 @@ class Split {
     return nullptr;
   }
 
-  Finding at_input(const At& whole, const At& part) const {
-    ScriptDifference difference{.kind = ScriptDifference::Kind::other_examples, .side = side_};
+  Proposal at_input(const At& whole, const At& part) const {
+    OtherExamples difference;
     Both<const Layer*> loaders;
     Both<Lines> lines;
     std::tie(loaders[side_], lines[side_]) = std::pair(loader_behind(part), site_of(part.trace[part.node]).lines);
     loaders[opposite(side_)] = loader_behind(whole);
-    if (const auto found = loaders_differ(loaders)) std::tie(difference.settings, lines) = *found;
-    Finding finding = place(difference, lines, nullptr).finding;
+    if (const auto found = loaders_differ(loaders)) std::tie(difference.loader_settings, lines) = *found;
+    Finding finding = place(difference, side_, lines, nullptr).finding;
     // Without a loader's setting that differs, no line is known to have chosen the examples.
-    finding.confirmed = !difference.settings.empty();
-    finding.evidence = Evidence::measurement;
-    return finding;
+    finding.is_unlocated = difference.loader_settings.empty();
+    return {{finding}, first_apart(Evidence::measurement)};
   }
 
   /// Another number is given to all such ops, forward and backward. With none, the op itself sees the split: the
   /// replays have given it the same examples, and it has made something else of them.
-  Finding at_op(const Node& whole, const Node& part) {
+  Proposal at_op(const Node& whole, const Node& part) {
     Focus focus;
     focus.own[side_] = {focus.user[side_] = &part};
     focus.own[opposite(side_)] = {focus.user[opposite(side_)] = &whole};
     Finding finding = describe(scripts_, focus).suspect.finding;
-    auto& difference = std::get<ScriptDifference>(finding.what);
+
     const bool is_one_op = part.op && whole.op && part.op->name == whole.op->name;
     for (const std::string_view name :
          is_one_op ? differing_attributes(*whole.op, *part.op) : std::vector<std::string_view>()) {
@@ -328,19 +330,24 @@ class Split {
     }
     if (has_patched_) {
       replay_against_whole(with_results(trace_, results_, side_));
-      finding.confirmed = true;
-    } else if (part.op && whole.op && !is_one_op) {
-      finding.confirmed = difference.kind == ScriptDifference::Kind::layer_class;
-      finding.evidence = Evidence::measurement;
-    } else if (difference.kind == ScriptDifference::Kind::ops ||
-               difference.kind == ScriptDifference::Kind::draw_order) {
-      difference = {.kind = ScriptDifference::Kind::mixes_examples, .owner = difference.owner, .side = side_};
-      const Layer* layer = site_of(part).layer.get();
-      finding.confirmed = part.op != nullptr && layer != nullptr;
-      finding.evidence = Evidence::measurement;
-      if (finding.confirmed && layer->built_in && !layer->made.empty()) finding.first_source = layer->made.front();
+      finding.is_unlocated = false;
+      return {{finding}, first_apart(Evidence::replay)};
     }
-    return finding;
+    if (part.op && whole.op && !is_one_op) {
+      finding.is_unlocated = !has_other_class(finding, OtherOps::Role::layer);
+      return {{finding}, first_apart(Evidence::measurement)};
+    }
+    const auto* stream = finding.as<OtherStream>();
+    if (!has_other_class(finding, OtherOps::Role::plain) &&
+        (stream == nullptr || stream->seeds.left != stream->seeds.right))
+      return {{finding}};
+    const Layer* layer = site_of(part).layer.get();
+    finding.what = MixesExamples{called_name(part)};
+    finding.side = side_;
+    finding.stage = Finding::Stage::step;
+    finding.is_unlocated = part.op == nullptr || layer == nullptr;
+    if (!finding.is_unlocated && layer->built_in && !layer->made.empty()) finding.first_source = layer->made.front();
+    return {{finding}, first_apart(Evidence::measurement)};
   }
 
   static bool same_place(const Site& one, const Site& other) {
@@ -367,8 +374,9 @@ class Split {
 
 }  // namespace
 
-bool explain_split(const Scripts& scripts, Tolerance& tolerance, Diagnosis& diagnosis) {
-  return Split(scripts, tolerance).run(diagnosis);
+Proposals propose_for_split(const Scripts& scripts, Tolerance& tolerance) {
+  const bool is_split = scripts[Which::left].losses.size() != scripts[Which::right].losses.size();
+  return is_split ? Split(scripts, tolerance).propose() : Proposals();
 }
 
 }  // namespace lockstep::parity::script

@@ -6,8 +6,7 @@
 // gradient. The two traces then have no ops to exchange, so the causes that go with a split are looked for by name.
 namespace lockstep::parity::script {
 
-/// Adds the causes, unless the gradients agree, and says whether it has found any. The sides must differ
-/// in their numbers of backward passes.
-bool explain_split(const Scripts& scripts, Tolerance& tolerance, Diagnosis& diagnosis);
+/// Nothing if the sides make as many backward passes, or their gradients agree.
+Proposals propose_for_split(const Scripts& scripts, Tolerance& tolerance);
 
 }  // namespace lockstep::parity::script

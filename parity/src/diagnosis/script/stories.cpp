@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lockstep/detail/context.hpp"
 #include "lockstep/detail/text.hpp"
 
 namespace lockstep::parity::script {
@@ -56,8 +57,8 @@ bool is_one_place(const Nodes& nodes) {
   return lines_of(nodes).size() <= 1 && layers.size() <= 1;
 }
 
-std::vector<HostSetting> differing(const Settings& left, const Settings& right) {
-  std::vector<HostSetting> found;
+std::vector<NamedValues> differing(const Settings& left, const Settings& right) {
+  std::vector<NamedValues> found;
   for (const auto& [name, value] : left) {
     const auto other = right.find(name);
     if (other != right.end() && other->second != value && other->second != value + ".0" &&
@@ -95,16 +96,28 @@ Lines Focus::lines(Which side) const {
   return found;
 }
 
-Suspect place(ScriptDifference difference, const Both<Lines>& lines, const Node* node) {
-  Finding finding{.sources = {innermost(lines.left), innermost(lines.right)}, .leads = lines};
-  const Source first = finding.sources[finding.sources[difference.side] ? difference.side : opposite(difference.side)];
+OtherOps other_class(OtherOps::Role role, const std::string& left, const std::string& right) {
+  return {{{{detail::intern(left)}}, {{detail::intern(right)}}}, role};
+}
+
+bool has_other_class(const Finding& finding, OtherOps::Role role) {
+  const auto* ops = finding.as<OtherOps>();
+  return ops != nullptr && ops->role == role;
+}
+
+Suspect place(Disagreement what, Which side, const Both<Lines>& lines, const Node* node) {
+  Finding finding{.what = std::move(what),
+                  .sources = {innermost(lines.left), innermost(lines.right)},
+                  .side = side,
+                  .leads = lines};
+  const Source first = finding.sources[finding.sources[side] ? side : opposite(side)];
   finding.first_source = first;
   if (node != nullptr) {
     const Site& site = site_of(*node);
     finding.site = layer_path(site);
     finding.library_source = site.library;
   }
-  finding.what = std::move(difference);
+
   return {std::move(finding), {{Origin::Topic::ops, {first, {}}}}};
 }
 

@@ -12,6 +12,8 @@ namespace lockstep::parity::script {
 struct Scripts {
   Both<const Script*> sides;
   const std::vector<Result>& results;
+  /// Between two frameworks: the side that is not the port.
+  std::optional<Which> original;
 
   const Step& operator[](Which side) const { return sides[side]->step(); }
 };
@@ -27,7 +29,7 @@ struct Focus {
   Both<const Node*> operand{};
   /// The gradients that the own nodes of a backward pass take in.
   Both<Nodes> terms;
-  ScriptDifference::Stage stage = ScriptDifference::Stage::step;
+  Finding::Stage stage = Finding::Stage::step;
   /// If the right's result there is a multiple of the left's, and whether it has the left's elements in another order.
   std::optional<double> factor;
   bool reordered = false;
@@ -63,11 +65,15 @@ Source line_of(const Node& node);
 Lines lines_of(const Nodes& nodes);
 /// Whether they lie on one line, and that line is not all there is to say of a library's whole model.
 bool is_one_place(const Nodes& nodes);
-std::vector<HostSetting> differing(const Settings& left, const Settings& right);
+std::vector<NamedValues> differing(const Settings& left, const Settings& right);
+
+/// Each side has one layer or optimizer, of this class.
+OtherOps other_class(OtherOps::Role role, const std::string& left, const std::string& right);
+bool has_other_class(const Finding& finding, OtherOps::Role role);
 
 /// Gives a difference its lines, of which each side's first is the one to look at. It shares an origin with all others
 /// at that line.
-Suspect place(ScriptDifference difference, const Both<Lines>& lines, const Node* node);
+Suspect place(Disagreement what, Which side, const Both<Lines>& lines, const Node* node);
 
 using Story = std::optional<Suspect>(const Scripts& scripts, const Focus& focus);
 
@@ -80,6 +86,6 @@ Story other_size, other_phase, further_call, other_layer_setting, other_loader;
 Story other_draw, shifted_loader, broadcasts, other_ops;
 
 /// A loader's settings that decide its batches and differ, with the lines that gave them. Nothing if none does.
-std::optional<std::pair<std::vector<HostSetting>, Both<Lines>>> loaders_differ(const Both<const Layer*>& loaders);
+std::optional<std::pair<std::vector<NamedValues>, Both<Lines>>> loaders_differ(const Both<const Layer*>& loaders);
 
 }  // namespace lockstep::parity::script

@@ -8,17 +8,8 @@
 namespace lockstep::parity::script {
 namespace {
 
-using Told = ScriptDifference::Kind;
-
 /// Smaller powers of two are more likely a batch's size than a scale against underflow.
 constexpr double least_loss_scale = 127;
-
-/// A stop that a layer makes itself, as batch norm does, rather than one that it merely runs behind.
-bool is_the_librarys(const Node& stop) {
-  const AttributeValue* how = stop.op->find("how");
-  return how != nullptr &&
-         (*how == AttributeValue(std::string("stop_gradient")) || *how == AttributeValue(std::string("not trainable")));
-}
 
 /// The places where a side stops a gradient on its way from a loss, by their code.
 std::map<std::string_view, Nodes> stops_of(const Step& step) {
@@ -31,7 +22,7 @@ std::map<std::string_view, Nodes> stops_of(const Step& step) {
     parameters.insert(tensor.update != nullptr ? tensor.before.node : tensor.after.node);
   for (int index = step.trace.size() - 1; index >= 0; --index) {
     const Node& node = step.trace[index];
-    if (needed[index] && is_stop(node) && !(in_built_in_layer(site_of(node)) && is_the_librarys(node)))
+    if (needed[index] && is_stop(node) && !(in_built_in_layer(site_of(node)) && payload_of(node).is_layers_own))
       stops[code_of(node)].push_back(&node);
     for (const Value input : node.inputs)
       needed[input.node] = needed[input.node] || (needed[index] && !is_stop(node) && !parameters.contains(index));
@@ -56,9 +47,9 @@ void drop_shared_stops(const Scripts& scripts, Which side, const std::map<std::s
 }
 
 /// Those that last wrote one of the settings, and then the others that have a say in the optimizer.
-Lines lines_of_optimizer(const Update& update, const std::vector<HostSetting>& settings, bool is_rate) {
+Lines lines_of_optimizer(const Update& update, const std::vector<NamedValues>& settings, bool is_rate) {
   Lines lines;
-  for (const HostSetting& setting : settings) {
+  for (const NamedValues& setting : settings) {
     if (update.written.contains(setting.name)) append(lines, update.written.at(setting.name));
   }
   // A scheduler that has stepped before the first update has done so too early.
@@ -71,7 +62,7 @@ Lines lines_of_optimizer(const Update& update, const std::vector<HostSetting>& s
 }
 
 /// Whether a setting is the one that both adapters give as the learning rate.
-bool is_rate(const HostSetting& setting, const StateTensor& tensor) {
+bool is_rate(const NamedValues& setting, const StateTensor& tensor) {
   const auto rate = tensor.conventions.find("learning rate");
   return rate == tensor.conventions.end() || rate->second.second.starts_with(setting.name + '=');
 }
@@ -91,7 +82,7 @@ std::optional<Suspect> other_optimizer(const Scripts& scripts, const Focus& focu
   const bool in_update = site.stage == Stage::update ||
                          (focus.user.right != nullptr && site_of(*focus.user.right).stage == Stage::update &&
                           is_data(lead) && !is_draw(lead));
-  if (!in_update || focus.stage == ScriptDifference::Stage::first_values) return std::nullopt;
+  if (!in_update || focus.stage == Finding::Stage::first_values) return std::nullopt;
   const Lines& stepped = site.stage == Stage::update ? site.lines : site_of(*focus.user.right).lines;
   std::optional<Suspect> fallback;
   for (const Result& result : scripts.results) {
@@ -101,32 +92,30 @@ std::optional<Suspect> other_optimizer(const Scripts& scripts, const Focus& focu
       continue;
     const Both<const Update*> updates{tensors.left->update.get(), tensors.right->update.get()};
     if (updates.left->site->lines != stepped && updates.right->site->lines != stepped) continue;
-    ScriptDifference difference{Told::settings, updates.right->type,
-                                differing(tensors.left->settings, tensors.right->settings)};
-    if (updates.left->type != updates.right->type) {
-      difference.kind = Told::optimizer_class;
-      difference.names = {{updates.left->type}, {updates.right->type}};
-    }
-    const bool of_rate = difference.kind == Told::settings &&
-                         std::ranges::any_of(difference.settings,
-                                             [&](const HostSetting& each) { return is_rate(each, *tensors.right); });
+    OtherSetting setting{updates.right->type, differing(tensors.left->settings, tensors.right->settings)};
+    const bool is_one_class = updates.left->type == updates.right->type;
+    const bool of_rate = is_one_class && std::ranges::any_of(setting.settings, [&](const NamedValues& each) {
+                           return is_rate(each, *tensors.right);
+                         });
     Both<Lines> lines;
     for (const Which side : both_sides) {
       if (of_rate && !updates[side]->loaded.empty() && updates[opposite(side)]->loaded.empty() &&
           !updates[side]->schedulers.empty())
-        difference.resumed = side;
+        setting.resumed = side;
       lines[side] = updates[side]->type.empty() ? focus.lines(side)
-                                                : lines_of_optimizer(*updates[side], difference.settings, of_rate);
+                                                : lines_of_optimizer(*updates[side], setting.settings, of_rate);
     }
-    if (difference.kind == Told::optimizer_class || !difference.settings.empty()) return place(difference, lines, lead);
+    if (!is_one_class)
+      return place(other_class(OtherOps::Role::optimizer, updates.left->type, updates.right->type), Which::right, lines,
+                   lead);
+    if (!setting.settings.empty()) return place(setting, Which::right, lines, lead);
     const auto goes_on = [&](Which side) { return std::ranges::any_of(focus.own[side], is_data); };
     if (fallback || !(goes_on(Which::left) || goes_on(Which::right))) continue;
-    difference.kind = Told::optimizer_state;
-    difference.side =
+    const Which anew =
         goes_on(Which::left) && (!goes_on(Which::right) || updates.left->loaded.empty()) ? Which::right : Which::left;
     for (const Which side : both_sides)
       lines[side].insert(lines[side].begin(), updates[side]->loaded.begin(), updates[side]->loaded.end());
-    fallback = place(difference, lines, lead);
+    fallback = place(OptimizerRestart{updates.right->type}, anew, lines, lead);
   }
   return missing_gradient(scripts) != nullptr ? std::nullopt : fallback;
 }
@@ -150,9 +139,7 @@ std::optional<Suspect> shared_storage(const Scripts& scripts, const Focus& /*foc
         append(lines[side], tensor->layer->written.at(name));
     }
     append(lines[side], own.layer != nullptr ? own.layer->made : Lines{script.made_at(own.name)});
-    ScriptDifference difference{.kind = Told::untied, .side = side};
-    difference.names[side] = {twin->name, own.name};
-    return place(difference, lines, nullptr);
+    return place(Untied{{twin->name, own.name}}, side, lines, nullptr);
   }
   return std::nullopt;
 }
@@ -184,12 +171,11 @@ std::optional<Suspect> scaled_loss(const Scripts& scripts, const Focus& focus) {
   const Lines& scaling = site_of(step.trace[step.losses.front().root.node]).lines;
   const Lines& lead = site_of(*focus.lead()).lines;
   if (lead != scaling && std::ranges::count(users, lead, &Site::lines) == 0) return std::nullopt;
-  ScriptDifference difference{.kind = Told::scaled_loss, .side = side, .factor = power};
+  ScaledLoss scaled{power};
   Both<Lines> lines;
-  if (users.size() > 1)
-    std::tie(difference.owner, lines[side]) = std::pair(users.back()->function, users.back()->lines);
+  if (users.size() > 1) std::tie(scaled.user, lines[side]) = std::pair(users.back()->function, users.back()->lines);
   append(lines[side], scaling);
-  return place(difference, lines, nullptr);
+  return place(scaled, side, lines, nullptr);
 }
 
 std::optional<Suspect> missing_update(const Scripts& scripts, const Focus& focus) {
@@ -211,13 +197,12 @@ std::optional<Suspect> missing_update(const Scripts& scripts, const Focus& focus
     if (own != nullptr && own->layer != nullptr) append(lines[side], own->layer->made);
     append(lines[side], focus.lines(side));
   }
-  using Idle = ScriptDifference::Idle;
+  using Idle = NotTrained::Reason;
   const Idle why = tensor == nullptr ? Idle::absent
                    : tensor->frozen  ? Idle::frozen
                    : tensor->update  ? Idle::no_gradient
                                      : Idle::no_optimizer;
-  const ScriptDifference difference{.kind = Told::not_updated, .owner = missing->key.path, .side = idle, .idle = why};
-  Suspect suspect = place(difference, lines, nullptr);
+  Suspect suspect = place(NotTrained{missing->key.path, why}, idle, lines, nullptr);
   suspect.finding.site = layer_of(missing->key);
   return suspect;
 }
@@ -229,8 +214,8 @@ std::optional<Suspect> redone_in_backward(const Scripts& /*scripts*/, const Focu
     if (again == focus.own[side].end() || !std::ranges::all_of(focus.own[opposite(side)], is_draw)) continue;
     Both<Lines> lines;
     lines[side] = site_of(**again).lines;
-    const Told kind = std::ranges::any_of(focus.own[side], is_draw) ? Told::redrawn : Told::recomputed;
-    return place({.kind = kind, .owner = site_of(**again).layer->type, .side = side}, lines, *again);
+    return place(FurtherCall{site_of(**again).layer->type, true, std::ranges::any_of(focus.own[side], is_draw)}, side,
+                 lines, *again);
   }
   return std::nullopt;
 }
@@ -255,7 +240,7 @@ std::optional<Suspect> gradient_piles_up(const Scripts& scripts, const Focus& fo
       continue;
     Both<Lines> lines = clearings;
     append(lines[side], site_of(**adds).lines);
-    return place({.kind = Told::gradient_kept, .side = side}, lines, nullptr);
+    return place(GradientKept(), side, lines, nullptr);
   }
   return std::nullopt;
 }
@@ -285,13 +270,12 @@ std::optional<Suspect> gradient_stops(const Scripts& scripts, const Focus& /*foc
     if (further.size() > 1) drop_shared_stops(scripts, side, stops[opposite(side)], further);
     if (further.empty()) continue;
     const AttributeValue* how = further[0]->op->find("how");
-    ScriptDifference difference{
-        .kind = Told::gradient_stop, .owner = how != nullptr ? detail::attribute_text(*how) : "", .side = side};
-    difference.stretch[side] = lines_of(further);
-    difference.is_unlocated = difference.stretch[side].size() > 1 && count_of(opposite(side)) > 0;
     Both<Lines> lines;
     for (const Node* node : further) append(lines[side], site_of(*node).lines);
-    return place(difference, lines, further[0]);
+    Suspect suspect = place(GradientStop{how != nullptr ? detail::attribute_text(*how) : ""}, side, lines, further[0]);
+    suspect.finding.stretch[side] = lines_of(further);
+    suspect.finding.is_unlocated = suspect.finding.stretch[side].size() > 1 && count_of(opposite(side)) > 0;
+    return suspect;
   }
   return std::nullopt;
 }

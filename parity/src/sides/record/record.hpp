@@ -9,6 +9,7 @@
 
 #include "lockstep/io/safetensors.hpp"
 #include "lockstep/parity/program.hpp"
+#include "lockstep/parity/report.hpp"
 #include "trace/values.hpp"
 
 namespace lockstep::parity {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sides/record/declarations.hpp"
+#include "sides/record/notes.hpp"
 
 namespace lockstep::parity {
 
@@ -42,7 +42,7 @@ std::optional<Turn> RecordRun::step(const Cue& /*cue*/) {
     if (counter && (start_ > 0 || !is_floating(value.dtype()))) turn.counters.emplace(key, value);
   }
   file_ = record_.read(++step_, renames_);
-  for (const auto& [key, replacement] : declared::read_replacements(file_.metadata)) {
+  for (const auto& [key, replacement] : read_replacements(file_.metadata)) {
     replaced_.keys.insert(key);
     replaced_.relative = std::max(replaced_.relative, replacement.relative);
   }
@@ -57,9 +57,7 @@ std::optional<Turn> RecordRun::step(const Cue& /*cue*/) {
 /// Layer outputs are in the order of their calls, or else of their file, and come before all else but the batch.
 FlowOrder RecordRun::order(const Turn& turn) const {
   FlowOrder order = Run::order(turn);
-  std::vector<Key> keys;
-  for (const declared::LayerCall& call : declared::read_declarations(file_.metadata).layers)
-    keys.push_back(call.output.value_or(Key()));
+  std::vector<Key> keys = read_output_order(file_.metadata);
   keys.insert(keys.end(), file_.keys.begin(), file_.keys.end());
   std::int64_t rank = -std::ssize(keys);
   for (const Key& key : keys) {

@@ -40,6 +40,8 @@ struct Layer {
   Lines frozen;
   /// By name: the lines that last gave it a setting or a weight, if those are not the ones that made it.
   std::map<std::string, Lines> written;
+  /// Whether its buffers are moving statistics.
+  bool keeps_statistics = false;
 };
 
 enum class Stage { forward, backward, accumulate, update };
@@ -95,6 +97,12 @@ struct DataOrigin {
   std::string text;
 };
 
+enum class AttributeRole {
+  address,  ///< it says where the op reads
+  factor,   ///< it is 1 unless a line says otherwise
+  sign,     ///< such a factor of the second operand
+};
+
 /// Of each node.
 struct Payload {
   std::shared_ptr<const Site> site;
@@ -106,6 +114,9 @@ struct Payload {
   DataOrigin origin;
   bool is_view = false;
   int rank = 0;
+  std::map<std::string_view, AttributeRole> roles;
+  /// Of a stop: whether a layer makes such stops itself, as batch norm does, and does not merely run behind one.
+  bool is_layers_own = false;
 };
 
 inline const Payload& payload_of(const Node& node) { return *static_cast<const Payload*>(node.payload.get()); }
@@ -261,6 +272,8 @@ struct Step {
   /// Of real bits that are not among the `observed`: the losses', and those that a compiled update has left.
   std::uint64_t checksum = 0;
   std::string framework;
+  /// The versions of the packages that it has imported.
+  Settings packages;
   int threads = 0;
   /// Of a tail: whether the script has come to its end.
   bool ended = false;

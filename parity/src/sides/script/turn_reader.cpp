@@ -81,7 +81,8 @@ class RankReader {
       layers_[number] = std::make_shared<const Layer>(
           Layer{layer.at("path"), layer.at("class"), layer.at("built_in"), lines_at(layer, "made"),
                 layer.at("settings").get<Settings>(), training_of(layer), lines_at(layer, "phase_lines"),
-                layer.value("conventions", Conventions()), lines_at(layer, "frozen"), writers_of(layer)});
+                layer.value("conventions", Conventions()), lines_at(layer, "frozen"), writers_of(layer),
+                layer.value("statistics", false)});
     }
     for (const Json& site : turn.at("sites")) sites_.push_back(std::make_shared<const Site>(read_site(site)));
   }
@@ -111,6 +112,7 @@ class RankReader {
       step_.audits.push_back({audit.at("op"), site_at(audit), audit.at("error"), audit.at("noise"), audit.at("size")});
     if (rank_ != 0) return;
     step_.framework = turn_.at("framework");
+    step_.packages = turn_.value("packages", Settings());
     step_.threads = turn_.value("threads", 0);
     step_.ended = turn_.value("ended", false);
     step_.exported = turn_.at("exported");
@@ -212,7 +214,15 @@ class RankReader {
       op.attributes.push_back({intern(name), attribute_of(value)});
     // Overloads of one name are told apart by what they take.
     for (const Attribute& attribute : op.attributes) op.code += std::hash<std::string_view>()(attribute.name);
-    Payload payload{.site = site_at(node), .call = node.at("call"), .is_view = has("view") && !inputs.empty()};
+    Payload payload{.site = site_at(node),
+                    .call = node.at("call"),
+                    .is_view = has("view") && !inputs.empty(),
+                    .is_layers_own = has("layer's")};
+    const Json roles = node.value("roles", Json::object());
+    for (const auto& [name, role] : roles.items()) {
+      if (op.find(name) != nullptr)
+        payload.roles.emplace(intern(name), choice_of<AttributeRole>(role, {"address", "factor", "sign"}));
+    }
     for (const Json& output : node.at("outputs")) {
       payload.outputs.push_back(shape_from(output.at(0)));
       payload.formats.push_back(intern(output.at(1).get<std::string>()));

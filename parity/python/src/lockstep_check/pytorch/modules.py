@@ -165,5 +165,6 @@ class Modules:
             "training": module.training,
             "phase_lines": history.phase,
             "settings": settings,
+            "statistics": "momentum" in settings,
             "conventions": conventions.of_module(module),
         }

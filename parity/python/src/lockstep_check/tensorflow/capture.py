@@ -302,7 +302,9 @@ class Capture:
         return known.stopped
 
     def _stop(self, value: Value, how: str, site: Site) -> Value:
-        return self.values.trace.add("@stop", [value], [value.node.outputs[value.output]], site, {"how": how})[0]
+        traits = ["layer's"] if how in ("stop_gradient", "not trainable") else []
+        outputs = [value.node.outputs[value.output]]
+        return self.values.trace.add("@stop", [value], outputs, site, {"how": how}, traits=traits)[0]
 
     def _audit(self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], site: Site) -> bool:
         """Holds the first call of each kind against f64. Returns whether it can be replayed at all."""

@@ -200,7 +200,7 @@ class KerasObjects:
             entry.update(settings=settings_of(owner), training=history.training, phase_lines=history.phase_lines)
             if not isinstance(owner, keras.Layer):
                 continue
-            entry.update(conventions=conventions.of_layer(owner))
+            entry.update(conventions=conventions.of_layer(owner), statistics="momentum" in entry["settings"])
             buffers = {each.name: self._training.variable_of(each) for each in owner._non_trainable_variables}
             statistics = {name: each.known.value for name, each in buffers.items() if each and each.known.value}
             conventions.mark_layer(owner, nodes[history.number], statistics)

@@ -1,4 +1,4 @@
-#include "diagnosis/script/port_causes.hpp"
+#include "diagnosis/script/port.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -8,8 +8,6 @@
 
 namespace lockstep::parity::script {
 namespace {
-
-using Kind = ScriptDifference::Kind;
 
 /// Each costs a replay for every candidate on the other side.
 constexpr std::size_t most_constants = 8;
@@ -34,39 +32,45 @@ struct Constant {
   std::string_view attribute;
 };
 
-class PortSearch {
+class PortProposer {
  public:
-  PortSearch(const Both<const Script*>& scripts, Which original, const std::vector<Result>& results,
-             Tolerance& tolerance)
-      : scripts_(scripts),
+  PortProposer(const Scripts& scripts, Which original, Tolerance& tolerance)
+      : scripts_(scripts.sides),
         original_(original),
         port_(opposite(original)),
-        results_(results),
+        results_(scripts.results),
         tolerance_(tolerance),
-        trace_(tolerance.step()[port_].trace()) {}
-
-  bool run(Diagnosis& diagnosis) {
+        trace_(tolerance.step()[port_].trace()) {
     for (const Result& result : results_) {
       if (result.tensors.left != nullptr && result.tensors.right != nullptr && result.key.group != Group::grad)
         compare_owners(result.tensors);
     }
     if (loss_distance(replay(differences_)) > 0) match_constants();
-    const Values patched = replay(differences_);
-    const std::set<Key> left_apart = apart(patched);
-    for (std::size_t index = 0; index < differences_.size(); ++index) {
-      std::vector<Difference> others = differences_;
-      others.erase(others.begin() + static_cast<std::ptrdiff_t>(index));
-      const Values without = replay(others);
-      Finding& finding = differences_[index].finding;
-      finding.confirmed = !std::ranges::includes(left_apart, apart(without));
-      if (finding.confirmed || (!left_apart.empty() && diverged(patched, without)))
-        diagnosis.findings.push_back(finding);
-    }
-    if (!left_apart.empty()) name_the_rest(left_apart, diagnosis);
-    return left_apart.empty();
+    patched_ = replay(differences_);
+    left_apart_ = apart(patched_);
+  }
+
+  static Proposals propose(const std::shared_ptr<const PortProposer>& port) {
+    Proposal settings{.experiment = {Evidence::replay, std::bind_front(&PortProposer::leaving, port)}};
+    for (const Difference& difference : port->differences_) settings.hypotheses.push_back(difference.finding);
+    Proposals proposals{{settings}, port->left_apart_.empty()};
+    if (!proposals.leave_nothing) proposals.all.push_back({port->name_the_rest()});
+    return proposals;
   }
 
  private:
+  /// Results that no setting mends do not count. One that only moves those may or may not be a cause.
+  Outcome leaving(const Subset& left_in) const {
+    if (left_in.empty()) return Outcome::together;
+    std::vector<Difference> others;
+    for (std::size_t number = 0; number < differences_.size(); ++number) {
+      if (std::ranges::count(left_in, number) == 0) others.push_back(differences_[number]);
+    }
+    const Values results = replay(others);
+    if (!std::ranges::includes(left_apart_, apart(results))) return Outcome::apart;
+    return !left_apart_.empty() && diverged(patched_, results) ? Outcome::unclear : Outcome::together;
+  }
+
   Trace with(const std::vector<Difference>& differences) const {
     Trace trace = trace_;
     for (const Difference& difference : differences) {
@@ -122,7 +126,7 @@ class PortSearch {
     return nodes;
   }
 
-  Finding finding_of(ScriptDifference what, const std::string& site, const Both<Source>& sources) const {
+  Finding finding_of(Disagreement what, const std::string& site, const Both<Source>& sources) const {
     return {.what = std::move(what), .site = site, .sources = sources, .first_source = sources[port_]};
   }
 
@@ -152,11 +156,11 @@ class PortSearch {
       if (theirs == conventions.right.end() ||
           std::abs(ours.first - theirs->second.first) <= 1e-12 * std::abs(ours.first))
         continue;
-      const HostSetting setting{name, {ours.second, theirs->second.second}};
+      const NamedValues setting{name, {ours.second, theirs->second.second}};
       const auto [known, is_new] = by_setting_.try_emplace({owner, name, setting.values}, differences_.size());
       if (is_new)
         differences_.push_back(
-            {finding_of({.kind = Kind::convention, .owner = owner, .settings = {setting}}, site, sources)});
+            {finding_of(OtherSetting{owner, {setting}, OtherSetting::Role::convention}, site, sources)});
       Difference& difference = differences_[known->second];
       if (!is_new) difference.finding.other_sites.push_back(site);
       difference.patches.push_back({nodes, detail::intern('@' + name), conventions[original_].at(name).first});
@@ -243,26 +247,24 @@ class PortSearch {
 
   Difference difference_of(const Both<Constant>& pair) const {
     const Constant& own = pair[port_];
-    const HostSetting setting{std::string(own.attribute),
+    const NamedValues setting{std::string(own.attribute),
                               {detail::shortest_digits(pair.left.value), detail::shortest_digits(pair.right.value)}};
-    return {finding_of({.kind = Kind::settings, .owner = own.owner, .settings = {setting}}, "",
-                       {pair.left.source, pair.right.source}),
+    return {finding_of(OtherSetting{own.owner, {setting}}, "", {pair.left.source, pair.right.source}),
             patches_for(own, pair[original_].value)};
   }
 
   /// What no setting mends can only be pointed at: the optimizers, or the first call whose result the original lacks.
-  void name_the_rest(const std::set<Key>& keys, Diagnosis& diagnosis) const {
+  std::vector<Finding> name_the_rest() const {
+    const std::set<Key>& keys = left_apart_;
     const auto result = std::ranges::find_if(results_, [&](const Result& each) { return keys.contains(each.key); });
     const bool only_updates = std::ranges::all_of(keys, [](const Key& key) { return key.group == Group::param; });
-    if (!only_updates || !result->tensors.left->update || !result->tensors.right->update)
-      return name_first_call(diagnosis);
+    if (!only_updates || !result->tensors.left->update || !result->tensors.right->update) return name_first_call();
     const Both<const Update*> updates{result->tensors.left->update.get(), result->tensors.right->update.get()};
-    diagnosis.findings.push_back(
-        finding_of({.kind = Kind::optimizer_class, .names = {{updates.left->type}, {updates.right->type}}}, "",
-                   {innermost(updates.left->made), innermost(updates.right->made)}));
+    return {finding_of(other_class(OtherOps::Role::optimizer, updates.left->type, updates.right->type), "",
+                       {innermost(updates.left->made), innermost(updates.right->made)})};
   }
 
-  void name_first_call(Diagnosis& diagnosis) const {
+  std::vector<Finding> name_first_call() const {
     const Trace& original = tolerance_.step()[original_].trace();
     const std::vector<Summary> theirs = scripts_[original_]->shadow().summarise(original).summaries;
     const std::vector<Summary> ours = scripts_[port_]->shadow().summarise(with(differences_)).summaries;
@@ -285,21 +287,21 @@ class PortSearch {
       const auto other = std::ranges::find_if(original.nodes.begin() + matched + 1, original.nodes.end(), is_call);
       Both<const Site*> sites{&site, &site};
       if (other != original.nodes.end()) sites[original_] = &site_of(*other);
-      diagnosis.findings.push_back(finding_at(sites));
-      return;
+      return {finding_at(sites)};
     }
+    return {};
   }
 
   Finding finding_at(const Both<const Site*>& sites) const {
     const std::string path = sites[port_]->layer != nullptr ? sites[port_]->layer->path : "";
     const bool phases = sites.left->training && sites.right->training && sites.left->training != sites.right->training;
-    ScriptDifference what{.kind = phases ? Kind::phase : Kind::ops,
-                          .owner = path,
-                          .side = sites.left->training == false ? Which::left : Which::right};
+    const auto phase_of = [](const Site* site) { return site->training == false ? Phase::eval : Phase::train; };
+    Disagreement what = OtherOps{{{{sites.left->function}}, {{sites.right->function}}}};
+    if (phases) what = OtherPhase{path, {phase_of(sites.left), phase_of(sites.right)}};
     Both<Source> sources;
     for (const Which side : both_sides) {
       const Site& site = *sites[side];
-      what.names[side] = {std::string(site.function)};
+
       const bool is_library = site.layer != nullptr && site.layer->built_in;
       sources[side] = innermost(phases && !site.phase_lines.empty() ? site.phase_lines
                                 : is_library                        ? site.layer->made
@@ -316,16 +318,19 @@ class PortSearch {
   /// The port's.
   const Trace& trace_;
   std::vector<Difference> differences_;
-  std::map<std::tuple<std::string, std::string, Both<std::string>>, std::size_t> by_setting_;
+  /// With all of them patched.
+  Values patched_;
+  std::set<Key> left_apart_;
+  std::map<std::tuple<std::string, std::string, Both<AttributeValue>>, std::size_t> by_setting_;
   /// The port's layers and updates that have been compared.
   std::set<const void*> seen_;
 };
 
 }  // namespace
 
-bool find_port_causes(const Both<const Script*>& scripts, Which original, const std::vector<Result>& results,
-                      Tolerance& tolerance, Diagnosis& diagnosis) {
-  return PortSearch(scripts, original, results, tolerance).run(diagnosis);
+Proposals propose_for_port(const Scripts& scripts, Tolerance& tolerance) {
+  if (!scripts.original) return {};
+  return PortProposer::propose(std::make_shared<const PortProposer>(scripts, *scripts.original, tolerance));
 }
 
 }  // namespace lockstep::parity::script

@@ -1,1 +1,0 @@
-lockstep_add_tests(declared lockstep::parity)

@@ -32,12 +32,21 @@ def assert_close(left, right, tolerance=1e-5):
         np.testing.assert_allclose(array, right[name], rtol=tolerance, atol=tolerance, err_msg=name)
 
 
-def causes(report):
-    return {cause["subject"]: cause for cause in report.details["causes"]}
+def output_order(folder, step):
+    return [call["output"].removeprefix("output/") for call in notes(folder, step, "layers")]
 
 
-def sites(cause):
-    return {cause["site"], *cause["other_sites"]}
+def onset(report):
+    return report.details["first"]["step"], report.details["first"]["name"]
+
+
+def diverged(report):
+    """The tensors that diverge in the first step that has any."""
+    return {tensor["name"] for tensor in report.details["first"]["tensors"] if tensor["verdict"] == "diverged"}
+
+
+def diverged_groups(report):
+    return {name.partition("/")[0] for name in diverged(report)}
 
 
 def outcome(report):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lockstep_recorder import Recorder, RecorderError, assert_parity, compare, records
-from support import assert_same_bits, notes, outcome, read, steps_in
+from support import assert_same_bits, diverged, notes, outcome, read, steps_in
 
 
 def fit(folder, count=4, *, start=1.0, rate=0.25, data=2.0, name="line", **options):
@@ -90,9 +90,7 @@ def test_unmatched_names_are_listed_with_the_nearest_and_a_rename_map_joins_them
     fit(tmp_path / "b", name="lime", follow=tmp_path / "a", rename={"lime": "line"})
     assert_same_bits(read(tmp_path / "a", 4), read(tmp_path / "b", 4))
     fit(tmp_path / "c", name="lime")
-    advice = {cause["site"]: cause["advice"] for cause in compare(tmp_path / "a", tmp_path / "c").details["causes"]}
-    assert "param/line/w" in advice["param/lime/w"]
-    assert "param/lime/w" in advice["param/line/w"]
+    assert {"param/line/w", "param/lime/w"} <= diverged(compare(tmp_path / "a", tmp_path / "c"))
 
 
 def test_what_one_record_ignores_is_not_missed_by_the_checker(tmp_path):
@@ -213,7 +211,9 @@ def test_following_does_not_hide_a_batch_that_is_scaled_otherwise(tmp_path, prep
     for name, x, follow in (("a", pixels, None), ("b", prepare(pixels).astype(np.float32), tmp_path / "a")):
         recorder = Recorder(tmp_path / name, {"param": {"w": np.ones(1, np.float32)}}, follow=follow)
         recorder.end(loss=recorder.begin(x=x).sum())
-    assert compare(tmp_path / "a", tmp_path / "b").verdict == verdict
+    report = compare(tmp_path / "a", tmp_path / "b")
+    assert report.verdict == verdict
+    assert [cause["site"] for cause in report.details["causes"]] == (["input/x"] if verdict == "diverged" else [])
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "uint64"])

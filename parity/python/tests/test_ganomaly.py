@@ -6,7 +6,7 @@ import tensorflow as tf
 from keras import layers
 
 from lockstep_recorder import Recorder, assert_parity, compare
-from support import causes, outcome, sites
+from support import diverged, onset, outcome
 
 WIDTH, LATENT, BATCH = 4, 8, 8
 
@@ -86,14 +86,9 @@ def test_the_two_scripts_part_at_the_discriminators_batch_norm(tmp_path):
     run(tmp_path / "graph", 2, **GRAPH_SCRIPT, follow=tmp_path / "eager")
     report = compare(tmp_path / "eager", tmp_path / "graph")
     print(report)
-    assert (report.verdict, report.details["first"]["step"]) == ("diverged", 1)
-    phase, statistics = causes(report).values()
-    assert (phase["kind"], phase["site"]) == ("phase", "discriminator/batchnorm1")
-    assert sites(phase) == {"discriminator/batchnorm1", "discriminator/batchnorm2"}
-    assert (phase["left"], phase["right"]) == ("eval", "batch_stats")
-    assert "test_ganomaly.py:" in phase["source"]
-    assert (statistics["kind"], statistics["confirmed"]) == ("state-write", True)
-    assert {site.split("/")[0] for site in sites(statistics)} == {"g_encoder", "g_decoder", "encoder"}
+    assert onset(report) == (1, "output/discriminator/batchnorm1")
+    statistics = {name.split("/")[1] for name in diverged(report) if name.startswith("state/")}
+    assert statistics == {"g_encoder", "g_decoder", "encoder"}
 
 
 def test_one_script_agrees_with_itself_under_tf_function_over_fifty_steps(tmp_path):

@@ -5,7 +5,7 @@ import tensorflow as tf
 from keras import layers, optimizers
 
 from lockstep_recorder import KerasCallback, Recorder, RecorderError, compare
-from support import assert_close, assert_same_bits, notes, outcome, read, steps_in
+from support import assert_close, assert_same_bits, outcome, output_order, read, steps_in
 
 BOTH_MODES = pytest.mark.parametrize("wrap", [lambda step: step, tf.function], ids=["eager", "function"])
 
@@ -61,10 +61,7 @@ def test_lazy_variables_are_recorded_as_they_were_made_under_names_that_do_not_c
     updated = {name: start[name] - 0.5 * step[f"grad/{name[6:]}"] for name in start if name.startswith("param/")}
     assert_close(updated, {name: step[name] for name in updated})
     assert step["output/stem/conv2d"].min() < 0, "from before the layer's own activation"
-    calls = notes(tmp_path, 3, "layers")
-    assert [call["path"] for call in calls] == ["stem/conv2d", "stem/conv2d_1", "norms/0", "drop", "head"]
-    assert calls[2]["phase"] == "train"
-    assert calls[2]["phase_source"].endswith(f"test_keras.py:{stepper.__code__.co_firstlineno + 3}")
+    assert output_order(tmp_path, 3) == ["stem/conv2d", "stem/conv2d_1", "norms/0", "drop", "head"]
 
 
 @pytest.mark.parametrize(
@@ -105,13 +102,13 @@ def test_a_name_that_only_looks_made_up_is_kept(tmp_path):
     assert read(tmp_path, 0).keys() == {"param/dense_9000/kernel", "param/dense_9000/bias"}
 
 
-def test_a_frozen_batch_norm_keeps_its_names_and_is_in_eval(tmp_path):
+def test_a_frozen_batch_norm_keeps_its_names_and_its_statistics(tmp_path):
     model = Network()
     model.norms[0].trainable = False
     record(tmp_path, model, optimizers.SGD(), layers=True)
     assert "param/norms/0/gamma" in read(tmp_path, 1)
     assert "grad/norms/0/gamma" not in read(tmp_path, 1)
-    assert notes(tmp_path, 1, "layers")[2]["phase"] == "eval"
+    assert read(tmp_path, 3)["state/norms/0/moving_variance"].tolist() == [1, 1, 1]
 
 
 def test_a_function_that_was_traced_before_the_recorder_is_an_error(tmp_path):
@@ -169,6 +166,23 @@ def test_gradients_are_recorded_as_the_update_used_them(tmp_path, options, used)
     recorder.end()
     assert read(tmp_path, 1)["grad/w"] == pytest.approx(used)
     assert -weight.numpy() == pytest.approx(used)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda step: step, tf.function, tf.function(jit_compile=True)], ids=["eager", "function", "xla"]
+)
+def test_a_follower_with_one_variable_applies_the_records_gradient(tmp_path, wrap):
+    def run(folder, gradient, **options):
+        weight, optimizer = keras.Variable([0.0, 0.0]), optimizers.SGD(1.0)
+        with Recorder(folder, {"w": weight}, optimizer, **options) as recorder:
+            recorder.begin()
+            wrap(lambda: optimizer.apply([tf.constant(gradient)], [weight]))()
+            recorder.end()
+
+    run(tmp_path / "a", [3.0, 4.0])
+    run(tmp_path / "b", [5.0, 6.0], follow=tmp_path / "a")
+    step = read(tmp_path / "b", 1)
+    assert (step["grad/w"].tolist(), step["param/w"].tolist()) == ([5, 6], [-3, -4])
 
 
 def fit(callbacks, seed=0, **options):

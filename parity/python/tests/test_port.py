@@ -16,10 +16,11 @@ from torch import nn
 import train_keras
 import train_torch
 from lockstep_recorder import Flattened, Recorder, assert_parity, compare
-from support import causes, outcome, sites
+from support import diverged, diverged_groups, onset, outcome
 
 GROUPS = ["loss", "grad", "state", "param", "opt"]
-NORMS = {"norm1", "norm2"}
+#: The first batch norm averages so many values that n against n - 1 stays within rounding.
+VARIANCE = "state/norm2/moving_variance"
 ALIGNED = ["--epsilon=1e-5", "--momentum=0.9"]
 
 
@@ -40,37 +41,18 @@ def check_keras(original, folder, *flags, **options):
     return report
 
 
-def values(cause):
-    return float(cause["left"]), float(cause["right"])
-
-
-def test_with_each_frameworks_defaults_the_report_names_batch_norm_and_adam(originals, tmp_path):
-    report = check_keras(originals / "short", tmp_path)
-    assert (report.verdict, report.details["first"]["step"]) == ("diverged", 1)
-    found = causes(report)
-    expected = {"epsilon": (1e-5, 1e-3), "momentum": (0.9, 0.99), "Adam's epsilon": (1e-8, 1e-7)}
-    assert {subject: values(found[subject]) for subject in expected} == expected
-    assert found.keys() <= {*expected, "stored variance", "Adam's place of epsilon"}
-    assert all(cause["confirmed"] for cause in found.values())
-    assert sites(found["epsilon"]) == sites(found["momentum"]) == NORMS
-    assert "momentum=0.9 on the right (Keras), or momentum=0.01 on the left (PyTorch)" in found["momentum"]["advice"]
+def test_with_each_frameworks_defaults_the_runs_part_at_the_first_batch_norm(originals, tmp_path):
+    assert onset(check_keras(originals / "short", tmp_path)) == (1, "output/norm1")
 
 
 def test_with_batch_norm_and_adam_set_alike_only_what_keras_cannot_set_is_left(originals, tmp_path):
     report = check_keras(originals / "short", tmp_path, *ALIGNED, "--adam-epsilon=1e-8")
-    found = causes(report)
-    assert {name: cause["confirmed"] for name, cause in found.items()} == {
-        "stored variance": True,
-        "Adam's place of epsilon": True,
-    }
-    assert (found["stored variance"]["left"], found["stored variance"]["right"]) == ("corrected", "biased")
-    assert causes(compare(originals / "short", tmp_path, ignore=["*/moving_variance"])).keys() == {
-        "Adam's place of epsilon"
-    }
+    assert {name for name in diverged(report) if not name.startswith("param/")} == {VARIANCE}
+    assert diverged_groups(compare(originals / "short", tmp_path, ignore=["*/moving_variance"])) == {"param"}
 
 
 def test_with_sgd_and_the_moving_variance_ignored_the_keras_port_passes_fifty_steps(originals, tmp_path):
-    assert causes(check_keras(originals / "sgd", tmp_path, *ALIGNED, "--sgd")).keys() == {"stored variance"}
+    assert diverged(check_keras(originals / "sgd", tmp_path, *ALIGNED, "--sgd")) == {VARIANCE}
     for noise in (None, originals / "f64"):
         report = assert_parity(originals / "sgd", tmp_path, ignore=["*/moving_variance"], require=GROUPS, noise=noise)
         assert outcome(report) == ("rounding", 50)
@@ -109,7 +91,7 @@ def pytorch_and_keras(folder, torch_layers, keras_layers, **options):
     return compare(folder / "torch", folder / "keras")
 
 
-def test_same_padding_at_stride_two_is_named_and_the_advice_cures_it(tmp_path):
+def test_same_padding_at_stride_two_diverges_and_explicit_padding_cures_it(tmp_path):
     def original():
         return {"conv": nn.Conv2d(2, 3, 3, 2, 1), "up": nn.ConvTranspose2d(3, 2, 2, 2)}
 
@@ -117,8 +99,7 @@ def test_same_padding_at_stride_two_is_named_and_the_advice_cures_it(tmp_path):
         return layers.Conv2DTranspose(2, 2, 2, name="up")
 
     report = pytorch_and_keras(tmp_path / "same", original(), [layers.Conv2D(3, 3, 2, "same", name="conv"), up()])
-    (cause,) = causes(report).values()
-    assert (cause["site"], cause["left"], cause["right"]) == ("conv", "[[1,1],[1,1]]", "[[0,1],[0,1]]")
+    assert onset(report) == (1, "output/conv")
     padded = [layers.ZeroPadding2D(1), layers.Conv2D(3, 3, 2, name="conv"), up()]
     assert pytorch_and_keras(tmp_path / "padded", original(), padded)
 
@@ -126,6 +107,4 @@ def test_same_padding_at_stride_two_is_named_and_the_advice_cures_it(tmp_path):
 def test_a_wrong_order_of_flattening_is_traced_to_the_linear_layer(tmp_path):
     original = {"conv": nn.Conv2d(2, 3, 3), "flat": nn.Flatten(), "head": nn.Linear(48, 2)}
     port = [layers.Conv2D(3, 3, name="conv"), layers.Flatten(), layers.Dense(2, name="head")]
-    (cause,) = causes(pytorch_and_keras(tmp_path, original, port, layouts={"head": Flattened(1)})).values()
-    assert cause["site"] == "head"
-    assert 'layouts={"head": Flattened(CHANNELS)}' in cause["advice"]
+    assert onset(pytorch_and_keras(tmp_path, original, port, layouts={"head": Flattened(1)})) == (1, "output/head")

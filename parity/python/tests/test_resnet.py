@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from lockstep_recorder import Recorder, assert_parity, compare
-from support import causes, outcome, read, sites
+from support import onset, outcome, read
 
 
 class Block(nn.Module):
@@ -66,11 +66,8 @@ def test_compiled_and_eager_agree_over_ten_steps(compiled, tmp_path):
     assert outcome(assert_parity(compiled, tmp_path, require=["loss", "grad", "state", "param"])) == ("rounding", 10)
 
 
-def test_a_batch_norm_left_in_eval_is_named(compiled, tmp_path):
+def test_a_batch_norm_left_in_eval_is_the_first_to_diverge(compiled, tmp_path):
     model = resnet18()
     model.layer3[1].bn2.eval()
     record(tmp_path, model, 1, follow=compiled)
-    report = compare(compiled, tmp_path)
-    assert (report.details["first"]["step"], report.details["first"]["name"]) == (1, "output/layer3/1/bn2")
-    (cause,) = causes(report).values()
-    assert (cause["kind"], sites(cause), cause["left"], cause["right"]) == ("phase", {"layer3/1/bn2"}, "train", "eval")
+    assert onset(compare(compiled, tmp_path)) == (1, "output/layer3/1/bn2")

@@ -6,7 +6,7 @@ import torch
 from torch import nn, optim
 
 from lockstep_recorder import Flattened, Recorder, RecorderError, compare
-from support import assert_close, assert_same_bits, causes, notes, outcome, read, sites
+from support import assert_close, assert_same_bits, diverged_groups, onset, outcome, output_order, read
 
 
 def network(seed=0, dropout=0.0):
@@ -173,7 +173,7 @@ def test_a_copy_of_a_recorded_model_is_not_recorded(tmp_path):
     model(x)
     pickle.loads(pickle.dumps(model))(x)
     recorder.end()
-    assert len(notes(tmp_path, 1, "layers")) == len(model)
+    assert output_order(tmp_path, 1) == list("012345")
 
 
 def test_a_generators_first_layers_are_laid_out_as_the_image_that_they_make(tmp_path):
@@ -190,16 +190,22 @@ def test_a_generators_first_layers_are_laid_out_as_the_image_that_they_make(tmp_
     assert step["param/3/kernel"].shape == (1, 1, 5, 4)
 
 
-def test_calls_have_their_phase_settings_and_line(tmp_path):
-    model = network()
-    model[1].eval()
-    record(tmp_path, model, layers=True)
-    norm = notes(tmp_path, 1, "layers")[1]
-    assert (norm["path"], norm["phase"]) == ("1", "eval")
-    assert norm["settings"] == {"momentum": 0.9, "epsilon": 1e-5, "stored_variance": "corrected"}
-    file, line = norm["source"].split(":")
-    assert file.endswith("test_torch.py")
-    assert int(line) == train.__code__.co_firstlineno + 5
+class Backwards(nn.Module):
+    """Calls its layers against the order of their definition and of their names, and one of them twice."""
+
+    def __init__(self, slope):
+        super().__init__()
+        self.a, self.b, self.c = nn.Linear(5, 5), nn.LeakyReLU(slope), nn.Linear(5, 5)
+
+    def forward(self, x):
+        return self.a(self.b(self.a(self.c(x))))
+
+
+def test_the_first_output_to_diverge_is_the_first_in_the_order_of_the_calls(tmp_path):
+    record(tmp_path / "a", Backwards(0.1), layers=True)
+    record(tmp_path / "b", Backwards(0.2), layers=True, follow=tmp_path / "a")
+    assert output_order(tmp_path / "a", 1) == ["c", "a", "b", "a#2"]
+    assert onset(compare(tmp_path / "a", tmp_path / "b")) == (1, "output/b")
 
 
 def test_a_run_in_f64_supplies_the_noise(tmp_path):
@@ -215,30 +221,21 @@ def test_a_run_in_f64_supplies_the_noise(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("left", "right", "subject"),
+    ("left", "right", "step", "groups"),
     [
-        (optim.Adam, lambda p: optim.Adam(p, betas=(0.5, 0.999)), "Adam's beta1"),
-        (optim.Adam, lambda p: optim.Adam(p, lr=2e-3), "Adam's learning rate"),
-        (optim.Adam, optim.AdamW, "Adam's weight decay"),
-        (optim.SGD, lambda p: optim.SGD(p, weight_decay=0.1), "SGD's L2 penalty"),
-        (lambda p: optim.SGD(p, momentum=0.9), lambda p: optim.SGD(p, momentum=0.8), "SGD's momentum"),
-        (optim.RMSprop, lambda p: optim.RMSprop(p, alpha=0.9), "RMSprop's rho"),
+        (optim.Adam, lambda p: optim.Adam(p, betas=(0.5, 0.999)), 1, {"opt"}),
+        (optim.Adam, lambda p: optim.Adam(p, lr=2e-3), 1, {"param"}),
+        (optim.Adam, optim.AdamW, 1, {"param"}),
+        (optim.SGD, lambda p: optim.SGD(p, weight_decay=0.1), 1, {"param"}),
+        (lambda p: optim.SGD(p, momentum=0.9), lambda p: optim.SGD(p, momentum=0.8), 2, {"param", "opt"}),
+        (optim.RMSprop, lambda p: optim.RMSprop(p, alpha=0.9), 1, {"param", "opt"}),
     ],
 )
-def test_an_optimizers_setting_is_confirmed_by_recomputing_the_update(tmp_path, left, right, subject):
+def test_an_optimizers_setting_shows_only_in_what_the_update_writes(tmp_path, left, right, step, groups):
     record(tmp_path / "a", network(), left)
     record(tmp_path / "b", network(), right, follow=tmp_path / "a")
-    found = causes(compare(tmp_path / "a", tmp_path / "b"))
-    assert {name: cause["confirmed"] for name, cause in found.items()} == {subject: True}
-
-
-def test_a_setting_that_has_no_effect_is_no_cause(tmp_path):
-    left, right = network().eval(), network().eval()
-    right[1].momentum, right[4].p, right[2] = 0.5, 0.5, nn.Tanh()
-    record(tmp_path / "a", left, layers=True)
-    record(tmp_path / "b", right, layers=True, follow=tmp_path / "a")
-    found = causes(compare(tmp_path / "a", tmp_path / "b"))
-    assert {name: sites(cause) for name, cause in found.items()} == {"layer": {"2"}}
+    report = compare(tmp_path / "a", tmp_path / "b")
+    assert (onset(report)[0], diverged_groups(report)) == (step, groups)
 
 
 def test_a_differing_loss_is_told_from_differing_layers(tmp_path):
@@ -248,8 +245,8 @@ def test_a_differing_loss_is_told_from_differing_layers(tmp_path):
     recorder = Recorder(tmp_path / "b", model, optimizer, layers=True, follow=tmp_path / "a")
     train(model, optimizer, recorder, loss_of=lambda y: y.square().sum())
     report = compare(tmp_path / "a", tmp_path / "b")
-    assert (report.verdict, report.details["causes"]) == ("diverged", [])
-    assert any("how the loss is computed" in note for note in report.details["notes"])
+    assert onset(report) == (1, "loss/loss")
+    assert diverged_groups(report) == {"loss", "grad"}
 
 
 def test_calls_in_another_order_are_no_divergence(tmp_path):
@@ -275,7 +272,7 @@ def test_a_run_under_autocast_is_held_to_bounds_for_its_dtype(tmp_path):
     report = compare(tmp_path / "f32", tmp_path / "right")
     assert outcome(report) == ("rounding", 10), report
     assert "16-bit" in report.details["rule"]
-    assert causes(compare(tmp_path / "f32", tmp_path / "wrong")).keys() == {"Adam's learning rate"}
+    assert diverged_groups(compare(tmp_path / "f32", tmp_path / "wrong")) == {"param"}
 
 
 @pytest.mark.parametrize(("nudge", "verdict"), [(1e-9, "rounding"), (None, "diverged")])

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .errors import RecorderError
 from .layouts import Array, Layout
-
-#: A layer's or an optimizer's settings, in Lockstep's conventions.
-Settings = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -31,7 +24,7 @@ class Cell:
 
 
 class Backend(ABC):
-    #: "pytorch", "keras" or "arrays"; the checker words its advice by it.
+    #: "pytorch", "keras" or "arrays"; a follower goes by it to tell a record of its own framework.
     framework: str
     producer: str
 
@@ -75,11 +68,7 @@ class Backend(ABC):
         """False while the first call may still make variables."""
         return True
 
-    def layers(self) -> list[Settings]:
-        """Each layer's path, kind and settings, in the order of their definition."""
-        return []
-
-    def header(self) -> Settings:
+    def header(self) -> dict[str, Any]:
         """Further fields of `run.json`. Once they have been asked for, layouts stay as they are."""
         return {}
 
@@ -112,25 +101,3 @@ def by_name(entries: Iterable[tuple[str, Cell]]) -> dict[str, Cell]:
             unique = f"{name}{count}"
         cells[unique] = cell
     return cells
-
-
-def stack() -> Iterator[tuple[str, int]]:
-    """The files and lines of the callers, innermost first."""
-    frame: Any = sys._getframe(1)
-    while frame is not None:
-        yield frame.f_code.co_filename, frame.f_lineno
-        frame = frame.f_back
-
-
-def user_line(frames: Iterable[tuple[str, int]]) -> str:
-    """The first of `frames` that is in no framework, as "file:line"."""
-    return next((f"{shown}:{line}" for file, line in frames if (shown := _shown(file))), "")
-
-
-@cache
-def _shown(file: str) -> str:
-    modules = (sys.modules.get(name) for name in ("torch", "keras", "tensorflow", __package__))
-    folders = tuple(f"{Path(module.__file__).parent}{os.sep}" for module in modules if module and module.__file__)
-    if file.startswith((*folders, "<frozen")) or file.endswith("contextlib.py"):
-        return ""
-    return str(Path(file).relative_to(Path.cwd())) if Path(file).is_relative_to(Path.cwd()) else file

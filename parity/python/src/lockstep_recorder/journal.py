@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import Any
 
-from .backend import Settings
 from .layouts import Array, Layout
 from .names import Names, numbered
 
@@ -21,10 +21,10 @@ class Journal:
         #: Whether an optimizer has run outside any step since the last one ended.
         self.stray_update = False
         self.tensors: dict[str, Array] = {}
-        self.calls: list[Settings] = []
-        self.updates: list[Settings] = []
+        #: The names of the layers' outputs, in the order of the calls.
+        self.outputs: list[str] = []
         #: The run's own tensors that a followed record's have replaced.
-        self.replaced: list[Settings] = []
+        self.replaced: list[dict[str, Any]] = []
         #: The dtypes of the inputs that a record holds as int64.
         self.dtypes: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
@@ -35,7 +35,7 @@ class Journal:
 
     def close(self) -> None:
         self.active, self._followed = False, {}
-        self.tensors, self.calls, self.updates, self._counts = {}, [], [], Counter()
+        self.tensors, self.outputs, self._counts = {}, [], Counter()
         self.replaced, self.dtypes = [], {}
 
     def add(self, name: str, array: Array, layout: Layout) -> str:
@@ -58,7 +58,6 @@ class Journal:
         self.add(f"grad/{path}", array, layout)
         return None if given is None else given.astype(array.dtype, copy=False)
 
-    def call(self, layer: Settings, output: Array | None, layout: Layout) -> None:
-        if output is not None and output.dtype.kind != "c":
-            layer = {**layer, "output": self.add(f"output/{layer['path']}", output, layout)}
-        self.calls.append(layer)
+    def output(self, path: str, array: Array, layout: Layout) -> None:
+        if array.dtype.kind != "c":
+            self.outputs.append(self.add(f"output/{path or 'model'}", array, layout))

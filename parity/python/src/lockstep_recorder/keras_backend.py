@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
@@ -11,10 +10,9 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.util import tf_stack
 
 from . import keras_layers, keras_optimizers
-from .backend import Backend, Cell, Settings, stack, user_line
+from .backend import Backend, Cell
 from .errors import RecorderError
 from .journal import Journal
 from .keras_host import Host
@@ -42,8 +40,6 @@ class KerasBackend(Backend):
         self._watched: set[int] = set()
         #: Layers whose variables, if they will have any, the recorder has not seen yet.
         self._unseen: set[int] = set()
-        #: The line that called the outermost layer under way, which is where `training` is given.
-        self._outer_line: str | None = None
         #: Per optimizer, the count of updates that it would have by now if the recorder had seen them all.
         self._updates: Counter[int] = Counter()
         self._scan()
@@ -97,11 +93,6 @@ class KerasBackend(Backend):
 
     def built(self) -> bool:
         return all(layer.built for _, layer in self._layers.values())
-
-    def layers(self) -> list[Settings]:
-        return [
-            keras_layers.describe(layer, path) for path, layer in self._layers.values() if id(layer) in self._computing
-        ]
 
     def begin(self) -> None:
         _check_outside_function()
@@ -180,30 +171,19 @@ class KerasBackend(Backend):
                 self._unseen.remove(id(layer))
         if not self._with_layers:
             return call(*arguments, **keywords)
-        line, outer_line = _user_line(), self._outer_line
-        self._outer_line = outer_line or line
-        try:
-            result, output = _call_with_output(layer, partial(call, *arguments, **keywords))
-            if id(layer) in self._computing:
-                self._note_call(layer, inspect.signature(call).bind_partial(*arguments, **keywords), output, line)
-            return result
-        finally:
-            self._outer_line = outer_line
+        result, output = _call_with_output(layer, partial(call, *arguments, **keywords))
+        if id(layer) in self._computing and isinstance(output, tf.Tensor) and output.dtype != tf.string:
+            self._note_output(layer, output)
+        return result
 
-    def _note_call(self, layer: Any, bound: inspect.BoundArguments, output: Any, line: str) -> None:
-        shape = getattr(next(iter(bound.arguments.values()), None), "shape", None)
-        training = bound.arguments.get("training")
-        described = keras_layers.describe(layer, self._layers[id(layer)][0], tuple(shape) if shape else None)
-        phase = None if tf.is_tensor(training) else keras_layers.phase(layer, bool(training))
-        described |= {"phase": phase, "source": line, "phase_source": self._outer_line}
+    def _note_output(self, layer: Any, output: Any) -> None:
+        path, _ = self._layers[id(layer)]
 
         def receive(arrays: Sequence[Array]) -> None:
-            if self._journal.active and arrays:
-                self._journal.call(described, arrays[0], keras_layers.output_layout(layer, arrays[0].ndim))
-            elif self._journal.active:
-                self._journal.call(described, None, Layout())
+            if self._journal.active:
+                self._journal.output(path, arrays[0], keras_layers.output_layout(layer, arrays[0].ndim))
 
-        self._host.exchange([output] if isinstance(output, tf.Tensor) and output.dtype != tf.string else [], receive)
+        self._host.exchange([output], receive)
 
     def _apply(self, optimizer: Any, apply: Callable[..., Any], grads: Any, trainable_variables: Any = None) -> Any:
         known = getattr(optimizer, "_trainable_variables", [])
@@ -221,35 +201,31 @@ class KerasBackend(Backend):
 
     def _update(self, optimizer: Any, update: Callable[..., Any], grads: Any, variables: Any, rate: Any) -> Any:
         """By now Keras has unscaled, averaged and clipped the gradients."""
-        return update(self._exchange(optimizer, list(zip(grads, variables, strict=True)), True), variables, rate)
+        return update(self._exchange(optimizer, list(zip(grads, variables, strict=True))), variables, rate)
 
     def _accumulate(self, optimizer: Any, accumulate: Callable[..., Any], grads: Any, sums: Any) -> Any:
         owners = dict(zip(map(id, optimizer._accumulated_gradients), optimizer._trainable_variables, strict=True))
         pairs = [(gradient, owners[id(total)]) for gradient, total in zip(grads, sums, strict=True)]
-        return accumulate(self._exchange(optimizer, pairs, False), sums)
+        return accumulate(self._exchange(optimizer, pairs), sums)
 
-    def _exchange(self, optimizer: Any, pairs: Sequence[tuple[Any, Any]], updates: bool) -> list[Any]:
+    def _exchange(self, optimizer: Any, pairs: Sequence[tuple[Any, Any]]) -> list[Any]:
         """Hands the gradients to the journal, and returns those that the run is to apply."""
-        journal, line = self._journal, _user_line()
+        journal = self._journal
         places = [(*self._find(variable), tuple(variable.shape)) for _, variable in pairs]
 
         def supply() -> list[Array | None]:
-            return [None, *(journal.followed_gradient(path, shape, layout) for path, layout, shape in places)]
+            return [journal.followed_gradient(path, shape, layout) for path, layout, shape in places]
 
         def receive(arrays: Sequence[Array]) -> None:
             if not journal.active:
                 journal.stray_update = True
                 return
             self._updates[id(optimizer)] += 1
-            for (path, layout, _), gradient in zip(places, arrays[1:], strict=True):
+            for (path, layout, _), gradient in zip(places, arrays, strict=True):
                 journal.add(f"grad/{path}", gradient, layout)
-            kind, settings = keras_optimizers.kind_of(optimizer), keras_optimizers.settings_of(optimizer, arrays[0])
-            paths = [path for path, _, _ in places]
-            if updates:
-                journal.updates.append({"kind": kind, "settings": settings, "source": line, "parameters": paths})
 
-        tensors = [tf.convert_to_tensor(value) for value in (optimizer.learning_rate, *(pair[0] for pair in pairs))]
-        given = self._host.exchange(tensors, receive, supply if journal.following else None)[1:]
+        tensors = [tf.convert_to_tensor(gradient) for gradient, _ in pairs]
+        given = self._host.exchange(tensors, receive, supply if journal.following else None)
         # Keras's optimizers treat repeated rows differently from their sum, which is all that a record has.
         return [
             other if journal.following and not isinstance(own, tf.IndexedSlices) else own
@@ -274,13 +250,6 @@ def _call_with_output(layer: Any, call: Callable[[], Any]) -> tuple[Any, Any]:
     finally:
         vars(layer)["activation"] = activation
     return result, seen[-1] if seen else result
-
-
-def _user_line() -> str:
-    if tf.executing_eagerly():
-        return user_line(stack())
-    # TensorFlow's own stack maps the code that AutoGraph generated back to the user's.
-    return user_line((frame.filename, frame.lineno) for frame in reversed(list(tf_stack.extract_stack())))
 
 
 def _check_outside_function() -> None:

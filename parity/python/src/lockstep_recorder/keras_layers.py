@@ -1,4 +1,4 @@
-"""Keras's layers in Lockstep's terms: paths, layouts and settings."""
+"""Keras's layers in Lockstep's terms: paths and layouts."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ import keras
 from keras import layers
 from keras.src.backend.common import global_state
 
-from .backend import Settings
 from .layouts import Layout, channels_first
 from .names import join
 from .trees import leaves
@@ -91,50 +90,3 @@ def computing(all_layers: Sequence[Any]) -> set[int]:
 def output_layout(layer: Any, rank: int) -> Layout:
     first = getattr(layer, "data_format", None) == "channels_first" or getattr(layer, "axis", None) in (1, [1])
     return channels_first(rank) if first and rank > 2 else Layout()
-
-
-def phase(layer: Any, training: bool) -> str | None:
-    if isinstance(layer, layers.BatchNormalization):
-        if not (training and layer.trainable):
-            return "eval"
-        return "batch_stats" if layer.momentum == 1 else "train"
-    return ("train" if training else "eval") if isinstance(layer, layers.Dropout) else None
-
-
-def describe(layer: Any, path: str, input_shape: Sequence[int | None] | None = None) -> Settings:
-    kind, settings = _kind_and_settings(layer, input_shape)
-    return {"path": path or "model", "kind": kind, "settings": settings}
-
-
-def _kind_and_settings(layer: Any, input_shape: Sequence[int | None] | None) -> tuple[str, Settings]:
-    if isinstance(layer, layers.BatchNormalization):
-        return "batch_norm", {"momentum": layer.momentum, "epsilon": layer.epsilon, "stored_variance": "biased"}
-    if isinstance(layer, layers.LayerNormalization | layers.GroupNormalization):
-        return "norm", {"epsilon": layer.epsilon}
-    if isinstance(layer, _CONVOLUTIONS + _TRANSPOSED):
-        settings = {"stride": list(layer.strides), "dilation": list(layer.dilation_rate)}
-        if isinstance(layer, _TRANSPOSED):
-            return "conv_transpose", settings
-        built_for = (layer._build_shapes_dict or {}).get("input_shape")
-        return "conv", {**settings, "padding": _padding(layer, input_shape or built_for)}
-    if isinstance(layer, layers.Dense):
-        return "dense", {}
-    if isinstance(layer, layers.Dropout):
-        return "dropout", {"rate": layer.rate}
-    if isinstance(layer, layers.LeakyReLU):
-        return "leaky_relu", {"slope": layer.negative_slope}
-    return type(layer).__name__, {}
-
-
-def _padding(layer: Any, input_shape: Sequence[int | None] | None) -> list[list[int]]:
-    """The amounts before and after each axis. A size that is not known is taken to be a multiple of the stride."""
-    first = 1 if layer.data_format == "channels_last" else 2
-    amounts = []
-    for axis, (kernel, stride, dilation) in enumerate(
-        zip(layer.kernel_size, layer.strides, layer.dilation_rate, strict=True)
-    ):
-        size = (input_shape[first + axis] if input_shape else None) or stride
-        total = max((kernel - 1) * dilation + 1 - (size % stride or stride), 0)
-        by_name = {"valid": [0, 0], "same": [total // 2, total - total // 2], "causal": [(kernel - 1) * dilation, 0]}
-        amounts.append(by_name[layer.padding])
-    return amounts

@@ -1,4 +1,4 @@
-"""Keras's optimizers in Lockstep's terms: slots and settings."""
+"""Keras's optimizers' slots in Lockstep's terms."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .backend import Cell, Settings
+from .backend import Cell
 from .layouts import Array, Layout
 
 _SLOTS = {
@@ -53,25 +53,9 @@ def variable_cell(variable: Any, layout: Layout, scale_of: Callable[[], float] =
     return Cell(tuple(stored.shape), read, write, layout)
 
 
-def kind_of(optimizer: Any) -> str:
+def _kind_of(optimizer: Any) -> str:
     kinds = {"adam": keras.optimizers.Adam, "sgd": keras.optimizers.SGD, "rmsprop": keras.optimizers.RMSprop}
     return next((kind for kind, base in kinds.items() if isinstance(optimizer, base)), type(optimizer).__name__.lower())
-
-
-def settings_of(optimizer: Any, learning_rate: Array) -> Settings:
-    kind = kind_of(optimizer)
-    # Through its shortest text, a float32 rate becomes the number that the user wrote.
-    settings: Settings = {"learning_rate": float(str(learning_rate)), "weight_decay": optimizer.weight_decay or 0.0}
-    settings["l2"] = 0.0
-    if kind == "adam":
-        settings |= {"beta1": float(optimizer.beta_1), "beta2": float(optimizer.beta_2), "amsgrad": optimizer.amsgrad}
-        settings |= {"epsilon": optimizer.epsilon, "epsilon_place": "root"}
-    elif kind == "sgd":
-        settings |= {"momentum": optimizer.momentum, "nesterov": optimizer.nesterov, "dampening": 0.0}
-    elif kind == "rmsprop":
-        settings |= {"rho": optimizer.rho, "momentum": optimizer.momentum, "centered": optimizer.centered}
-        settings |= {"epsilon": optimizer.epsilon, "epsilon_place": "under_root"}
-    return settings
 
 
 def slot_cells(outer: Any, layouts: dict[int, Layout]) -> Iterator[tuple[str, Any, str, Cell]]:
@@ -82,7 +66,7 @@ def slot_cells(outer: Any, layouts: dict[int, Layout]) -> Iterator[tuple[str, An
     optimizer = inner(outer)
     if not optimizer.built or not all(map(has_value, optimizer.variables[-1:])):
         return
-    kind, variables = kind_of(optimizer), optimizer._trainable_variables
+    kind, variables = _kind_of(optimizer), optimizer._trainable_variables
     attributes = (
         _OPTIONAL_SLOTS if kind in _SLOTS else [key for key in vars(optimizer) if not key.endswith("_variables")]
     )

@@ -41,7 +41,7 @@ class Recorder:
         follow: A record that supplies each step's batch, starting state and applied gradients.
         steps: The steps to record, counted from 1: a number for the first so many, or a range.
         last: Keeps only so many of the latest steps on disk.
-        layers: Also records each layer's output, phase and source line.
+        layers: Also records each layer's output, in the order of the calls.
         rename: Replaces the leading parts of paths, as in {"features.0": "conv1"}.
         ignore: Names to leave out; `*` stands for any text.
         layouts: For a tensor's path or "input/NAME", its axes in the record's order; for a layer's path, `Flattened`.
@@ -262,8 +262,7 @@ class Recorder:
             journal.replaced += replaced
             self._write_start(start)
         notes = {
-            "layers": journal.calls or self._backend.layers(),
-            "optimizers": journal.updates,
+            "layers": [{"output": name} for name in journal.outputs],
             "dtypes": journal.dtypes,
             "replaced": journal.replaced,
             "changed": self._starts.changed,

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from . import torch_flattening, torch_optimizers
-from .backend import Backend, Cell, Settings, stack, user_line
+from .backend import Backend, Cell
 from .errors import RecorderError
 from .journal import Journal
 from .layouts import Array, Flattened, Layout, channels_first
@@ -21,20 +21,20 @@ from .torch_layers import Layer, find_layers, flattened_channels
 from .torch_optimizers import tensor_cell, to_array
 
 #: What compiled code calls for a layer, by the number that is compiled into it.
-_watchers: dict[int, Callable[[Any, bool, str], None]] = {}
+_watchers: dict[int, Callable[[Any], None]] = {}
 #: Written by every `_observe`, so that the compiler keeps them all, and in order.
 _order = torch.zeros(1)
 
 
-def _run_watcher(order: Any, output: Any, number: int, training: bool) -> None:
-    _watchers[number](output, training, "")
+def _run_watcher(order: Any, output: Any, number: int) -> None:
+    _watchers[number](output)
 
 
 _observe = torch.library.custom_op(
     "lockstep::observe",
     _run_watcher,
     mutates_args=["order"],
-    schema="(Tensor(a!) order, Tensor? output, int number, bool training) -> ()",
+    schema="(Tensor(a!) order, Tensor output, int number) -> ()",
 )
 
 
@@ -55,7 +55,7 @@ class TorchBackend(Backend):
         self._optimizers = optimizers
         self._journal = journal
         self._own_gradients: list[tuple[Any, Any]] = []
-        #: The rank and layout of the latest output.
+        #: The rank and layout of the step's latest output.
         self._latest = 0, Layout()
         #: By path, the flattening that was seen to run, or that a followed record has.
         self._flattened: dict[str, Flattened] = {}
@@ -116,10 +116,7 @@ class TorchBackend(Backend):
     def built(self) -> bool:
         return not any(_is_lazy(layer.module) for layer in self._layers)
 
-    def layers(self) -> list[Settings]:
-        return [layer.describe() for layer in self._layers if layer.computes]
-
-    def header(self) -> Settings:
+    def header(self) -> dict[str, Any]:
         self._unobserved.clear()
         layers = [layer for layer in self._layers if isinstance(layer.module, nn.Linear | nn.BatchNorm1d)]
         return {"flattened": {layer.path: [layer.flattened.inputs, layer.flattened.outputs] for layer in layers}}
@@ -140,6 +137,9 @@ class TorchBackend(Backend):
             if not nn.parameter.is_lazy(parameter):
                 counts = "step" in slots[f"exact/{path}"]
                 torch_optimizers.make_slots(optimizer, group, parameter, layout, slots[f"opt/{path}"], counts)
+
+    def begin(self) -> None:
+        self._latest = 0, Layout()
 
     def _scan(self) -> None:
         """Done at each step, since modules may rebind their buffers."""
@@ -223,14 +223,12 @@ class TorchBackend(Backend):
         # GradScaler leaves it to a fused optimizer to unscale the gradients, and to skip an update.
         if getattr(optimizer, "found_inf", None):
             return
-        scale, source = getattr(optimizer, "grad_scale", None), user_line(stack())
+        scale = getattr(optimizer, "grad_scale", None)
         for group in optimizer.param_groups:
-            paths = []
             for parameter in group["params"]:
                 if parameter.grad is None or id(parameter) not in self._tensors:
                     continue
                 _, path, _, layout = self._tensors[id(parameter)]
-                paths.append(path)
                 own = parameter.grad if scale is None else parameter.grad / scale.to(parameter.device)
                 array = to_array(own)
                 given = self._journal.gradient(path, array, layout)
@@ -239,8 +237,6 @@ class TorchBackend(Backend):
                     dense = torch.empty_like(parameter).copy_(torch.from_numpy(given))
                     dense = dense if scale is None else dense * scale.to(parameter.device)
                     parameter.grad = dense.sparse_mask(own.coalesce()) if own.is_sparse else dense
-            kind, settings = torch_optimizers.kind_of(optimizer), torch_optimizers.settings_of(optimizer, group)
-            self._journal.updates.append({"kind": kind, "settings": settings, "source": source, "parameters": paths})
 
     def _watch_layers(self) -> None:
         # Code that was compiled without these hooks would be reused without them.
@@ -248,27 +244,23 @@ class TorchBackend(Backend):
         for layer in self._layers:
             if layer.computes:
                 number = max(_watchers, default=0) + 1
-                _watchers[number] = partial(self._note_call, layer.module)
+                _watchers[number] = partial(self._note_output, layer.module)
                 self._undo.append(partial(_watchers.pop, number))
                 self._undo.append(layer.module.register_forward_hook(_ForwardHook(number)).remove)
 
-    def _note_call(self, module: Any, output: Any, training: bool, source: str) -> None:
+    def _note_output(self, module: Any, output: Any) -> None:
         if not self._journal.active or self._observing:
             return
         layer = self._by_module[id(module)]
-        call = {**layer.describe(), "phase": layer.phase(training), "source": source}
-        if output is None:
-            self._journal.call(call, None, Layout())
-        else:
-            self._latest = output.ndim, self._output_layout(layer, output.shape)
-            self._journal.call(call, to_array(output), self._latest[1])
+        self._latest = output.ndim, self._output_layout(layer, output.shape)
+        self._journal.output(layer.path, to_array(output), self._latest[1])
 
     def _output_layout(self, layer: Layer, shape: Sequence[int]) -> Layout:
         if (own := layer.output_layout(len(shape))) is not None:
             return own
         if len(shape) == 2:
             return Layout(channels=(1, flattened_channels(self._layers, shape[1])))
-        if self._journal.calls and self._latest[0] == len(shape):
+        if self._latest[0] == len(shape):
             return self._latest[1]
         return channels_first(4) if len(shape) == 4 else Layout()
 
@@ -292,14 +284,13 @@ class _ForwardHook:
         self.number = number
 
     def __call__(self, module: Any, arguments: Any, result: Any) -> None:
-        if not self.number:
-            return
         first = result[0] if isinstance(result, tuple | list) and result else result
-        output = first.detach() if isinstance(first, torch.Tensor) else None
+        if not self.number or not isinstance(first, torch.Tensor):
+            return
         if torch.compiler.is_compiling():
-            _observe(_order, output, self.number, module.training)
+            _observe(_order, first.detach(), self.number)
         else:
-            _watchers[self.number](output, module.training, user_line(stack()))
+            _watchers[self.number](first)
 
     def __reduce__(self) -> tuple[type[_ForwardHook], tuple[int]]:
         """In a saved or copied model, the hook does nothing."""

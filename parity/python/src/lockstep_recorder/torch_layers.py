@@ -1,4 +1,4 @@
-"""PyTorch's modules in Lockstep's terms: paths, layouts and settings."""
+"""PyTorch's modules in Lockstep's terms: paths and layouts."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import Any
 from torch import nn
 
 from . import torch_flattening
-from .backend import Settings
 from .layouts import Flattened, Layout, channels_first
 from .names import Names, join
 
@@ -17,7 +16,6 @@ _CONVOLUTION = nn.modules.conv._ConvNd
 _STATISTICS = nn.modules.batchnorm._NormBase
 _NORMS = (_STATISTICS, nn.LayerNorm, nn.GroupNorm)
 _POOLING = (nn.modules.pooling._MaxPoolNd, nn.modules.pooling._AvgPoolNd)
-_DROPOUT = nn.modules.dropout._DropoutNd
 _NORM_NAMES = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
 
 
@@ -70,18 +68,6 @@ class Layer:
             return Layout(channels=(1, self.flattened.outputs) if rank == 2 else ())
         return None
 
-    def describe(self) -> Settings:
-        kind, settings = _kind_and_settings(self.module)
-        flattened = {"flattened": self.flattened.inputs} if kind == "dense" else {}
-        return {"path": self.path or "model", "kind": kind, "settings": settings, **flattened}
-
-    def phase(self, training: bool) -> str | None:
-        if isinstance(self.module, nn.modules.batchnorm._BatchNorm):
-            if self.module.running_mean is not None and not training:
-                return "eval"
-            return "train" if self.module.track_running_stats and self.module.momentum != 0 else "batch_stats"
-        return ("train" if training else "eval") if isinstance(self.module, _DROPOUT) else None
-
 
 def find_layers(models: Sequence[tuple[str, Any]], names: Names, known: Mapping[str, Flattened]) -> list[Layer]:
     """Every module once, in the order of definition. `known` has, by path, the flattening that need not be guessed."""
@@ -116,29 +102,3 @@ def _walk(module: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield path, module
         for name, child in module.named_children():
             yield from _walk(child, join(path, name))
-
-
-def _kind_and_settings(module: Any) -> tuple[str, Settings]:
-    if isinstance(module, nn.modules.batchnorm._BatchNorm):
-        momentum = "cumulative" if module.momentum is None else round(1 - module.momentum, 12)
-        return "batch_norm", {"momentum": momentum, "epsilon": module.eps, "stored_variance": "corrected"}
-    if isinstance(module, _NORMS):
-        return "norm", {"epsilon": module.eps}
-    if isinstance(module, _CONVOLUTION):
-        settings = {"stride": list(module.stride), "dilation": list(module.dilation)}
-        if module.transposed:
-            return "conv_transpose", settings
-        return "conv", {**settings, "padding": _padding(module)}
-    if isinstance(module, nn.Linear):
-        return "dense", {}
-    if isinstance(module, _DROPOUT):
-        return "dropout", {"rate": module.p}
-    if isinstance(module, nn.LeakyReLU):
-        return "leaky_relu", {"slope": module.negative_slope}
-    return type(module).__name__, {}
-
-
-def _padding(convolution: Any) -> list[list[int]]:
-    """The amounts before and after each axis."""
-    amounts = convolution._reversed_padding_repeated_twice
-    return [list(amounts[index : index + 2]) for index in range(len(amounts) - 2, -1, -2)]

@@ -1,4 +1,4 @@
-"""PyTorch's optimizers in Lockstep's terms: slots and settings."""
+"""PyTorch's optimizers' slots in Lockstep's terms."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .backend import Cell, Settings
+from .backend import Cell
 from .layouts import Array, Layout
 
 _SLOTS = {
@@ -39,7 +39,7 @@ def tensor_cell(tensor: Any, layout: Layout) -> Cell:
     return Cell(tuple(tensor.shape), partial(to_array, tensor), write, layout)
 
 
-def kind_of(optimizer: Any) -> str:
+def _kind_of(optimizer: Any) -> str:
     if isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW):
         return "adam"
     if isinstance(optimizer, torch.optim.SGD):
@@ -47,28 +47,9 @@ def kind_of(optimizer: Any) -> str:
     return "rmsprop" if isinstance(optimizer, torch.optim.RMSprop) else type(optimizer).__name__.lower()
 
 
-def settings_of(optimizer: Any, group: Mapping[str, Any]) -> Settings:
-    kind = kind_of(optimizer)
-    decay = float(group.get("weight_decay", 0))
-    decoupled = isinstance(optimizer, torch.optim.AdamW) or group.get("decoupled_weight_decay", False)
-    settings: Settings = {"weight_decay": decay if decoupled else 0.0, "l2": 0.0 if decoupled else decay}
-    if group.get("lr") is not None:
-        settings["learning_rate"] = float(group["lr"])
-    if kind == "adam":
-        beta1, beta2 = map(float, group["betas"])
-        settings |= {"beta1": beta1, "beta2": beta2, "amsgrad": group["amsgrad"]}
-        settings |= {"epsilon": group["eps"], "epsilon_place": "corrected_root"}
-    elif kind == "sgd":
-        settings |= {key: group[key] for key in ("momentum", "nesterov", "dampening")}
-    elif kind == "rmsprop":
-        settings |= {"rho": group["alpha"], "momentum": group["momentum"], "centered": group["centered"]}
-        settings |= {"epsilon": group["eps"], "epsilon_place": "root"}
-    return settings
-
-
 def slot_cells(optimizer: Any, parameter: Any, layout: Layout) -> Iterator[tuple[str, str, Cell]]:
     """Each slot's group, name and cell. An optimizer that Lockstep does not have keeps its own names."""
-    known = _SLOTS.get(kind_of(optimizer))
+    known = _SLOTS.get(_kind_of(optimizer))
     state = optimizer.state.get(parameter, {})
     if isinstance(state.get("step"), int):
         yield "exact", "step", Cell((), partial(np.array, state["step"]), lambda array: state.update(step=int(array)))
@@ -95,7 +76,7 @@ def make_slots(
     """
     if optimizer.state.get(parameter) or not any(array.any() for array in recorded.values()):
         return
-    kind = kind_of(optimizer)
+    kind = _kind_of(optimizer)
     keys = list(recorded)
     if kind in _SLOTS:
         optional = {"max_exp_avg_sq": "amsgrad", "momentum_buffer": "momentum", "grad_avg": "centered"}

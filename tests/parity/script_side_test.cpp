@@ -16,8 +16,8 @@ using testing::ThrowsMessage;
 
 Report check_toys(const ToyOptions& left, const ToyOptions& right, bool is_alone = false) {
   const auto setup = [](const ToyOptions& options, bool differences) {
-    return ScriptSetup{"toy.py", 0, true, differences,
-                       [=](bool /*nudged*/) { return std::make_unique<ToyScript>(options); }};
+    return ScriptSetup{"toy.py",    0,     true,
+                       differences, false, [=](bool /*nudged*/) { return std::make_unique<ToyScript>(options); }};
   };
   Script one(setup(left, false));
   Script other(setup(right, is_alone));

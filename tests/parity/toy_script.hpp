@@ -27,20 +27,25 @@ class ToyScript final : public Channel {
  public:
   explicit ToyScript(ToyOptions options) : options_(std::move(options)) {}
 
-  std::vector<Json> next_turn(bool tail) override {
+  std::vector<Json> next_turn(const Order& order) override {
+    const bool tail = order.tail;
     if (step_ == options_.steps) return {};
     nodes_ = Json::array();
     if (step_++ == 0) weight_ = data({0.5, -1.25, 2, 0.75}, 1, options_.weight_format);
     if (step_ > 1) nodes_.push_back(carried_);
-    Json turn{{"protocol", 2},
-              {"framework", "Toy"},
-              {"rank", 0},
-              {"exported", false},
-              {"unseeded", Json::array()},
-              {"layers", Json::object()},
-              {"updates", Json::array()},
-              {"optimizers", Json::array()}};
+    Json turn{
+        {"protocol", 3},
+        {"tail", tail},
+        {"digest", {{"tokens", Json::array()}, {"losses", Json::array()}, {"settings", Json::array()}, {"bits", 0}}},
+        {"framework", "Toy"},
+        {"rank", 0},
+        {"exported", false},
+        {"unseeded", Json::array()},
+        {"layers", Json::object()},
+        {"updates", Json::array()},
+        {"optimizers", Json::array()}};
     if (!tail) train(turn);
+    if (!tail) turn["digest"]["losses"].push_back(turn["losses"][0]["real"]);
     turn["variables"] = {{{"name", "w"}, {"role", "parameter"}, {"changed", !tail}, {"value", weight_}}};
     turn["alive"] = Json::array({weight_});
     for (int line = 0; line <= update_line; ++line) {
@@ -57,7 +62,7 @@ class ToyScript final : public Channel {
     std::vector<Vector> exact;
     std::vector<Vector> twins;
     Json reply;
-    for (const char* list : {"sketches", "saved", "progress", "damage", "summaries", "inner", "rounded"})
+    for (const char* list : {"sketches", "rows", "saved", "progress", "damage", "summaries", "inner", "rounded"})
       reply[list] = Json::array();
     for (const Json& node : request.at("nodes")) {
       exact.push_back(compute(node, exact, !request.at("wide")));

@@ -1,7 +1,9 @@
 #include "lockstep/parity/scripts.hpp"
 
+#include "check/repeats.hpp"
 #include "check/reruns.hpp"
 #include "check/script_sides.hpp"
+#include "check/second_look.hpp"
 #include "lockstep/detail/text.hpp"
 #include "report/build.hpp"
 #include "report/edits.hpp"
@@ -35,20 +37,34 @@ bool are_same(const Both<Version>& versions) {
          versions.left.folder() == versions.right.folder() && versions.left.files == versions.right.files;
 }
 
+constexpr script::WatchLimits default_watch{200, 60};
+/// Below this a check says nothing of what it needs.
+constexpr double notable_bytes = 1e9;
+
 class ScriptCheck {
  public:
   ScriptCheck(Both<Version> versions, bool is_alone, const ScriptOptions& options)
       : versions_(std::move(versions)),
         is_alone_(is_alone),
-        options_(options),
-        conditions_{options, !is_alone && are_same(versions_) ? options.seed : options.seed.value_or(0), [this] {
-                      return !options_.progress || options_.progress(sides_ ? sides_->updates() : 0, options_.steps);
-                    }} {}
+        repeats_(!is_alone && are_same(versions_) && options.skip_left == options.skip_right),
+        options_(options) {
+    conditions_.watch = options.watch || options.steps ? script::WatchLimits{options.watch.value_or(0)} : default_watch;
+    setup_.plan = {.steps = conditions_.steps(), .ignore = options.ignore, .watch = conditions_.watch};
+    setup_.variations.right.is_eager_self = is_alone;
+    using Chancy = Unseeded::Source;
+    const std::set<Chancy> all{Chancy::python, Chancy::numpy, Chancy::entropy, Chancy::framework, Chancy::hash};
+    for (const Which side : both_sides) {
+      if (repeats_) setup_.variations[side].chance = script::Chance{options.seed ? std::set<Chancy>() : all};
+    }
+  }
 
   Report run() {
-    CheckResult result = judge();
-    const bool can_rerun = !is_alone_ && options_.reruns > 0 && !result.report.interrupted;
-    if (can_rerun && result.report.first) rerun(result);
+    CheckResult result = judge_all();
+    try {
+      if (options_.reruns > 0 && !is_alone_ && !result.report.interrupted) rerun(result);
+    } catch (const script::Interrupted&) {
+      result.report.interrupted = true;
+    }
     for (const Which side : both_sides) {
       for (const auto& [path, bytes] : versions_[side].files) {
         if (bytes && read_[side].contains(path))
@@ -59,60 +75,119 @@ class ScriptCheck {
   }
 
  private:
-  CheckResult judge() {
-    script::ScriptRun left(versions_.left, Which::left, conditions_);
-    script::ScriptRun right(versions_.right, Which::right, conditions_, is_alone_);
-    left.share_start_with(right);
-    const Both<script::ScriptRun*> runs{&left, &right};
+  void say(const std::string& line) const {
+    if (options_.status) options_.status(without_noted_secrets(line));
+  }
+
+  void announce(const script::Room& room) {
+    if (std::max(room.disk, room.memory) < notable_bytes || room.disk <= announced_) return;
+    announced_ = room.disk;
+    say(status_of_room(room.disk, room.memory));
+  }
+
+  /// The first steps, and then those that watching has shown to need it.
+  CheckResult judge_all() {
+    std::optional<CheckResult> result;
+    for (int pass = 0; pass < 3; ++pass) {
+      std::optional<Both<std::int64_t>> doubt;
+      try {
+        result = judge(pass == 0);
+        if (result->report.passed() && outputs_ && outputs_->first_doubt)
+          doubt = pass == 0 ? *outputs_->first_doubt : outputs_->last_doubt;
+      } catch (const script::UntracedOutputs& untraced) {
+        doubt = untraced.steps;
+      }
+      if (!doubt || (result && result->report.interrupted)) break;
+      say(status_of_second_look(std::max(doubt->left, doubt->right)));
+      conditions_.traced_calls = {std::max(doubt->left, conditions_.steps()),
+                                  std::max(doubt->right, conditions_.steps())};
+    }
+    if (!result) throw Error("the outputs that the sides have in common come after more calls than can be traced");
+    if (outputs_ && !conditions_.traced_calls) conditions_.traced_calls = {conditions_.steps(), conditions_.steps()};
+    if (result->report.passed() && !result->report.interrupted && !watched_.novel.empty()) look_again(*result);
+    if (failure_ && result->report.passed()) throw Error(*failure_);
+    return std::move(*result);
+  }
+
+  void look_again(CheckResult& result) {
+    say(status_of_second_look(watched_.novel.begin()->first + options_.skip_left));
+    try {
+      agreed_ = script::take_second_look(setup_, watched_, result, chances_);
+    } catch (const script::Interrupted&) {
+      result.report.interrupted = true;
+    }
+  }
+
+  CheckResult judge(bool keeps_files) {
+    script::PairRun run(setup_);
     const auto finish = [&] {
-      sides_.reset();
+      sides_ = nullptr;
+      run.stop();
       for (const Which side : both_sides) {
-        runs[side]->stop();
-        read_[side] = runs[side]->view().files_read();
+        read_[side].merge(run[side].view().files_read());
         note_secrets_in(read_[side]);
-        if (!options_.keep.empty()) runs[side]->view().keep_in(options_.keep / text(side));
+        if (keeps_files && !options_.keep.empty()) run[side].view().keep_in(options_.keep / text(side));
       }
     };
     CheckResult result;
     try {
-      sides_.emplace(left.script(), right.script(), script::ScriptSides::Plan{options_.steps, options_.ignore});
-      result = check_sides(*sides_, {.one_program = is_alone_, .ignore = options_.ignore, .require = options_.require});
-      result.report.threads = left.script().step().threads;
-      agreed_ = sides_->agreed();
+      sides_ = &run.sides();
+      result = run.check();
     } catch (...) {
       finish();
       throw;
     }
+    std::tie(agreed_, watched_, outputs_, failure_) =
+        std::tuple(sides_->agreed(), sides_->watched(), sides_->outputs(), sides_->failure());
+    setup_.plan.names = sides_->names();
+    chances_ = run[Which::right].script().step().chances;
     finish();
     return result;
   }
 
   void rerun(CheckResult& result) {
+    if (repeats_ && !result.report.first) script::try_other_listings(setup_, chances_, result);
+    if (!result.report.first) return;
+    if (repeats_) return options_.seed ? void() : script::find_unseeded(setup_, chances_, agreed_ + 1, result);
     // The arguments with which one side resumes are no fault.
     const script::Edits edits({&versions_.left, &versions_.right}, read_, options_.skip_left == options_.skip_right);
     if (edits.size() == 0) return;
-    const auto say = [&](const std::string& line) {
-      if (options_.status) options_.status(without_noted_secrets(line));
-    };
     say(status_before_reruns(result.report, edits.size()));
-    script::Reruns(versions_.left, edits, conditions_, [&](std::int64_t rerun, std::size_t candidates) {
+    script::Reruns(versions_.left, edits, conditions_, setup_.plan, [&](std::int64_t rerun, std::size_t candidates) {
       say(status_of_rerun(rerun, options_.reruns, candidates));
     }).explain(result, agreed_ + 1);
   }
 
   Both<Version> versions_;
   bool is_alone_;
+  bool repeats_;
   const ScriptOptions& options_;
-  script::Conditions conditions_;
-  std::optional<script::ScriptSides> sides_;
+  /// While the first steps are judged.
+  const script::ScriptSides* sides_ = nullptr;
+  script::Conditions conditions_{
+      options_,
+      [this] {
+        return !options_.progress || options_.progress(sides_ != nullptr ? sides_->updates() : 0, conditions_.steps());
+      },
+      std::bind_front(&ScriptCheck::announce, this)};
+  script::PairSetup setup_{versions_, conditions_};
+  double announced_ = 0;
+
+  // What the first steps, and watching, have shown.
   Both<script::Paths> read_;
   std::int64_t agreed_ = 0;
+  script::Watched watched_;
+  std::optional<script::PairedOutputs> outputs_;
+  std::optional<Error> failure_;
+  script::Chances chances_;
 };
 
 }  // namespace
 
 Report check_scripts(const std::string& left, const std::string& right, const ScriptOptions& options) {
-  if (options.steps < 1) throw Error(text("the number of steps must be at least 1, not ", options.steps));
+  if (options.steps.value_or(1) < 1) throw Error(text("the number of steps must be at least 1, not ", *options.steps));
+  if (options.watch.value_or(0) < 0)
+    throw Error(text("the number of steps to watch must be at least 0, not ", *options.watch));
   for (const std::string& command : {left, right}) note_secrets(command, Syntax::words);
   const bool is_alone =
       right.empty() && options.left_folder == options.right_folder && options.left_revision == options.right_revision;

@@ -28,6 +28,7 @@ class Check {
     }
     selector_.add_notes(diagnosis_.notes);
     CheckResult result{history_.finish(), history_.first_gaps(), std::move(diagnosis_), rule_, pairing_};
+    sides_.note_extent(result.report);
     result.report.interrupted = sides_.interrupted();
     result.report.left = sides_.summary(Which::left);
     result.report.right = sides_.summary(Which::right);
@@ -36,17 +37,17 @@ class Check {
 
  private:
   void take(const PairedTurns& paired) {
-    const auto& [turns, leader, shared, same_bits] = paired;
+    const auto& [turns, leader, shared, same_bits, is_watched] = paired;
     const auto& [left, right] = turns;
     if (left.is_tail && diverged_) return;
     const StepPair step{left, right, leader, shared, same_bits, selector_.of(left, right, same_bits)};
     Comparison comparison(left.after, right.after, step.selection, step[step.leader].before);
-    if (history_.empty()) set_order(step);
+    if (history_.empty() && !is_watched) set_order(step);
 
     const bool was_diverged = diverged_;
     if (!same_bits && (left.parted || right.parted) && !parted_after_) parted_after_ = left.step - 1;
-    bool judged = same_bits || shared || (!diverged_ && !parted_after_);
-    if (!judged && !diverged_ && is_broken(comparison)) {
+    bool judged = !is_watched && (same_bits || shared || (!diverged_ && !parted_after_));
+    if (!judged && !is_watched && !diverged_ && is_broken(comparison)) {
       comparison.excuse([](const Gap& /*gap*/) { return 0; });
       judged = true;
     }

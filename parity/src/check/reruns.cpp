@@ -16,14 +16,20 @@ Reruns::Trial Reruns::run(const EditSet& applied, std::int64_t turns, std::size_
   if (!left_ || skips || !left_->script().rewind()) left_.emplace(version_, Which::left, conditions_);
   ScriptRun right(edits_.applied(applied), Which::right, conditions_);
   right.share_start_with(*left_);
-  ScriptSides sides(left_->script(), right.script(), {options.steps, options.ignore, turns, false, explains});
+  ScriptSides::Plan plan = plan_;
+  std::tie(plan.turns, plan.goes_on, plan.explains, plan.watch) = std::tuple(turns, false, explains, WatchLimits());
+  ScriptSides sides(left_->script(), right.script(), plan);
   Trial trial;
   try {
     CheckResult result = check_sides(sides, {.ignore = options.ignore});
     if (result.report.interrupted) throw OutOfReruns();
-    trial = {{.passed = result.report.passed()}, std::move(result.diagnosis)};
+    // Outputs that were only watched, and may differ, have not been shown to agree.
+    trial = {{.passed = result.report.passed() && !(sides.outputs() && sides.outputs()->first_doubt)},
+             std::move(result.diagnosis)};
   } catch (const Interrupted&) {
     throw OutOfReruns();
+  } catch (const UntracedOutputs&) {
+    trial.outcome.crashed = true;
   } catch (const Error& error) {
     detail::log_info(detail::text("a rerun says nothing: ", error.what()));
     trial.outcome.crashed = true;

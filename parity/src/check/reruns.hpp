@@ -2,6 +2,7 @@
 
 #include "check/driver.hpp"
 #include "check/script_run.hpp"
+#include "check/script_sides.hpp"
 #include "diagnosis/edits/edits.hpp"
 
 namespace lockstep::parity::script {
@@ -10,9 +11,13 @@ namespace lockstep::parity::script {
 class Reruns {
  public:
   /// All must outlive it. `announce` is called before each rerun, with its number and the edits that are still suspect.
-  Reruns(const Version& left, const Edits& edits, const Conditions& conditions,
+  Reruns(const Version& left, const Edits& edits, const Conditions& conditions, ScriptSides::Plan plan,
          std::function<void(std::int64_t rerun, std::size_t candidates)> announce)
-      : version_(left), edits_(edits), conditions_(conditions), announce_(std::move(announce)) {}
+      : version_(left),
+        edits_(edits),
+        conditions_(conditions),
+        plan_(std::move(plan)),
+        announce_(std::move(announce)) {}
 
   /// For a check whose sides have parted at `turn`: rewrites its findings, and gives it the patch.
   void explain(CheckResult& result, std::int64_t turn);
@@ -27,6 +32,7 @@ class Reruns {
   const Version& version_;
   const Edits& edits_;
   const Conditions& conditions_;
+  ScriptSides::Plan plan_;
   std::function<void(std::int64_t, std::size_t)> announce_;
   std::int64_t spent_ = 0;
   /// While only first turns are compared, one run of the left serves them all.

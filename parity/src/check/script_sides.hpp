@@ -1,10 +1,16 @@
 #pragma once
 
-#include "check/sides.hpp"
+#include "check/watch.hpp"
 #include "diagnosis/script/inspection.hpp"
 #include "pairing/matcher.hpp"
+#include "pairing/outputs.hpp"
 
 namespace lockstep::parity::script {
+
+/// Thrown where all that two sides have in common was only watched. Each must be traced up to its step.
+struct UntracedOutputs {
+  Both<std::int64_t> steps;
+};
 
 /// Takes two scripts in turn, so that they never run at the same moment, until they have updated often enough.
 class ScriptSides final : public Sides {
@@ -19,6 +25,12 @@ class ScriptSides final : public Sides {
     /// Whether to go on after a divergence, for the curves, and whether to look for its cause.
     bool goes_on = true;
     bool explains = true;
+    WatchLimits watch;
+    /// Unless empty, only these turns are judged.
+    std::set<std::int64_t> late;
+    /// Those of them that the right's shadow starts from the left's state, and the names that pair that state.
+    std::set<std::int64_t> drifted;
+    std::vector<Both<std::string>> names;
   };
 
   /// The scripts must outlive it.
@@ -32,7 +44,17 @@ class ScriptSides final : public Sides {
   std::optional<NonFiniteOrigin> origin_of_non_finite(Which side, const Turn& turn, const Key& key) override;
   void inspect(Tolerance& tolerance, Comparison& comparison, bool has_diverged, Diagnosis& diagnosis) override;
   void explain(Tolerance& tolerance, const Comparison& comparison, Diagnosis& diagnosis) override;
+  void note_extent(Report& report) const override;
   void finish(Which side, Diagnosis& diagnosis) override;
+
+  /// Of a side that has failed while it was watched, after a step that may yet show why.
+  const std::optional<Error>& failure() const { return failure_; }
+  const Watched& watched() const { return watch_.found(); }
+  /// Set if the scripts do not train.
+  const std::optional<PairedOutputs>& outputs() const { return outputs_; }
+  const std::vector<Both<std::string>>& names() const { return matcher_.names(); }
+  /// Whether the right was given all of the left's state that it needed, when that was last done.
+  bool has_shared_all() const { return has_shared_all_; }
 
   /// The turns before the first divergence, with any tail.
   std::int64_t agreed() const { return agreed_; }
@@ -42,6 +64,12 @@ class ScriptSides final : public Sides {
  private:
   bool has_enough(const Script& script) const;
   std::optional<PairedTurns> advance(bool together);
+  /// Watches up to the next late turn. False if there is none.
+  bool reach_late_turn();
+  std::optional<PairedTurns> pair_turns();
+  std::optional<PairedTurns> next_outputs(bool together);
+  PairedTurns ending(Which ended, std::int64_t step);
+  void explain_outputs(const Comparison& comparison, Diagnosis& diagnosis) const;
 
   Script& left_;
   Script& right_;
@@ -50,6 +78,14 @@ class ScriptSides final : public Sides {
   std::int64_t agreed_ = 0;
   Matcher matcher_{scripts_};
   Inspection inspection_;
+  Watch watch_{scripts_, plan_.watch};
+  std::optional<PairedOutputs> outputs_;
+  std::int64_t output_step_ = 0;
+  bool has_shared_all_ = true;
+  bool has_resumed_ = false;
+  bool has_ended_ = false;
+  std::optional<Error> failure_;
+  bool is_inspected_ = false;
   /// The side that has ended while the other went on.
   std::optional<Which> ended_;
   bool is_over_ = false;

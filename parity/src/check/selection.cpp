@@ -27,7 +27,7 @@ Selection Selector::of(const Turn& left, const Turn& right, bool everything) {
     if (partial && !(groups_.left.contains(key.group) && groups_.right.contains(key.group))) return false;
     if (left.incomparable.contains(key) || right.incomparable.contains(key) || matches(ignored_, key)) return false;
     if (key.group == Group::input) return is_other_input(key, left.after, right.after);
-    if (key.group == Group::output) return is_comparable_output(key, left.after, right.after);
+    if (key.group == Group::output) return left.shadow || is_comparable_output(key, left.after, right.after);
     return everything ? key.group != Group::other : is_standard(key);
   };
 }

@@ -12,6 +12,8 @@ struct PairedTurns {
   Which leader = Which::left;
   bool shared = false;
   bool same_bits = false;
+  /// Whether it was only watched, and has no verdict.
+  bool is_watched = false;
 };
 
 /// Two sides as the loop over steps sees them.
@@ -37,6 +39,8 @@ class Sides {
   /// At the first divergence, and at each step after it.
   virtual void explain(Tolerance& tolerance, const Comparison& comparison, Diagnosis& diagnosis) = 0;
   virtual void follow_up(const StepPair& /*step*/, Diagnosis& /*diagnosis*/) {}
+  /// After the last step: how far the check got, where the steps that were given do not show that.
+  virtual void note_extent(Report& /*report*/) const {}
   /// After the last step: the notes and symptoms.
   virtual void finish(Which side, Diagnosis& diagnosis) = 0;
 };

@@ -173,6 +173,11 @@ Subcommand check_command(const std::string& program, Request& request) {
         into(request.right_script)},
        {"--steps", "N", "How often each optimizer is to update (default: 5)",
         [&](Value value) { scripts.steps = number_between<std::int64_t>(value, 1, 1'000'000'000); }},
+       {"--watch", "N|all", "How many more steps to watch (default: 200 or 60 seconds; none with --steps)",
+        [&](Value value) {
+          scripts.watch =
+              value == "all" ? ScriptOptions::watch_all : number_between<std::int64_t>(value, 0, 1'000'000'000);
+        }},
        {"--skip", "LEFT,RIGHT", "Steps that each side first takes unjudged",
         [&](Value value) { set_skips(scripts, value); }},
        {"--timeout", "SECONDS", "How long a step may take (default: 600)",

@@ -21,6 +21,7 @@ struct Remark {
     factor,               ///< the right's is `number` times the left's
     not_the_slope,        ///< finite differences of the loss do not give it
     spoiled_by_rounding,  ///< it agrees in f64, and a side's real format damages it
+    other_bits,           ///< two runs of one script agree in f64 only
     replica_drift,        ///< rank `number` does not hold what rank 0 does
     other_rank,           ///< the sides differ on rank `number`
   };

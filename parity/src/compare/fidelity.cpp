@@ -13,8 +13,8 @@ namespace {
 struct RealResult {
   Key key;
   Value value;
-  /// The data with its real value, or for a loss that number; and with its real value before the step.
-  std::variant<Value, double> real;
+  /// The data with its real value, or for a loss or an output its sketch; and with its real value before the step.
+  std::variant<Value, Tensor> real;
   std::optional<Value> start;
   const StateTensor* tensor = nullptr;
 
@@ -35,7 +35,11 @@ bool is_compiled(const Node& node) { return node.op && node.op->name == compiled
 std::vector<RealResult> real_results(const Step& step) {
   std::vector<RealResult> results;
   results.reserve(step.losses.size() + step.state.size());
-  for (const Loss& loss : step.losses) results.push_back({{Group::loss, "loss"}, loss.value, loss.real});
+  for (const Loss& loss : step.losses)
+    results.push_back({{Group::loss, "loss"}, loss.value, from_values({loss.real}, {1}, DType::f64)});
+  for (const Output* output : traced_floats(step))
+    results.push_back(
+        {{Group::output, to_string(innermost(output->site->lines))}, *output->value, output->real.whole.values});
   const auto add = [&](Key key, Value value, std::optional<Value> start, const StateTensor* tensor) {
     const std::optional<Value> real = step.real(value);
     if (real && *real != value &&
@@ -74,7 +78,7 @@ class FidelityTest {
     replay_exactly();
     std::vector<Damage> gradients;
     for (const RealResult& result : results_) {
-      if (result.key.group == Group::grad)
+      if (result.key.group == Group::grad || result.key.group == Group::output)
         gradients.push_back({gap_between(result.found, result.exact.values), result.exact.root_mean_square()});
     }
     fidelity_.gradient_error = mean_damage(gradients);
@@ -112,8 +116,8 @@ class FidelityTest {
     auto sketch = reply.sketches.begin();
     for (RealResult& result : results_) {
       result.exact = *sketch++;
-      const auto* number = std::get_if<double>(&result.real);
-      result.found = number != nullptr ? from_values({*number}, {1}, DType::f64) : (sketch++)->values;
+      const auto* given = std::get_if<Tensor>(&result.real);
+      result.found = given != nullptr ? *given : (sketch++)->values;
       if (result.start) result.change = gap_between((sketch++)->values, result.exact.values);
       double& largest = largest_[result.key.group];
       if (std::isfinite(result.exact.squares)) largest = std::max(largest, result.exact.root_mean_square());
@@ -168,6 +172,14 @@ std::map<Value, Value> real_weights_and_gradients(const Step& as_run) {
     if (tensor.gradient) give_real(as_run, *tensor.gradient, given);
   }
   return given;
+}
+
+std::vector<const Output*> traced_floats(const Step& as_run) {
+  std::vector<const Output*> found;
+  for (const Output& output : as_run.outputs) {
+    if (output.value && output.is_float()) found.push_back(&output);
+  }
+  return found;
 }
 
 double mean_damage(const std::vector<Damage>& tensors) {

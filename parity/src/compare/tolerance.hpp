@@ -39,6 +39,13 @@ class Tolerance {
   /// For pairing. It is loose enough for values that entered rounded: a wrong pair raises an alarm, and hides no fault.
   static constexpr double alike = 1e-5;
 
+  /// Two rows of outputs are the same in two shadows within the first. In real runs they are within the second times
+  /// the error that was seen in traced ones.
+  static constexpr double same_row = 1e-6;
+  static constexpr double watched_row_margin = 8;
+  /// A watched step is looked at if its losses are this far apart, and so many times as far as any before.
+  static constexpr double least_loss_jump = 1e-4;
+  static constexpr double loss_jump = 10;
   /// An op's real result is plainly right within so many ulps of f64, and else within so many times its measured noise.
   static constexpr double audit_ulps = 16;
   static constexpr double audit_margin = 16;

@@ -225,7 +225,7 @@ class Search {
       const Node& node = trace[index];
       if (node.kind == Node::Kind::result && (apart_.contains(*node.key) || (loss_matters && node.in(Group::loss)))) {
         times[index] = std::ranges::max(node.inputs, {}, &Value::node).node + 1;
-        direct[index] = node.in(Group::loss) || node.in(Group::state);
+        direct[index] = node.in(Group::loss) || node.in(Group::output) || node.in(Group::state);
       }
       if (values_[side].equal[index]) times[index] = NodeValues::never;
       if (times[index] == NodeValues::never) continue;
@@ -336,7 +336,8 @@ class Search {
     const auto is_rewritten = [&](const Source& line) { return rewritten_.contains(line); };
     front.may_follow = front.may_follow || std::ranges::any_of(front.lines, is_rewritten);
     if (!front.is_doubtful || front.may_follow) return;
-    const bool losses_differ = std::ranges::count(apart_, Group::loss, &Key::group) > 0;
+    const bool losses_differ = std::ranges::any_of(
+        apart_, [](const Key& key) { return key.group == Group::loss || key.group == Group::output; });
     if (last_cause_ && losses_differ) {
       front.suspect = {last_cause_->finding, last_cause_->origins, std::move(front.suspect.edits)};
     } else if (std::optional<Described> refined = search_.refine(round_of(front.suspect.edits), front)) {

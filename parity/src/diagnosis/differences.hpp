@@ -78,6 +78,11 @@ struct OtherFactor {
   Both<bool> divides;
 };
 
+/// Whole numbers, such as positions, that are off by a constant. `last` has each side's last.
+struct OtherIndex {
+  Both<std::int64_t> last{};
+};
+
 // Ops.
 
 /// What one side does where the other does something else.
@@ -216,6 +221,13 @@ struct OtherStream {
   Both<std::string> seeds;
 };
 
+/// Two runs of one script take other numbers, or another order, from a source that nothing has seeded.
+struct Unseeded {
+  enum class Source { python, numpy, entropy, framework, hash };
+
+  Source source;
+};
+
 // A batch that one side splits, over micro-batches or ranks.
 
 struct PartWeights {
@@ -243,7 +255,8 @@ using Disagreement =
     std::variant<OtherPhase, OtherSetting, OtherConstant, OtherVariable, OtherFirstValues, OtherName, OtherFactor,
                  OtherOps, OtherArguments, OtherInput, SumAgainstMean, Broadcast, KernelFault, OtherRule, GradientStop,
                  GradientKept, WrongGradient, ScaledLoss, WriteCount, WriteOrder, NotTrained, Untied, OptimizerRestart,
-                 FurtherCall, OtherStream, PartWeights, MixesExamples, OtherExamples, Rounding, Edited>;
+                 FurtherCall, OtherStream, PartWeights, MixesExamples, OtherExamples, OtherIndex, Unseeded, Rounding,
+                 Edited>;
 
 /// The attributes with these names, of two ops that both have them.
 inline std::vector<NamedValues> values_of(const std::vector<std::string_view>& names, const OpInfo& left,

@@ -52,12 +52,16 @@ Both<Turn> Matcher::match() {
   std::set<Key> incomparable;
   if (step(Which::left).is_tail()) {
     matches_ = port_ ? Matches() : pair_tails(scripts, matches_);
+    if (!port_ && is_in_step_) pair_predictions(scripts, matches_);
     step_numbers_.clear();
     return {turn(Which::left, {}), turn(Which::right, {})};
   }
   if (scripts_.left->turns() == 1) port_ = Port::between(scripts);
   if (port_) port_->share(*scripts_[port_->original()], *scripts_[opposite(port_->original())]);
   matches_ = pair_results(scripts, port_.has_value());
+  names_ = matches_.pairs;
+  is_in_step_ = step(Which::left).updates.front()->type.empty() == step(Which::right).updates.front()->type.empty();
+  if (!port_ && is_in_step_) pair_predictions(scripts, matches_);
   number_steps();
 
   const std::set<Key> losses = incomparable_losses();
@@ -82,6 +86,12 @@ Both<Turn> Matcher::match() {
   return {turn(Which::left, incomparable), turn(Which::right, incomparable)};
 }
 
+Both<Turn> Matcher::match(std::int64_t step, std::vector<Result> outputs) {
+  matches_ = {std::move(outputs)};
+  last_step_ = step;
+  return {turn(Which::left, {}), turn(Which::right, {})};
+}
+
 void Matcher::number_steps() {
   std::map<const Update*, std::int64_t> counts;
   const auto update_of = [](const Result& result) -> const Update* {
@@ -95,6 +105,7 @@ void Matcher::number_steps() {
     std::int64_t& count = counts[update_of(result)];
     count = std::max(count, ++updates_.try_emplace(result.key.path, scripts_.left->setup().skip).first->second);
   }
+  if (counts_turns_) counts.clear();
   const auto first = counts.find(step(Which::left).updates.front().get());
   last_step_ = first != counts.end() ? first->second : scripts_.left->turns() + scripts_.left->setup().skip;
   step_numbers_.clear();
@@ -141,7 +152,7 @@ std::set<Key> Matcher::incomparable_losses() const {
 /// moved.
 std::set<Key> Matcher::incomparable_by_hand() const {
   std::set<Key> keys;
-  if (step(Which::left).updates.front()->type.empty() == step(Which::right).updates.front()->type.empty()) return keys;
+  if (is_in_step_) return keys;
   for (const Result& result : results()) {
     const auto& [ours, theirs] = result.tensors;
     if (result.is_average) keys.insert(result.key);
@@ -165,7 +176,7 @@ Turn Matcher::turn(Which side, std::set<Key> incomparable) const {
   const Script& own = *scripts_[side];
   // A port's shadow has not replayed its real run, and so has no bits in common with the original.
   std::uint64_t checksum = port_ ? static_cast<std::uint64_t>(side) : own.step().checksum;
-  Turn turn{.step = own.step().is_tail() ? last_step_ : own.turns() + scripts_.left->setup().skip,
+  Turn turn{.step = own.step().updates.empty() ? last_step_ : own.turns() + scripts_.left->setup().skip,
             .precision = {DType::f64},
             .replayer = &own.shadow(),
             .make_trace = [this, &own, side](const Turn&) { return for_alignment(own, results(), side); },
@@ -177,6 +188,7 @@ Turn Matcher::turn(Which side, std::set<Key> incomparable) const {
     turn.after.emplace(result.key, value_of(own, result, side));
     for (const Value value : result.values[side])
       checksum = checksum * 31 + static_cast<std::uint64_t>(result.key.group == Group::loss ? 0 : own.real_bits(value));
+    checksum += static_cast<std::uint64_t>(result.bits[side]);
     const StateTensor* tensor = result.tensors[side];
     if (result.key.group == Group::param && tensor != nullptr && tensor->update != nullptr)
       turn.before.emplace(result.key, own.sketch(tensor->before).values);

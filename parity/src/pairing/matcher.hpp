@@ -13,10 +13,16 @@ class Matcher {
 
   /// Once both have taken a turn, or both a tail: their results under common names.
   Both<Turn> match();
+  /// For two scripts that do not train: the outputs that are paired at one step.
+  Both<Turn> match(std::int64_t step, std::vector<Result> outputs);
+  /// After watched turns, whose updates were not counted: from here on each turn is a step.
+  void resume() { counts_turns_ = true; }
   /// After a step that has passed. It keeps the shadows from drifting apart.
   void share_equal_state(const Comparison& comparison);
 
   const std::vector<Result>& results() const { return matches_.results; }
+  /// The names of the layers' tensors that were paired last.
+  const std::vector<Both<std::string>>& names() const { return names_; }
   FlowOrder order(Which side) const;
   /// Set if the scripts use two frameworks.
   const std::optional<Port>& port() const { return port_; }
@@ -46,6 +52,10 @@ class Matcher {
   std::map<std::string, std::int64_t> updates_;
   std::map<Key, std::int64_t> step_numbers_;
   std::int64_t last_step_ = 0;
+  bool counts_turns_ = false;
+  std::vector<Both<std::string>> names_;
+  /// Whether the sides are seen at the same moments, which an update by hand on one side alone prevents.
+  bool is_in_step_ = true;
 };
 
 }  // namespace lockstep::parity::script

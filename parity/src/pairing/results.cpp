@@ -222,6 +222,31 @@ Matches pair_results(const Both<const Script*>& scripts, bool by_name) {
   return matches;
 }
 
+void pair_predictions(const Both<const Script*>& scripts, Matches& matches) {
+  const auto same = [&](Value ours, Value theirs) {
+    return alike(scripts.left->sketch(ours), scripts.right->sketch(theirs));
+  };
+  Both<std::vector<Prediction>> free{scripts.left->step().predictions, scripts.right->step().predictions};
+  std::map<Source, int> counts;
+  // A teacher and its student may be given the same batch, so those that agree go first.
+  for (const bool agreeing : {true, false}) {
+    std::erase_if(free.left, [&](const Prediction& ours) {
+      const auto theirs = std::ranges::find_if(free.right, [&](const Prediction& other) {
+        return ours.weights == other.weights && std::ranges::equal(ours.inputs, other.inputs, same) &&
+               scripts.left->sketch(ours.value).shape == scripts.right->sketch(other.value).shape &&
+               (!agreeing || same(ours.value, other.value));
+      });
+      if (theirs == free.right.end()) return false;
+      const Source line = innermost(ours.site->lines);
+      matches.results.push_back({.key = {Group::output, to_string(line), ++counts[line]},
+                                 .values = {{ours.value}, {theirs->value}},
+                                 .bits = {ours.bits, theirs->bits}});
+      free.right.erase(theirs);
+      return true;
+    });
+  }
+}
+
 Matches pair_tails(const Both<const Script*>& scripts, const Matches& last) {
   Matches matches;
   Both<std::map<std::string_view, const StateTensor*>> free;

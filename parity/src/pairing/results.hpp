@@ -15,6 +15,10 @@ struct Result {
   Both<const StateTensor*> tensors{};
   /// Whether it is an average of weights that was paired as a leftover.
   bool is_average = false;
+  /// Of an output or a prediction: a hash of its real values, its line, and its step and first row there.
+  Both<std::int64_t> bits{};
+  Both<Source> lines;
+  Both<std::pair<std::int64_t, std::int64_t>> places;
 };
 
 using StateTensors = std::list<const StateTensor*>;
@@ -37,6 +41,8 @@ bool is_in_trained_model(const Step& step, const StateTensor& tensor);
 /// The losses, and each gradient, weight, slot and other state that either script's turn has written or that no loss
 /// would show, under the left's names.
 Matches pair_results(const Both<const Script*>& scripts, bool by_name = false);
+/// Adds what models of one size have given for equal inputs, where both sides have called them without gradients.
+void pair_predictions(const Both<const Script*>& scripts, Matches& matches);
 /// What two tails have changed, paired as it was in the `last` step.
 Matches pair_tails(const Both<const Script*>& scripts, const Matches& last);
 

@@ -37,6 +37,7 @@ std::string remark_text(const Remark& remark) {
     case Remark::Kind::factor: return text("the right's is ", rounded(remark.number, 4), " times the left's");
     case Remark::Kind::not_the_slope: return "not the slope of the loss";
     case Remark::Kind::spoiled_by_rounding: return "agrees in f64, but not in its real format";
+    case Remark::Kind::other_bits: return "has other bits in each run";
     case Remark::Kind::replica_drift: return text("rank ", remark.number, " differs from rank 0");
     case Remark::Kind::other_rank: return text("the sides differ on rank ", remark.number);
   }

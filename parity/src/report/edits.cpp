@@ -71,6 +71,15 @@ CauseLayout layout_of(const Cause& cause) {
   return {own_lines && !is_edited, is_apart || (!own_lines && !is_edited), cause.subject != edit_subject};
 }
 
+std::string status_of_room(double disk, double memory) {
+  return text("These models need about ", rounded(disk / 1e9, 2), " GB in the temporary folder, and ",
+              rounded(memory / 1e9, 2), " GB of memory beside the scripts' own.");
+}
+
+std::string status_of_second_look(std::int64_t step) {
+  return text("Step ", step, " does something new. Running both sides again, to judge it.");
+}
+
 std::string status_before_reruns(const Report& report, std::size_t edits) {
   return visible(text("Diverged ", verdict_detail(report), ". Looking for the cause among ",
                       counted(static_cast<std::int64_t>(edits), "edit"), "; Ctrl-C reports what is known."));

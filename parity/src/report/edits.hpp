@@ -26,6 +26,9 @@ struct CauseLayout {
 CauseLayout layout_of(const Cause& cause);
 
 /// The lines that are shown while the reruns go on.
+/// For both sides of a check, in bytes.
+std::string status_of_room(double disk, double memory);
+std::string status_of_second_look(std::int64_t step);
 std::string status_before_reruns(const Report& report, std::size_t edits);
 std::string status_of_rerun(std::int64_t rerun, std::int64_t most, std::size_t candidates);
 

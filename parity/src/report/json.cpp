@@ -127,6 +127,8 @@ std::string to_json(const Report& report) {
                {"health", encode_each(report.health)},
                {"notes", report.notes},
                {"judged_steps", report.judged_steps},
+               {"watched_steps", report.watched_steps},
+               {"cut_short", report.cut_short},
                {"interrupted", report.interrupted},
                {"rule", report.rule},
                {"scenario", report.scenario},

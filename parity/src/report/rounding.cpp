@@ -44,8 +44,8 @@ std::string text_of(const Rounding& rounding) {
   const std::string what = rounding.is_cast
                                ? text(rounding.in_backward ? "A gradient" : "A value", " here is converted to ")
                                : text(rounding.in_backward ? "The gradient of " : "", rounding.op, " runs in ");
-  return text(what, rounding.format, ", where ", cost_of(rounding), ". That alone moves the gradients by ",
-              percent(rounding.harm), '.');
+  return text(what, rounding.format, ", where ", cost_of(rounding), ". That alone moves the ",
+              rounding.of_outputs ? "outputs" : "gradients", " by ", percent(rounding.harm), '.');
 }
 
 Cause cause_of(const Rounding& rounding) {

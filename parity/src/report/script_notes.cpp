@@ -13,6 +13,18 @@ std::string versions_text(const std::vector<std::string>& names) {
   return detail::list_some(parts, 12);
 }
 
+std::string share_text(double share) { return rounded(100 * share, 2) + '%'; }
+
+std::string growth_text(const ScriptNote& note) {
+  std::vector<std::string> layers;
+  layers.reserve(note.names.size());
+  for (std::size_t place = 0; place < note.names.size(); ++place)
+    layers.push_back(detail::text(note.names[place], " (from ", share_text(note.numbers.at(2 * place + 1)), " to ",
+                                  share_text(note.numbers.at(2 * place + 2)), ')'));
+  return detail::text("It differs by ", share_text(note.numbers.at(0)), " of its size.",
+                      layers.empty() ? "" : " The difference grows most in " + detail::join(layers) + '.');
+}
+
 }  // namespace
 
 std::string text_of(const ScriptNote& note) {
@@ -82,6 +94,41 @@ std::string text_of(const ScriptNote& note) {
       return "No backward pass began at a scalar, so no gradient was held against finite differences.";
     case ScriptNote::Kind::other_packages:
       return text("The sides import other versions of packages: ", versions_text(note.names), '.');
+    case ScriptNote::Kind::first_output:
+      return text("The first example or token that differs is row ", note.numbers.at(1),
+                  " of the left's output at step ", note.numbers.at(0), " (", note.names.at(0), "), and row ",
+                  note.numbers.at(3), " of the right's at step ", note.numbers.at(2), " (", note.names.at(1),
+                  "). Rows count from 0.");
+    case ScriptNote::Kind::output_gap: return growth_text(note);
+    case ScriptNote::Kind::uncompared_outputs:
+      return text("Not compared, since the ", opposite(note.side), " gives nothing like it: what the ", note.side,
+                  " takes out at ", list_some(note.names), '.');
+    case ScriptNote::Kind::tie:
+      return text("At step ", note.number,
+                  " rounding made the sides pick other classes or tokens from the same scores. Later outputs were "
+                  "compared only where their inputs were still equal.");
+    case ScriptNote::Kind::only_predicts:
+      return "No update had come when the scripts were stopped, so they were judged by their outputs. If they train "
+             "later, --watch all waits for that.";
+    case ScriptNote::Kind::shared_drift:
+      return text("Rounding had parted the real runs by step ", note.number,
+                  ", so from there on both shadows began each step that was judged from the left's state.");
+    case ScriptNote::Kind::late_doubt:
+      return text("Step ", note.number, " does something new, and could not be judged: ",
+                  note.name.empty() ? "rounding has parted the runs, and they hold their state in other forms, so one "
+                                      "cannot be given the other's."
+                                    : note.name);
+    case ScriptNote::Kind::fed_back:
+      return text("The sides do other things at step ", note.number,
+                  ", but that may be rounding: their bits had parted, and what the ", note.side,
+                  " reads of its model in Python decides how it goes on.");
+    case ScriptNote::Kind::too_many_late:
+      return text("Too many watched steps do something new. From step ", note.number,
+                  " on they were not judged; --steps judges every step.");
+    case ScriptNote::Kind::listing:
+      return text("The results depend on the order in which ", list_some(note.names),
+                  " lists a folder: a rerun with that order reversed differed. Another disk may list it otherwise, so "
+                  "sort the names.");
     case ScriptNote::Kind::out_of_reruns:
       return text("The reruns ended with ", counted(note.number, "edit"), " left to tell apart. --reruns allows more.");
     case ScriptNote::Kind::edits_do_not_mend:

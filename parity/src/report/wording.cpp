@@ -34,9 +34,9 @@ std::string table_line(const std::vector<std::string>& cells, const std::vector<
 
 std::string_view group_meaning(std::string_view name) {
   static const std::map<Group, std::string_view> meanings{
-      {Group::loss, "losses"},           {Group::grad, "gradients"},      {Group::state, "statistics"},
-      {Group::param, "weights"},         {Group::opt, "optimizer state"}, {Group::random, "draw counts"},
-      {Group::control, "rates, metrics"}};
+      {Group::output, "outputs"},     {Group::loss, "losses"},           {Group::grad, "gradients"},
+      {Group::state, "statistics"},   {Group::param, "weights"},         {Group::opt, "optimizer state"},
+      {Group::random, "draw counts"}, {Group::control, "rates, metrics"}};
   const auto found = meanings.find(group_named(name).value_or(Group::other));
   return found == meanings.end() ? "" : found->second;
 }
@@ -71,17 +71,26 @@ std::string options_text(const Options& options) {
 }
 
 std::string verdict_detail(const Report& report) {
+  const std::string end = report.cut_short           ? ", stopped before the scripts' end"
+                          : report.watched_steps > 0 ? ", to the scripts' end"
+                                                     : "";
   if (report.verdict == Verdict::diverged) {
     if (!report.first) return text("within ", counted(report.steps, "step"));
     if (report.first->step == 0) return text("before the first step, first in ", report.first->name);
-    const std::int64_t last = report.curve_steps.empty() ? report.steps : report.curve_steps.back();
-    return text("at step ", report.first->step, " of ", last, ", first in ", report.first->name);
+    const std::int64_t last =
+        std::max({report.steps, report.first->step, report.curve_steps.empty() ? 0 : report.curve_steps.back()});
+    return text("at step ", report.first->step, " of ", last, ", first in ", report.first->name,
+                report.watched_steps > 0 ? text("; ", report.watched_steps, " steps were only watched", end) : "");
   }
-  const std::string span = report.judged_steps < report.steps ? text("in the ", report.judged_steps, " of ",
-                                                                     report.steps, " steps that could be judged")
-                                                              : text("over ", counted(report.steps, "step"));
-  return text(span, report.verdict == Verdict::identical ? ": the sides have the same bits"
-                                                         : ": the sides differ by no more than rounding explains");
+  const std::string span =
+      report.watched_steps > 0
+          ? text("over ", counted(report.judged_steps, "step"), " judged and ", report.watched_steps, " watched")
+      : report.judged_steps < report.steps
+          ? text("in the ", report.judged_steps, " of ", report.steps, " steps that could be judged")
+          : text("over ", counted(report.steps, "step"));
+  return text(span, end,
+              report.verdict == Verdict::identical ? ": the sides have the same bits"
+                                                   : ": the sides differ by no more than rounding explains");
 }
 
 std::string conditions(const std::string& data, int threads, const Options& options) {
@@ -161,7 +170,11 @@ std::string to_text(const Table& table, bool colour) {
 
 Table group_table(const Report& report) {
   Table table{{"group", "", "tensors", "verdict", "largest relative difference"}, "llrlr", {}};
+  const bool only_outputs = std::ranges::all_of(report.groups, [](const GroupSummary& group) {
+    return (group.compared > 0) == (group.name == to_string(Group::output));
+  });
   for (const GroupSummary& group : report.groups) {
+    if (only_outputs && group.compared == 0) continue;
     std::vector<std::string> row{group.name, std::string(group_meaning(group.name)), text(group.compared),
                                  "not compared", ""};
     if (group.compared > 0) {

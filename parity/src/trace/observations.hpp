@@ -27,6 +27,8 @@ struct Rounding {
   /// Whether it is the conversion of what goes into `op`, or comes out of it.
   bool is_cast = false;
   bool in_backward = false;
+  /// Whether the script does not train, so that `harm` is to its outputs.
+  bool of_outputs = false;
   /// Whether the update is that of an average of the weights.
   bool of_average = false;
   double number = 0;
@@ -60,6 +62,16 @@ struct ScriptNote {
     uncompared,
     overflow,
     other_packages,
+    first_output,
+    output_gap,
+    uncompared_outputs,
+    tie,
+    shared_drift,
+    late_doubt,
+    fed_back,
+    too_many_late,
+    listing,
+    only_predicts,
     out_of_reruns,
     edits_do_not_mend,
     edits_mend_the_start,
@@ -70,6 +82,7 @@ struct ScriptNote {
   Source source;
   std::int64_t number = 0;
   std::vector<std::string> names;
+  std::vector<double> numbers;
 
   friend bool operator==(const ScriptNote&, const ScriptNote&) = default;
 };

@@ -175,6 +175,9 @@ struct Report {
   /// How many steps ran, and how many of them began from a shared state and so have a verdict.
   std::int64_t steps = 0;
   std::int64_t judged_steps = 0;
+  /// Of scripts: how many further steps were watched, and whether the scripts had more to do after those.
+  std::int64_t watched_steps = 0;
+  bool cut_short = false;
   bool interrupted = false;
   /// What decided between rounding and a fault, in a few words.
   std::string rule;

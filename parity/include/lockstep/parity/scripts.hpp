@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,8 +13,9 @@
 namespace lockstep::parity {
 
 struct ScriptOptions {
-  /// How often each optimizer is to update. One may make ten times as many updates while it waits for another.
-  std::int64_t steps = 5;
+  /// How often each optimizer is to update. One may make ten times as many updates while it waits for another. Without
+  /// it, five steps are judged and more are watched.
+  std::optional<std::int64_t> steps;
   /// How many steps each side first takes unjudged.
   std::int64_t skip_left = 0;
   std::int64_t skip_right = 0;
@@ -40,8 +42,14 @@ struct ScriptOptions {
   std::string right_revision;
   /// The most reruns to spend on finding the edits that make the sides diverge.
   std::int64_t reruns = 20;
-  /// Gets a line with the verdict before the first rerun, and then one for each.
+  /// Gets a line with what large models need, one with the verdict before the first rerun, and one for each further
+  /// run.
   std::function<void(const std::string&)> status;
+  /// How many steps to watch after the judged ones, with no limit of time. By default that is none with `steps`, and
+  /// otherwise 200 or as many as take 60 seconds.
+  std::optional<std::int64_t> watch;
+
+  static constexpr std::int64_t watch_all = std::numeric_limits<std::int64_t>::max();
 };
 
 /// Checks two unedited Python scripts, each a file or a command for the shell, against each other. If `right` is

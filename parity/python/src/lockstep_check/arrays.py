@@ -8,6 +8,11 @@ from .trace import Json, plain
 
 # A projection has this many values. It is a prime, so that no axis of a tensor lines up with it.
 _COLUMNS = 61
+# Of an output: the most rows that are told apart, and the most elements that are given one by one.
+_MOST_ROWS = 2**16
+_MOST_ELEMENTS = 2**13
+# Scores below this are masks, whose own size depends on the format.
+MASKED = -1e8
 
 
 class Format(NamedTuple):
@@ -70,6 +75,24 @@ class Arrays:
             "squares": plain(self._squares(flat)),
             "values": [plain(value) for value in values.tolist()],
         }
+
+    def rows(self, tensor: Any, is_float: bool) -> Json:
+        """A sketch, with the sum, the sum of squares and two projections of each row, and all elements if few."""
+        module, flat, found = self._module, self._flatten(tensor), self.sketch(tensor)
+        flat = module.nan_to_num(flat, nan=1e30, posinf=1e30, neginf=-1e30).clip(-1e30, 1e30)
+        width = tensor.shape[-1] if len(tensor.shape) and tensor.shape[-1] else 1
+        if len(flat) <= _MOST_ELEMENTS:
+            found["elements"] = flat.tolist()
+        if is_float:
+            table, weights = flat.reshape(-1, width)[:_MOST_ROWS], self._weights(2 * width)
+            sums = [table.sum(1), (table * table).sum(1), self._product(weights[:width], table.T)]
+            found["rows"] = module.stack([*sums, self._product(weights[width:], table.T)], 1).tolist()
+        return found
+
+    def select(self, tensor: Any, spans: list[int]) -> Any:
+        """Joins runs of elements, each given by its start and its length."""
+        flat = self._flatten(tensor)
+        return self._module.concatenate([flat[a : a + n] for a, n in zip(spans[::2], spans[1::2], strict=True)])
 
     def summary(self, tensor: Any) -> list[float]:
         """The sum, the sum of squares and one projection, all finite; then whether it is finite, and has a NaN."""

@@ -40,6 +40,9 @@ class Backend(Protocol):
     def format_of(self, tensor: Any) -> str:
         """Such as "bfloat16". Empty for anything but a tensor."""
 
+    def as_output(self, tensor: Any, axis: int) -> Any:
+        """With `axis` last, and zeros for scores under `arrays.MASKED`."""
+
     def cast(self, tensor: Any, dtype: str) -> Any: ...
 
     def widen(self, tensor: Any) -> Any:

@@ -27,6 +27,8 @@ def start() -> None:
     session = Session(settings)
     note_exceptions_in(settings.folder)
     session.seeds.install()
+    if session.repeats is not None:
+        session.repeats.install()
     when_imported("keras", lambda keras: _note_keras(keras, session))
     when_imported("jax", lambda _: session.note_framework("jax"))
 

@@ -3,13 +3,25 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .arrays import FORMATS
 from .backend import Backend, CannotRun
 from .trace import Json
 
 Place = tuple[int, int]
+
+# Where a replay's data has more elements to widen than the first, tensors over the second are widened at each use.
+_MOST_WIDENED = 2**31 // 12
+_LARGE = 2**16
+
+
+class _Deferred(NamedTuple):
+    """Large data, or a view of it, which takes no memory until an op uses it."""
+
+    node: Json
+    inputs: list["_Deferred"]
+    output: int
 
 
 class _Replay:
@@ -21,14 +33,20 @@ class _Replay:
         self._wide: bool = request.get("wide", True)
         self._twin: bool = request.get("twin", False)
         self._summarises: bool = request.get("summaries", False)
+        self._keeps_shapes: bool = request.get("keeps_shapes", False)
         self._last_use = {tuple(place): index for index, node in enumerate(self._nodes) for place in node["inputs"]}
         self._values: dict[Place, Any] = {}
         self._twins: dict[Place, Any] = {}
         self._aliased: set[Place] = set()
+        self._used: dict[int, list[int]] = defaultdict(list)
+        for index, output in self._last_use:
+            self._used[index].append(output)
+        narrow = [node["data"] for node in self._nodes if "data" in node and node["data"]["dtype"] != "float64"]
+        self._defers = self._wide and sum(math.prod(data["shape"]) for data in narrow) > _MOST_WIDENED
         self.reply: Json = {"summaries": [], "inner": [], "rounded": [], "progress": []}
         # By node: the list that an answer goes into, its place there, the output, and what else was asked.
         self._wanted: dict[int, list[tuple[str, int, int, Any]]] = defaultdict(list)
-        for name in ("sketches", "saved", "damage"):
+        for name in ("sketches", "rows", "saved", "damage"):
             self.reply[name] = [None] * len(request.get(name, ()))
             for place, (node, output, detail) in enumerate(request.get(name, ())):
                 self._wanted[node].append((name, place, output, detail))
@@ -46,6 +64,9 @@ class _Replay:
             "@nudge": lambda: inputs[0] + attributes["step"] * backend.direction(inputs[0], attributes["seed"]),
             "@slope": lambda: inputs[0] * backend.direction(inputs[0], attributes["seed"]),
             "@scale": lambda: inputs[0] * attributes["factor"],
+            "@output": lambda: backend.as_output(inputs[0], attributes["axis"]),
+            "@select": lambda: backend.arrays.select(inputs[0], attributes["spans"]),
+            "@shift": lambda: inputs[0] + attributes["offset"],
             "@sum": lambda: sum(inputs[1:], inputs[0]),
         }
         if node["op"] not in own:
@@ -62,7 +83,10 @@ class _Replay:
         moved = [place not in kinks and source in self._twins for place, source in enumerate(sources)]
         if not any(moved) and (not narrow or (kinks and len(kinks) == len(sources))):
             return exact
-        inputs = [(self._twins if own else self._values)[source] for own, source in zip(moved, sources, strict=True)]
+        inputs = [
+            self._twins[source] if own else self._at_hand(self._values[source])
+            for own, source in zip(moved, sources, strict=True)
+        ]
         outputs = self._compute(node, inputs, [False] * len(inputs), not narrow)[0]
         # A fused op's scratch memory has another size in f64, and its backward op needs the real one.
         return [
@@ -81,28 +105,59 @@ class _Replay:
         backend = self._backend
         if name == "sketches":
             return backend.arrays.sketch(exact)
+        if name == "rows":
+            return backend.arrays.rows(exact, True)
         if name == "saved":
             return backend.save(exact)
         return backend.arrays.damage(backend.cast(exact, detail) if detail else twin, exact)
 
+    def _at_hand(self, value: Any) -> Any:
+        if not isinstance(value, _Deferred):
+            return value
+        inputs = [self._at_hand(each) for each in value.inputs]
+        tensor = self._compute(value.node, inputs, [False] * len(inputs), True)[0][value.output]
+        return self._jittered(tensor, *value.node["jitter"]) if "jitter" in value.node else tensor
+
+    def _can_defer(self, node: Json, inputs: list[Any]) -> bool:
+        if not self._defers or node.get("narrow"):
+            return False
+        if "data" in node:
+            return bool(math.prod(node["data"]["shape"]) > _LARGE)
+        return _aliases(node) and all(isinstance(each, _Deferred) for each in inputs)
+
     def run_node(self, index: int) -> None:
         """Each value is measured or saved as soon as it exists, and freed after its last use."""
-        backend, node, reply = self._backend, self._nodes[index], self.reply
+        node = self._nodes[index]
         sources = [(source, output) for source, output in node["inputs"]]
         if not all(source in self._values for source in sources):
             raise CannotRun("an op before it gives fewer results than it takes")
         inputs = [self._values[source] for source in sources]
+        defers = self._can_defer(node, inputs)
+        if not defers or self._summarises or index in self._wanted:
+            self._run(index, sources, [self._at_hand(each) for each in inputs])
+        for output in self._used[index] if defers else ():
+            self._values[index, output] = _Deferred(node, inputs, output)
+        for source in sources:
+            if self._last_use[source] == index:
+                self._values.pop(source, None)
+                self._twins.pop(source, None)
+
+    def _run(self, index: int, sources: list[Place], inputs: list[Any]) -> None:
+        backend, node, reply = self._backend, self._nodes[index], self.reply
         spent = [
             not self._twin and self._last_use[each] == index and each not in self._aliased and sources.count(each) == 1
             for each in sources
         ]
+        shapes = node.get("call", {}).get("shapes") if self._keeps_shapes else None
+        if shapes is not None and shapes != [list(each.shape) for each in inputs]:
+            raise CannotRun("a fused op is given other shapes than it had")
         outputs, rounded = self._compute(node, inputs, spent, self._wide)
         if rounded:
             reply["rounded"].append(index)
         if "jitter" in node:
             outputs = [self._jittered(each, *node["jitter"]) for each in outputs]
         twins = self._compute_twins(node, sources, outputs) if self._twin else outputs
-        if node["op"] in ("@stop", "@real") or node.get("call", {}).get("aliases", False):
+        if _aliases(node):
             self._aliased.update(sources, ((index, output) for output in range(len(outputs))))
         for name, place, output, detail in self._wanted.pop(index, ()):
             if output >= len(outputs) or outputs[output] is None:
@@ -117,10 +172,10 @@ class _Replay:
                 self._values[index, output] = each
                 if twin is not each:
                     self._twins[index, output] = twin
-        for source in sources:
-            if self._last_use[source] == index:
-                self._values.pop(source, None)
-                self._twins.pop(source, None)
+
+
+def _aliases(node: Json) -> bool:
+    return node["op"] in ("@stop", "@real") or bool(node.get("call", {}).get("aliases", False))
 
 
 def _shape(tensor: Any) -> Any:

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .hooks import around
 from .imports import around_libraries, when_imported
+from .repeats import Repeats
 
 _PYTHON = "Python's random"
 
@@ -25,39 +27,93 @@ def _rank() -> int:
 
 
 class Seeds:
-    def __init__(self, base: int | None) -> None:
+    def __init__(self, base: int, repeats: Repeats | None) -> None:
         self._base = base
+        self._repeats = repeats
+        # The sources that get no seed, and those of them that the script has not seeded either.
+        self._free = set() if repeats is None else set(repeats.trial.free)
+        self._unseeded = set(self._free)
+        self._importing = 0
         self._supplied: int | None = None
         self._used: set[str] = set()
         # For each generator that the script has not seeded itself: how to get its state, and that before any draw.
         self._watched: dict[str, tuple[Callable[[], Any], Any]] = {}
 
     def supply(self) -> int | None:
+        """The framework's seed, if it is to get one."""
+        return None if "framework" in self._free else self._renew()
+
+    def _renew(self) -> int | None:
         """A number that nobody would write down, so that a script which has lost its seed does not get it back."""
-        if self._base is not None:
-            digest = hashlib.sha256(f"{self._base} {_rank()}".encode()).digest()
-            self._supplied = 2**30 + int.from_bytes(digest[:4], "little") % (2**30 - 1)
+        digest = hashlib.sha256(f"{self._base} {_rank()}".encode()).digest()
+        self._supplied = 2**30 + int.from_bytes(digest[:4], "little") % (2**30 - 1)
         return self._supplied
 
     def install(self) -> None:
-        if self._base is not None:
-            self._seed(_PYTHON, random, random.getstate, ("seed", "setstate"))
-            when_imported("numpy.random", self._seed_numpy)
-            around_libraries(self._overlooking_draws)
+        self._prepare("python", _PYTHON, random, random.getstate, ("seed", "setstate"))
+        when_imported("numpy.random", self._seed_numpy)
+        around_libraries(self._overlooking_draws)
+        if self._repeats is not None:
+            os.register_at_fork(after_in_child=self._after_fork)
 
     @contextmanager
     def _overlooking_draws(self) -> Iterator[None]:
         """Some libraries draw when they are imported, for their documentation."""
         used = set(self.used())
-        yield
+        self._importing += 1
+        # Following the user's lines would slow every call of the library's.
+        tracer = sys.gettrace() if self._repeats is not None and self._repeats.trial.follows_texts else None
+        try:
+            if tracer is not None:
+                sys.settrace(None)
+            yield
+        finally:
+            if tracer is not None:
+                sys.settrace(tracer)
+            self._importing -= 1
         self._used = used
         self._watched = {name: (state, state()) for name, (state, _) in self._watched.items()}
+
+    def _after_fork(self) -> None:
+        """Python seeds its own generator anew in each child, by chance."""
+        if "python" in self._free:
+            self._unseeded.add("python")
+        else:
+            random.seed(self._renew())
 
     def learn_rank(self) -> None:
         """Python's generator is seeded before a spawned process knows its number."""
         untouched = _PYTHON in self._watched and _PYTHON not in self.used()
-        if untouched and self._supplied != self.supply():
+        if untouched and self._supplied != self._renew():
             self._seed(_PYTHON, random, random.getstate, ())
+
+    def note_chance(self, source: str) -> None:
+        if self._repeats is not None and source in self._unseeded and not self._importing:
+            self._repeats.note(source)
+
+    def _prepare(self, source: str, name: str, module: Any, state: Callable[[], Any], setters: tuple[str, ...]) -> None:
+        if source not in self._free:
+            self._seed(name, module, state, setters)
+            return
+
+        def seeding(original: Any, *args: Any, **kwargs: Any) -> Any:
+            if any(each is not None for each in (*args, *kwargs.values())):
+                self._unseeded.discard(source)
+            else:
+                self._unseeded.add(source)
+            return original(*args, **kwargs)
+
+        def drawing(original: Any, *args: Any, **kwargs: Any) -> Any:
+            self.note_chance(source)
+            return original(*args, **kwargs)
+
+        generator = module.shuffle.__self__
+        for function in module.__all__:
+            if getattr(getattr(module, function), "__self__", None) is generator and "state" not in function:
+                around(module, function)(drawing)
+        for setter in setters:
+            setattr(module, setter, getattr(generator, setter))
+            around(module, setter)(seeding)
 
     def note_draw(self, generator: str, seed: int | None) -> None:
         if seed is not None and seed == self._supplied:
@@ -67,7 +123,7 @@ class Seeds:
         return sorted(self._used | {name for name, (state, first) in self._watched.items() if state() != first})
 
     def _seed(self, name: str, module: Any, state: Callable[[], Any], setters: tuple[str, ...]) -> None:
-        module.seed(self.supply())
+        module.seed(self._renew())
         self._watched[name] = state, state()
 
         def watch(setter: str) -> None:
@@ -93,11 +149,13 @@ class Seeds:
             _, words, *rest = module.get_state()
             return words.tobytes(), rest
 
-        self._seed("NumPy's generator", module, state, ("seed", "set_state"))
-        entropy = random.Random(self._supplied)
+        self._prepare("numpy", "NumPy's generator", module, state, ("seed", "set_state"))
+        entropy = random.SystemRandom() if "entropy" in self._free else random.Random(self._renew())
 
         def randbits(count: int) -> int:
-            self._used.add("NumPy's default_rng()")
+            if "entropy" not in self._free:
+                self._used.add("NumPy's default_rng()")
+            self.note_chance("entropy")
             return entropy.getrandbits(count)
 
         # Where `default_rng()` gets a seed when it is given none.

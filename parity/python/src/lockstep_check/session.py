@@ -3,12 +3,13 @@
 import atexit
 import json
 import os
+import random
 import socket
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,19 +17,24 @@ from typing import Any, NoReturn
 from . import sources
 from .audit import Auditor
 from .backend import Backend
+from .digest import Digest
+from .outputs import Limits, Outputs
+from .repeats import Repeats, Trial
 from .replay import replay
 from .seeds import Seeds
 from .trace import Json, Node, Site, Trace, Value, roles_in
 
-PROTOCOL = 2
+PROTOCOL = 3
+_MOST_PREDICTIONS = 8
+_FEW_WEIGHTS = 10**7
 
 
 @dataclass
 class Settings:
     # A private folder, with the checker's socket and the files of tensors.
     folder: str
-    # What the seeds are made from that the script gets where it sets none; None leaves it unseeded.
-    seed: int | None
+    # What the seeds are made from that the script gets where it sets none.
+    seed: int
     # How many turns to take unwatched.
     skip: int
     # False runs the script with compilation off.
@@ -43,6 +49,16 @@ class Settings:
     root: str = "."
     # If not 0, each float that goes into Python is moved by this share, to show what depends on those.
     nudge: float = 0
+    # Whether all numbers that go from a model into Python are changed grossly, to show whether any comes back.
+    scrambles: bool = False
+    # How many turns, after those to skip, are only watched.
+    watch: int = 0
+    # The fields of `outputs.Limits`.
+    outputs: Json = field(default_factory=dict)
+    # If the check asks whether the script repeats itself: the fields of `repeats.Trial`.
+    repeats: Json | None = None
+    # A folder that both sides share, with a second name for each large tensor's file.
+    pool: str = ""
 
 
 @dataclass
@@ -65,10 +81,14 @@ class _Pending:
     lists: dict[str, list[Json]] = field(default_factory=dict)
 
 
+def _is_sketch(item: Any) -> bool:
+    return isinstance(item, dict) and "squares" in item
+
+
 def _values_in(item: Any) -> Iterator[Value]:
     if isinstance(item, Value):
         yield item
-    elif isinstance(item, dict | list | tuple) and not isinstance(item, Site):
+    elif isinstance(item, dict | list | tuple) and not isinstance(item, Site) and not _is_sketch(item):
         for part in item.values() if isinstance(item, dict) else item:
             yield from _values_in(part)
 
@@ -77,7 +97,8 @@ class Session:
     """A turn ends when every optimizer has updated, or else with the last update before one of them repeats.
 
     A turn without an update is a *tail*: what the script has done since its last one. It is sent when the script ends,
-    or, if the checker has asked for it, in place of the next update.
+    or, if the checker has asked for it, in place of the next update. Of a turn that is only *watched*, nothing is sent
+    but its digest. A script that never updates has a single turn, with its outputs.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -88,7 +109,16 @@ class Session:
         self.backend: Backend | None = None
         self.identity: Callable[[], Json] = dict
         self.snapshot: Callable[[], Snapshot] = lambda: Snapshot({}, [])
-        self.seeds = Seeds(settings.seed)
+        # Has all that exists count as data from here on, with `True` because a trace begins.
+        self.restart: Callable[[bool], None] = lambda _: None
+        self.repeats = None if settings.repeats is None else Repeats(Trial(**settings.repeats), settings.folder)
+        self.seeds = Seeds(settings.seed, self.repeats)
+        self.digest = Digest()
+        self.outputs = Outputs(Limits(**settings.outputs))
+        self._to_watch = settings.watch
+        # An adapter may do without nodes while this is off.
+        self.is_tracing = not (settings.watch and not settings.skip)
+        self._noise = random.Random(0)
         # Whether a float has gone into Python, from where it may come back rounded.
         self.has_exported = False
         self._lock = threading.RLock()
@@ -103,6 +133,14 @@ class Session:
         self._process = os.getpid()
         atexit.register(self._finish)
         os.register_at_fork(after_in_child=self._start_anew)
+
+    @property
+    def is_watched(self) -> bool:
+        return self._to_watch > 0 and not self.skipping
+
+    def nudge(self) -> float:
+        """The factor for a float that goes into Python."""
+        return 1 + (self._noise.uniform(-0.5, 0.5) if self.settings.scrambles else self.settings.nudge)
 
     def _start_anew(self) -> None:
         self._channel, self._lock = None, threading.RLock()
@@ -134,7 +172,7 @@ class Session:
     def is_unobserved(self, value: Value) -> bool:
         node = value.node
         is_new = node.number >= self.first_unsent and value.output not in (node.observed or ())
-        return is_new and node.op != "@data" and not self.skipping
+        return is_new and node.op != "@data" and not self.skipping and not self.is_watched
 
     def observe(self, value: Value, tensor: Any, backend: Backend) -> Value:
         """Saves what the real run has for a value, so that the checker can hold its replays against that."""
@@ -161,6 +199,17 @@ class Session:
         """Adds to one of the turn's lists, such as "losses" or "events". An entry may hold `Value`s and a "site"."""
         self._lists.setdefault(field_name, []).append(entry)
 
+    def note_prediction(self, entry: Json) -> None:
+        """Of a call of a model without gradients."""
+        if len(self._lists.get("predictions", ())) < _MOST_PREDICTIONS:
+            self.note("predictions", entry)
+
+    def announce(self, weights: int, weight_bytes: int, trained: int) -> None:
+        """Tells the checker how large the models are before their tensors are saved, if that can matter."""
+        if weights > _FEW_WEIGHTS and self.backend is not None and not self.is_watched:
+            self._send({"size": {"weights": weights, "bytes": weight_bytes, "trained": trained}})
+            self._serve()
+
     def fail(self, reason: str) -> NoReturn:
         self._send({"error": reason})
         os._exit(2)
@@ -174,6 +223,30 @@ class Session:
     def after_update(self, optimizer: object, update: Json, snapshot: Snapshot, optimizer_count: int) -> None:
         self.note("updates", update)
         self._add_to_turn(snapshot)
+        self._count_update(optimizer, optimizer_count)
+
+    def after_watched_update(self, optimizer: object, optimizer_count: int) -> None:
+        self._discard()
+        # Any update of the last watched turn may be its last.
+        self.is_tracing = self._to_watch == 1
+        if self.is_tracing:
+            self.restart(True)
+        self._count_update(optimizer, optimizer_count)
+
+    def _discard(self) -> None:
+        nodes, self.trace.nodes = self.trace.nodes, []
+        self._remove(nodes)
+        self.first_unsent, self._lists = self.trace.count, {}
+
+    def _remove(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            node.inputs = ()
+            for file in node.files():
+                Path(file).unlink()
+
+    def _count_update(self, optimizer: object, optimizer_count: int) -> None:
+        self.digest.seal()
+        self.outputs.note_update()
         self._pending.optimizers.add(optimizer)
         if len(self._pending.optimizers) >= optimizer_count:
             self._end_turn()
@@ -186,12 +259,27 @@ class Session:
         self._lists = {}
 
     def _send_tail(self, has_ended: bool) -> None:
-        # The losses and numbers since the last update are those of a step that is not judged.
-        self._lists = {name: entries for name, entries in self._lists.items() if name == "events"}
-        snapshot = self.snapshot()
-        snapshot.fields.update(updates=[], optimizers=[], ended=has_ended)
+        if has_ended:
+            self.digest.seal()
+        if not self.is_watched:
+            # The losses and numbers since the last update are those of a step that is not judged.
+            self._lists = {name: each for name, each in self._lists.items() if name in ("events", "predictions")}
+            snapshot = self.snapshot()
+            snapshot.fields.update(updates=[], optimizers=[])
+            self._add_to_turn(snapshot)
+        self._end_turn({"ended": has_ended, "tail": True})
+
+    def send_outputs(self, has_ended: bool) -> None:
+        """The one turn of a script that has not trained."""
+        outputs, snapshot = self.outputs, self.snapshot()
+        self._lists = {name: each for name, each in self._lists.items() if name in ("events", "audits", "reads")}
+        # The results of ops that cannot be replayed, such as quantized layers, show where a difference grows.
+        opaque = [each for each in self.trace.nodes if each.extra.get("origin", {}).get("what") == "opaque"]
+        snapshot.fields.update(updates=[], outputs=outputs.entries, opaque=[Value(each, 0) for each in opaque])
         self._add_to_turn(snapshot)
-        self._end_turn()
+        outputs.is_open = False
+        self._end_turn({"ended": has_ended and not outputs.is_cut_short})
+        self._has_stepped = False
 
     def _finish(self) -> None:
         if os.getpid() != self._process:
@@ -199,26 +287,43 @@ class Session:
         with self.watching():
             if self._pending.optimizers:
                 self._end_turn()
-            if self._has_stepped and not hasattr(sys, "last_value"):
+            if hasattr(sys, "last_value"):
+                return
+            if self._has_stepped:
                 self._send_tail(True)
+            elif self.outputs.entries and self.outputs.is_open and not self.skipping and not self.is_watched:
+                self.send_outputs(True)
 
-    def _end_turn(self) -> None:
+    def _end_turn(self, more: Json | None = None) -> None:
         pending, self._pending = self._pending, _Pending()
+        was_watched = self.is_watched
+        turn = {**(more or {}), **self.identity(), "protocol": PROTOCOL, "digest": self.digest.take()}
+        turn.update({"watched": True} if was_watched else self._take_turn(pending))
+        self._has_stepped = not self.skipping
+        message = {"skipped": self.identity()} if self.skipping else {"turn": turn}
+        self.skipping = max(self.skipping - 1, 0)
+        self._send(message)
+        self._serve()
+        for file in [] if was_watched else list(Path(self.settings.pool).iterdir()):
+            with suppress(FileNotFoundError):
+                if file.stat().st_nlink == 1:
+                    file.unlink()
+        if self.is_watched and not was_watched:
+            self._discard()
+            self.is_tracing = False
+            self.restart(False)
+
+    def _take_turn(self, pending: _Pending) -> Json:
         assert pending.snapshot is not None
         turn = {**pending.lists, **pending.snapshot.fields, "alive": pending.snapshot.alive}
         needed, unused = self.trace.take(pending.end, _values_in(turn))
-        for node in unused:
-            for file in node.files():
-                Path(file).unlink()
-        self._has_stepped = not self.skipping
-        message = {"skipped": self.identity()} if self.skipping else {"turn": self._encode(turn, needed)}
-        self.skipping = max(self.skipping - 1, 0)
+        self._remove(unused)
+        encoded = {} if self.skipping else self._encode(turn, needed)
         self.first_unsent = pending.end
         # Values that live on must not keep the turn's whole graph alive.
         for node in needed:
             node.inputs = ()
-        self._send(message)
-        self._serve()
+        return encoded
 
     def _encode(self, turn: Json, nodes: list[Node]) -> Json:
         sites: dict[Site, int] = {}
@@ -241,9 +346,9 @@ class Session:
             for node in nodes
         ]
         turn["sites"] = [{**site._asdict(), "text": "".join(map(sources.code_at, site.lines[:1]))} for site in sites]
-        turn.update(protocol=PROTOCOL, exported=self.has_exported, unseeded=self.seeds.used())
+        turn.update(exported=self.has_exported, unseeded=self.seeds.used())
         turn["packages"] = sources.package_versions()
-        return {**turn, **self.identity()}
+        return {**turn, **({} if self.repeats is None else {"repeats": self.repeats.findings()})}
 
     def _send(self, message: Json) -> None:
         if self._channel is None:
@@ -262,7 +367,8 @@ class Session:
         while line := self._channel.readline():
             request = json.loads(line)
             if "replay" not in request:
-                self._wants_tail = request.get("tail", False)
+                self._wants_tail = request.get("tail", self._wants_tail)
+                self._to_watch = request.get("watch", self._to_watch)
                 return
             self._send(replay(self.backend, request["replay"]))
         # The checker has gone, and the script must not go on to train for days.

@@ -64,6 +64,25 @@ def user_lines() -> tuple[str, ...]:
     return tuple(lines)
 
 
+def is_called_by_user() -> bool:
+    """Whether nothing but the standard library lies between here and the user's code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not _packages_in.__wrapped__.__code__:
+        owner, name = classify(frame.f_code.co_filename)
+        if owner == USER or (owner == LIBRARY and ("-packages" in name or not name.startswith(str(_INSTALLED[0])))):
+            return owner == USER
+        frame = frame.f_back
+    return False
+
+
+def user_place() -> tuple[str, int]:
+    """A cheap stand-in for the innermost of `user_lines`."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and classify(frame.f_code.co_filename)[0] != USER:
+        frame = frame.f_back
+    return ("", 0) if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
 @functools.cache
 def code_at(line: str) -> str:
     """Without spaces and comments."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 Json = dict[str, Any]
@@ -90,6 +91,8 @@ class Trace:
 
     nodes: list[Node] = field(default_factory=list)
     count: int = 0
+    # The bytes of all data so far.
+    saved: int = 0
 
     def add(
         self,
@@ -110,6 +113,7 @@ class Trace:
             else next((each.node.drawn_by for each in inputs if each.node.drawn_by), "")
         )
         self.count += 1
+        self.saved += Path(extra["data"]["file"]).stat().st_size if "data" in extra else 0
         self.nodes.append(node)
         return [Value(node, output) for output in range(len(outputs))]
 

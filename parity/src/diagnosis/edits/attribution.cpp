@@ -45,9 +45,11 @@ Source first_code_line(const std::vector<SourceEdit>& edits, Which side, const S
   return first_code_line(std::ranges::max(std::views::reverse(edits), {}, rank), side);
 }
 
-/// Such a fault lies in how code that both sides share meets a split batch, and the edit only splits it.
+/// Such a fault lies in how code that both sides share meets a split batch or a cache, and the edit only brings that
+/// in.
 bool is_of_split(const Finding& finding) {
-  return finding.confirmed() && (finding.as<MixesExamples>() != nullptr || finding.as<PartWeights>() != nullptr);
+  return finding.confirmed() && (finding.as<MixesExamples>() != nullptr || finding.as<PartWeights>() != nullptr ||
+                                 finding.as<OtherIndex>() != nullptr);
 }
 
 std::vector<NamedValues> settings_in(const Finding& finding) {

@@ -241,7 +241,7 @@ Described describe_edit(const Scripts& scripts, const Alignment& alignment, cons
   if (operands.left != none && operands.right != none) compare_operands(focus, values, operands);
   if (edit.right != none && reaches_a_parameter(alignment.right.trace, edit.right)) {
     focus.stage = Finding::Stage::first_values;
-  } else if (edit.right != none && !scripts[Which::right].is_tail() && focus.lead()->shape.count() > 1 &&
+  } else if (edit.right != none && !scripts[Which::right].updates.empty() && focus.lead()->shape.count() > 1 &&
              site_of(*focus.lead()).stage == Stage::forward && site_of(*focus.lead()).layer == nullptr &&
              alignment.right.signatures[operands.right == none ? edit.right : operands.right].sources == 0) {
     focus.stage = Finding::Stage::data;

@@ -63,7 +63,7 @@ std::optional<std::vector<Sketch>> Excerpt::sketch(const std::vector<int>& nodes
   for (const int node : nodes) all.nodes.push_back({.kind = Node::Kind::result, .inputs = {{node}}});
   try {
     const Trace trace = in_flow_order(std::move(all.nodes));
-    Shadow::Request request;
+    Shadow::Request request{.keeps_shapes = true};
     work_ += ops_per_replay;
     for (const Node& node : trace.nodes) {
       if (node.kind == Node::Kind::result) request.sketched.push_back(node.inputs[0]);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compare/tolerance.hpp"
+#include "diagnosis/alignment.hpp"
 #include "diagnosis/script/differences.hpp"
 #include "diagnosis/script/stories.hpp"
 #include "lockstep/detail/text.hpp"
@@ -31,12 +32,14 @@ void Inspection::inspect(const StepPair& step, Comparison& comparison, Diagnosis
     judge_audits(side, comparison, diagnosis);
   }
   if (!comparison.diverged()) judge_real_steps(step, comparison, diagnosis);
+  if (!comparison.diverged() && scripts_.right->setup().repeats) judge_repetition(step, comparison, diagnosis);
+  judge_real_outputs(comparison);
   for (const Which side : both_sides) {
     for (const Loss& loss : scripts_[side]->step().losses) {
       if (!std::isfinite(loss.real)) comparison.condemn({Group::loss, "loss"}, {Remark::Kind::not_finite});
     }
   }
-  if (scripts_.right->setup().differences && !step.right.is_tail && !comparison.diverged())
+  if (scripts_.right->setup().differences && !scripts_.right->step().updates.empty() && !comparison.diverged())
     judge_gradients(comparison, diagnosis);
 }
 
@@ -158,11 +161,50 @@ void Inspection::judge_rounding(Finding finding, bool is_shared, const StepPair&
   }
   // An average that a layer holds counts among the weights.
   const bool is_state = rounding.of_average && !first_of_group(comparison, Group::state).path.empty();
-  const Group group = is_state ? Group::state : rounding.is_of_update() ? Group::param : Group::grad;
+  const Group group = rounding.of_outputs       ? Group::output
+                      : is_state                ? Group::state
+                      : rounding.is_of_update() ? Group::param
+                                                : Group::grad;
   comparison.condemn(first_of_group(comparison, group), {Remark::Kind::spoiled_by_rounding});
   finding.sources[rounding.side] = line;
   if (std::ranges::count(diagnosis.findings, line, &Finding::first_source) == 0)
     diagnosis.findings.push_back(std::move(finding));
+}
+
+/// Where the shadows are finite and a real output is not, its format has overflowed.
+void Inspection::judge_real_outputs(Comparison& comparison) const {
+  const auto is_spoiled = [&](Which side) {
+    return std::ranges::any_of(scripts_[side]->step().outputs, [](const Output& output) {
+      return output.role <= Output::Role::decider && !std::isfinite(output.real.whole.squares);
+    });
+  };
+  if (!comparison.diverged() && is_spoiled(Which::left) != is_spoiled(Which::right))
+    comparison.condemn(first_of_group(comparison, Group::output), {Remark::Kind::not_finite});
+}
+
+/// Two runs of one script must have the same bits. The first op that makes others from the same inputs is to blame.
+void Inspection::judge_repetition(const StepPair& step, Comparison& comparison, Diagnosis& diagnosis) const {
+  if (step.left.shadow->checksum == step.right.shadow->checksum || comparison.gaps().empty()) return;
+  comparison.condemn(comparison.gaps().front().key, {Remark::Kind::other_bits});
+  const Both<const Trace*> traces{&scripts_.left->as_run().trace, &scripts_.right->as_run().trace};
+  std::vector<bool> is_apart(traces.left->nodes.size());
+  for (int index = 0; index < std::min(traces.left->size(), traces.right->size()); ++index) {
+    const Node& ours = (*traces.left)[index];
+    const Node& theirs = (*traces.right)[index];
+    if (ours.kind != theirs.kind || ours.inputs != theirs.inputs || (ours.op && ours.op->name != theirs.op->name))
+      return;
+    is_apart[index] =
+        ours.op ? !differing_attributes(*ours.op, *theirs.op).empty() ||
+                      std::ranges::any_of(ours.inputs, [&](Value input) -> bool { return is_apart[input.node]; })
+                : payload_of(ours).stored->description().at("checksum") !=
+                      payload_of(theirs).stored->description().at("checksum");
+    if (is_apart[index] || payload_of(ours).bits == payload_of(theirs).bits) continue;
+    const Finding finding = place(KernelFault{KernelFault::Kind::unsteady, called_name(ours)}, Which::right,
+                                  {site_of(ours).lines, site_of(theirs).lines}, &ours)
+                                .finding;
+    return diagnosis.findings.push_back(
+        prove(finding, tried(Evidence::measurement, Outcome::apart, Outcome::together)));
+  }
 }
 
 void Inspection::judge_gradients(Comparison& comparison, Diagnosis& diagnosis) {
@@ -191,7 +233,7 @@ void Inspection::finish(Which side, Diagnosis& diagnosis) const {
   // A script alone is both sides.
   const bool repeats = own.setup().differences;
   if (side == Which::left) std::ranges::for_each(notes_, add);
-  if (repeats && !compiled_) add({NoteKind::nothing_compiled});
+  if (repeats && !compiled_ && !own.step().predicts()) add({NoteKind::nothing_compiled});
   if (side == Which::left) note_packages(diagnosis);
   if (!repeats && overflows_[side] > 0) add({NoteKind::overflow, side, "", {}, overflows_[side]});
   const int unseeded_sides = own.step().unseeded == scripts_[opposite(side)]->step().unseeded ? 2 : 1;

@@ -25,6 +25,8 @@ class Inspection {
   void judge_real_steps(const StepPair& step, Comparison& comparison, Diagnosis& diagnosis);
   void judge_rounding(Finding finding, bool is_shared, const StepPair& step, Comparison& comparison,
                       Diagnosis& diagnosis);
+  void judge_real_outputs(Comparison& comparison) const;
+  void judge_repetition(const StepPair& step, Comparison& comparison, Diagnosis& diagnosis) const;
   void judge_gradients(Comparison& comparison, Diagnosis& diagnosis);
 
   Both<const Script*> scripts_;

@@ -10,6 +10,7 @@ namespace {
 std::vector<std::string_view> called_names(const Nodes& nodes, bool as_ops = false) {
   std::vector<std::string_view> names;
   for (const Node* node : nodes) {
+    if (is_stop(*node) && nodes.size() > 1) continue;
     const std::string_view name = as_ops && node->op ? node->op->name : detail::intern(called_name(*node));
     if (std::ranges::count(names, name) == 0) names.push_back(name);
   }

@@ -45,6 +45,7 @@ class PlaceSearch {
       if (tensor.gradient) gradients_.push_back(*tensor.gradient);
       if (tensor.gradient) weights_.insert(tensor.before);
     }
+    for (const Output* output : traced_floats(script.as_run())) gradients_.push_back(*output->value);
     for (int index = 0; index < trace_.size(); ++index) classify(index);
     find_places();
   }
@@ -77,6 +78,8 @@ class PlaceSearch {
     const Node& node = trace_[index];
     Facts& own = facts_[index];
     own = {site_of(node).stage != Stage::forward && node.op, node.kind == Node::Kind::data};
+    // Without training nothing marks the weights, so all floats that are given count as such.
+    own.of_weights = own.of_data && script_.step().predicts() && ulp_of(node) > 0;
     for (const Value input : node.inputs) {
       const Facts other =
           given_.contains(input) || weights_.contains(input) ? Facts{false, true, true} : facts_[input.node];
@@ -242,6 +245,7 @@ class PlaceSearch {
                       .op = std::string(site.function.empty() ? first.op->name : site.function),
                       .is_cast = first.op->name == copy_op,
                       .in_backward = backward,
+                      .of_outputs = script_.step().predicts(),
                       .number = at_value->relative(),
                       .harm = harm};
     if (own.overflowed > 0) {
@@ -257,6 +261,7 @@ class PlaceSearch {
   const Script& script_;
   const Trace& trace_;
   std::map<Value, Value> given_;
+  /// Without training, the outputs.
   std::vector<Value> gradients_;
   std::set<Value> weights_;
   std::vector<Facts> facts_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "diagnosis/script/batching.hpp"
 #include "diagnosis/script/describe.hpp"
 #include "diagnosis/script/differences.hpp"
 #include "diagnosis/script/port.hpp"
@@ -60,7 +61,8 @@ Proposals propose_other_values(const Scripts& scripts, Tolerance& tolerance) {
 }
 
 /// The first that has anything to say is heard.
-constexpr std::array proposers{propose_for_port, propose_refuted_rule, propose_for_split, propose_other_values};
+constexpr std::array proposers{propose_for_port, propose_for_batching, propose_refuted_rule, propose_for_split,
+                               propose_other_values};
 
 }  // namespace
 

@@ -35,7 +35,7 @@ class StretchSearch {
  private:
   /// Where a loss differs, all else follows from that.
   static std::set<Key> leading_results(std::set<Key> apart) {
-    for (const Group group : {Group::loss, Group::grad}) {
+    for (const Group group : {Group::loss, Group::grad, Group::output}) {
       const auto is_other = [&](const Key& key) { return key.group != group; };
       if (!std::ranges::all_of(apart, is_other)) std::erase_if(apart, is_other);
     }
@@ -202,7 +202,7 @@ class StretchSearch {
   }
 
   bool mends_losses(const Both<int>& ends) const {
-    if (results_.begin()->group != Group::loss) return false;
+    if (results_.begin()->group != Group::loss && results_.begin()->group != Group::output) return false;
     Trace trace = *round_.traces.right;
     trace.nodes.push_back(excerpt_.saved(ends.left));
     const Value end{excerpt_.origin(ends.right).node};

@@ -82,7 +82,8 @@ std::optional<Suspect> other_optimizer(const Scripts& scripts, const Focus& focu
   const bool in_update = site.stage == Stage::update ||
                          (focus.user.right != nullptr && site_of(*focus.user.right).stage == Stage::update &&
                           is_data(lead) && !is_draw(lead));
-  if (!in_update || focus.stage == Finding::Stage::first_values) return std::nullopt;
+  if (!in_update || scripts[Which::right].predicts() || focus.stage == Finding::Stage::first_values)
+    return std::nullopt;
   const Lines& stepped = site.stage == Stage::update ? site.lines : site_of(*focus.user.right).lines;
   std::optional<Suspect> fallback;
   for (const Result& result : scripts.results) {

@@ -99,6 +99,13 @@ Cause tell(const KernelFault& fault, const Finding& finding) {
                  text("Each side has its own code for the op ", fault.name,
                       ", and their results differ: compare the two kernels."));
   }
+  if (fault.kind == Kind::unsteady && !fault.found.defined()) {
+    return cause(
+        CauseKind::kernel, fault.name, {"some bits", "other bits"},
+        text("From the same inputs, ", fault.name,
+             " gives other bits in each run, as when threads add in no fixed order. The frameworks' switches for that "
+             "are torch.use_deterministic_algorithms(True) and tf.config.experimental.enable_op_determinism()."));
+  }
   if (!fault.found.defined()) {
     return cause(CauseKind::kernel, fault.name,
                  one_sided(finding, text("off by ", rounded(fault.error, 2), " of its size"), "not compared"),

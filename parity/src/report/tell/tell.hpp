@@ -13,6 +13,7 @@ Cause tell(const OtherConstant& constant, const Finding& finding);
 Cause tell(const OtherVariable& variable, const Finding& finding);
 Cause tell(const OtherFirstValues& first, const Finding& finding);
 Cause tell(const OtherName& name, const Finding& finding);
+Cause tell(const OtherIndex& index, const Finding& finding);
 Cause tell(const OtherFactor& factor, const Finding& finding);
 
 Cause tell(const OtherOps& ops, const Finding& finding);
@@ -34,6 +35,7 @@ Cause tell(const Untied& untied, const Finding& finding);
 Cause tell(const OptimizerRestart& restart, const Finding& finding);
 Cause tell(const FurtherCall& call, const Finding& finding);
 Cause tell(const OtherStream& stream, const Finding& finding);
+Cause tell(const Unseeded& unseeded, const Finding& finding);
 Cause tell(const PartWeights& parts, const Finding& finding);
 Cause tell(const MixesExamples& mixing, const Finding& finding);
 Cause tell(const OtherExamples& examples, const Finding& finding);

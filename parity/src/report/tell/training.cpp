@@ -116,6 +116,24 @@ Cause tell(const OtherStream& stream, const Finding& /*finding*/) {
                "order, or has not restored its state.");
 }
 
+Cause tell(const Unseeded& unseeded, const Finding& /*finding*/) {
+  // The source, what this line does with it, and what seeds it.
+  constexpr std::array<std::array<std::string_view, 3>, 5> words{
+      {{"Python's random", "is the first to draw from",
+        "random.seed before this line, also in a process that is forked"},
+       {"NumPy's global generator", "is the first to draw from", "np.random.seed before this line"},
+       {"a new NumPy generator", "makes",
+        "a seed as its argument, as in default_rng(0); in a loader's worker, the worker's seed"},
+       {"the framework's generator", "is the first to draw from",
+        "torch.manual_seed or keras.utils.set_random_seed before this line"},
+       {"the order of a set", "depends on",
+        "PYTHONHASHSEED=0 in the environment; sorted() gives a set one order too"}}};
+  const auto& [source, deed, remedy] = words.at(static_cast<std::size_t>(unseeded.source));
+  return cause(CauseKind::random, source, {"no seed", "no seed"},
+               text("This line ", deed, ' ', source, ", which no seed decides. Two runs agree once it has one: use ",
+                    remedy, '.'));
+}
+
 Cause tell(const PartWeights& parts, const Finding& finding) {
   const Which side = finding.side;
   if (parts.is_unreduced) {

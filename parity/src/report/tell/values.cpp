@@ -94,6 +94,13 @@ Cause tell(const OtherName& name, const Finding& /*finding*/) {
                     " (CheckOptions::rename)."));
 }
 
+Cause tell(const OtherIndex& index, const Finding& finding) {
+  return cause(CauseKind::constant, "position or index", {text(index.last.left), text(index.last.right)},
+               text("The ", finding.side, "'s whole numbers here end at ", index.last[finding.side],
+                    ". A replay with all of them moved to end at ", index.last[opposite(finding.side)], " gave the ",
+                    opposite(finding.side), "'s output."));
+}
+
 Cause tell(const OtherFactor& factor, const Finding& /*finding*/) {
   Texts values = each(factor.numbers, number_text);
   for (const Which side : both_sides) values[side].insert(0, factor.divides[side] ? "1 / " : "");

@@ -1,11 +1,25 @@
 #pragma once
 
+#include <chrono>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <vector>
 
 namespace lockstep::parity::script {
 
 using Json = nlohmann::json;
+
+/// What a script is to do next.
+struct Order {
+  /// Whether to stop short of its next update.
+  bool tail = false;
+  /// How many turns from now on are only watched.
+  std::int64_t watch = 0;
+  /// If no turn has come by then, `OutOfTime` is thrown.
+  std::optional<std::chrono::steady_clock::time_point> deadline;
+};
+
+struct OutOfTime {};
 
 /// The way to an adapter. docs/adapters.md has the messages.
 class Channel {
@@ -15,8 +29,8 @@ class Channel {
   Channel& operator=(const Channel&) = delete;
   virtual ~Channel() = default;
 
-  /// Each rank's next turn, or none once the script has ended. With `tail`, it stops short of its next update.
-  virtual std::vector<Json> next_turn(bool tail) = 0;
+  /// Each rank's next turn, or none once the script has ended.
+  virtual std::vector<Json> next_turn(const Order& order) = 0;
   /// Has the first rank replay a graph.
   virtual Json replay(const Json& request) = 0;
 };

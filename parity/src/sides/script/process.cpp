@@ -61,11 +61,11 @@ Variables environment_for(const Launch& launch) {
                     {"CLEARML_OFFLINE_MODE", "1"},
                     {"SWANLAB_MODE", "offline"}});
   // The order of a set of strings must not differ between the sides.
-  if (launch.seed) variables.emplace("PYTHONHASHSEED", text(*launch.seed % 4'294'967'296));
+  if (launch.seeds_hashes) variables.emplace("PYTHONHASHSEED", text(launch.seed % 4'294'967'296));
   variables["PYTHONUNBUFFERED"] = "1";
   Json settings = launch.adapter;
   settings.update({{"folder", launch.folder.string()},
-                   {"seed", launch.seed ? Json(*launch.seed) : Json()},
+                   {"seed", launch.seed},
                    {"skip", launch.skip},
                    {"compile", launch.compile},
                    {"differences", launch.differences},
@@ -217,13 +217,15 @@ void Process::explain_no_step() const {
         text(launch_.name, " uses JAX, which check cannot watch: record it with lockstep_recorder, and use compare"));
   if (launch_.skip > 0) fail(text("took no step after the ", launch_.skip, " to skip"));
   if (has_imported("torch") || has_imported("tensorflow"))
-    fail("took no step: no optimizer that it made has updated, or without one no parameter has changed");
+    fail("took no step: it updated no parameter, called no model, and took no value out of its framework");
   fail("took no step: it imported neither PyTorch nor TensorFlow, or ran Python with -I, -E or -S");
 }
 
-std::vector<Json> Process::next_turn(bool tail) {
+std::vector<Json> Process::next_turn(const Order& order) {
+  launch_.adapter["watch"] = order.watch;
   if (process_ == 0) start();
-  for (const int socket : std::exchange(paused_, {})) send_line(socket, Json{{"tail", tail}}.dump());
+  for (const int socket : std::exchange(paused_, {}))
+    send_line(socket, Json{{"tail", order.tail}, {"watch", order.watch}}.dump());
   std::map<int, std::pair<int, Json>> turns;
   bool rank_has_ended = false;
   for (Clock::time_point since = Clock::now();;) {
@@ -242,6 +244,8 @@ std::vector<Json> Process::next_turn(bool tail) {
         if (!turns.emplace(rank, std::pair(connection.socket, std::move(message->at("turn")))).second)
           fail("trains in several processes that are not the ranks of one job");
       } else if (message) {
+        if (const Json size = message->value("size", Json()); !size.is_null())
+          launch_.on_size({size.at("weights"), size.at("bytes"), size.at("trained")});
         send_line(connection.socket, "{}");
         since = Clock::now();
       }
@@ -253,6 +257,7 @@ std::vector<Json> Process::next_turn(bool tail) {
     if (has_ended && exceptions_.ended_script()) fail("raised an exception");
     if (status_ && !stepped_) explain_no_step();
     if (has_ended) return {};
+    if (order.deadline && Clock::now() > *order.deadline) throw OutOfTime();
     if (Clock::now() - since > std::chrono::duration<double>(launch_.timeout_seconds))
       fail(text("took no step within ", launch_.timeout_seconds, " seconds, which --timeout can raise"));
   }

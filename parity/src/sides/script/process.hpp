@@ -14,6 +14,7 @@
 
 #include "sides/script/channel.hpp"
 #include "sides/script/exceptions.hpp"
+#include "sides/script/room.hpp"
 #include "sides/script/unwatched.hpp"
 #include "sides/script/view.hpp"
 
@@ -28,8 +29,8 @@ struct Launch {
   std::string command;
   /// Empty and its own, inside a `Workspace`.
   std::filesystem::path folder;
-  /// Without one, nothing is seeded.
-  std::optional<std::uint64_t> seed;
+  std::uint64_t seed = 0;
+  bool seeds_hashes = true;
   std::int64_t skip = 0;
   bool compile = true;
   bool differences = false;
@@ -38,6 +39,8 @@ struct Launch {
   double timeout_seconds = 0;
   /// Asked now and then while the script is waited for.
   std::function<bool()> carry_on;
+  /// Is told the size of its models before their tensors are saved.
+  std::function<void(const ModelSize&)> on_size;
   /// Where it starts; if empty, where the check runs.
   std::filesystem::path working_folder;
   /// The files that it sees, for this run alone.
@@ -54,7 +57,7 @@ class Process final : public Channel {
 
   /// Starts or resumes the command. Returns each rank's message, or none once it has ended. A crash, an uncaught
   /// exception, a hang, an end before any step or a script that cannot be watched is an `Error`.
-  std::vector<Json> next_turn(bool tail) override;
+  std::vector<Json> next_turn(const Order& order) override;
   Json replay(const Json& request) override;
 
  private:

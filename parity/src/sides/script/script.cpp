@@ -27,10 +27,11 @@ Script::Script(ScriptSetup setup)
 
 bool Script::advance(bool tail) {
   if (std::exchange(rewound_, false)) return true;
-  const std::vector<Json> turns = channel_->next_turn(tail);
+  const std::vector<Json> turns = channel_->next_turn({tail});
   if (turns.empty()) return false;
-  requests_.push_back(tail);
+  requests_.push_back({tail});
   steps_ = read_turns(turns, inheritance_);
+  digest_ = read_digest(turns);
   lineages_.follow(steps_);
   note_updates();
   replay();
@@ -41,6 +42,61 @@ bool Script::advance(bool tail) {
   }
   if (step().exported) read_error_ = std::max(read_error_, as_run().coarsest_ulp);
   return true;
+}
+
+bool Script::watch(const Order& order) {
+  const std::vector<Json> turns = channel_->next_turn(order);
+  if (turns.empty()) return false;
+  requests_.push_back({.watch = order.watch});
+  digest_ = read_digest(turns);
+  turns_ += digest_.is_tail ? 0 : 1;
+  inheritance_ = {};
+  lineages_ = {};
+  return true;
+}
+
+void Script::replay_outputs() {
+  Shadow::Request request;
+  for (const Output& output : step().outputs) {
+    if (output.value) request.rows.push_back(*output.value);
+  }
+  request.saved = request.rows;
+  for (const auto& [value, real] : step().reads) request.sketched.push_back(value);
+  const Shadow::Reply reply = shadow_.run(step().trace, request);
+  for (const int index : reply.rounded)
+    steps_.exact.trace.nodes[index].uncertainty = std::max(ulp_of(step().trace[index]), ulp);
+  for (std::size_t place = 0; place < request.sketched.size(); ++place)
+    sketches_.emplace(request.sketched[place], reply.sketches.at(place));
+  for (std::size_t place = 0; place < request.rows.size(); ++place) {
+    outputs_.try_emplace(request.rows[place], reply.rows.at(place), reply.saved.at(place));
+    sketches_.emplace(request.rows[place], reply.rows[place].whole);
+  }
+}
+
+std::vector<Value> Script::select(const std::vector<std::pair<Value, std::vector<std::int64_t>>>& spans) {
+  Trace& trace = steps_.exact.trace;
+  Shadow::Request request;
+  for (const auto& [output, runs] : spans) {
+    std::int64_t count = 0;
+    for (std::size_t place = 1; place < runs.size(); place += 2) count += runs[place];
+    request.sketched.push_back(append_op(trace, select_op, {output}, {{"spans", runs}}));
+    Payload payload = payload_of(trace.nodes.back());
+    payload.outputs = {trace.nodes.back().shape = Shape{count}};
+    payload.is_view = true;
+    trace.nodes.back().payload = std::make_shared<const Payload>(std::move(payload));
+  }
+  if (spans.empty()) return {};
+  Trace with_data = trace;
+  for (const auto& [output, runs] : spans) {
+    request.given[output] = {with_data.size()};
+    with_data.nodes.push_back(
+        {.kind = Node::Kind::data,
+         .payload = std::make_shared<const Payload>(Payload{.stored = outputs_.at(output).second})});
+  }
+  const Shadow::Reply reply = shadow_.run(with_data, request);
+  for (std::size_t place = 0; place < spans.size(); ++place)
+    sketches_.emplace(request.sketched[place], reply.sketches.at(place));
+  return request.sketched;
 }
 
 void Script::retake(Step step) {
@@ -87,20 +143,37 @@ void Script::look_at(const std::vector<Value>& values) const {
 }
 
 void Script::replay() {
+  if (step().predicts()) return replay_outputs();
   Step& step = steps_.exact;
   Shadow::Request request;
   for (const Loss& loss : step.losses) request.sketched.push_back(loss.value);
   for (const auto& [value, real] : step.reads) request.sketched.push_back(value);
+  for (const Prediction& prediction : step.predictions) {
+    request.sketched.push_back(prediction.value);
+    request.sketched.insert(request.sketched.end(), prediction.inputs.begin(), prediction.inputs.end());
+  }
   for (const StateTensor& tensor : step.state) add_state(tensor, request);
   for (const StateTensor& tensor : step.kept) add_state(tensor, request);
   for (const auto& [reference, value] : step.alive) {
     if (step.trace[value.node].kind != Node::Kind::data && !step.is_tail()) request.saved.push_back(value);
   }
-  const Shadow::Reply reply = shadow_.run(step.trace, request);
-
   sketches_.clear();
+  const auto identity = [&](Value value) { return step.trace[value.node].data.values<std::int64_t>()[0]; };
+  const auto is_data = [&](Value value) { return step.trace[value.node].kind == Node::Kind::data; };
+  std::erase_if(request.sketched, [&](Value value) {
+    const auto known = is_data(value) ? data_sketches_.find(identity(value)) : data_sketches_.end();
+    if (known != data_sketches_.end()) sketches_.emplace(value, known->second);
+    return known != data_sketches_.end();
+  });
+  std::ranges::sort(request.sketched);
+  request.sketched.erase(std::ranges::unique(request.sketched).begin(), request.sketched.end());
+  const Shadow::Reply reply = shadow_.run(step.trace, request);
   for (std::size_t place = 0; place < request.sketched.size(); ++place)
     sketches_.emplace(request.sketched[place], reply.sketches[place]);
+  data_sketches_.clear();
+  for (const auto& [value, sketch] : sketches_) {
+    if (is_data(value)) data_sketches_.emplace(identity(value), sketch);
+  }
   for (const int index : reply.rounded) step.trace.nodes[index].uncertainty = std::max(ulp_of(step.trace[index]), ulp);
   inheritance_.exact.clear();
   references_.clear();
@@ -113,6 +186,8 @@ void Script::replay() {
       inheritance_.exact[reference] = {payload_of(node).stored, node.data, node.uncertainty, payload_of(node).origin};
     } else {
       inheritance_.exact[reference] = {*saved, digest_of((*saved)->description().dump())};
+      if (sketches_.contains(value))
+        data_sketches_.emplace(inheritance_.exact[reference].digest.values<std::int64_t>()[0], sketches_.at(value));
       ++saved;
     }
   }

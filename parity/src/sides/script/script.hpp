@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sides/script/digest.hpp"
 #include "sides/script/lineage.hpp"
 #include "sides/script/shadow.hpp"
 
@@ -13,6 +14,8 @@ struct ScriptSetup {
   bool compile = true;
   /// Whether its turns hold what finite differences need.
   bool differences = false;
+  /// Whether the other side is the same script, which must then have the same bits.
+  bool repeats = false;
   /// Starts it. If `nudged`, each float that it takes into Python is moved a little.
   std::function<std::unique_ptr<Channel>(bool nudged)> start;
 };
@@ -25,8 +28,12 @@ class Script {
 
   /// Takes a turn and replays it. False once the script has ended. With `tail`, it stops short of its next update.
   bool advance(bool tail = false);
+  /// Takes a turn without a shadow. `order` says how many are to follow. False once the script has ended.
+  bool watch(const Order& order);
+  /// Of the latest turn.
+  const Digest& digest() const { return digest_; }
   /// If it has taken only its first turn, has the next `advance` give that again, and says so.
-  bool rewind() { return rewound_ = requests_.size() == 1 && !is_amended_; }
+  bool rewind() { return rewound_ = requests_.size() == 1 && requests_[0].watch == 0 && !is_amended_; }
   /// Replays an amended form of the latest turn in its place. The shadow's losses then stand for the real ones.
   void retake(Step step);
 
@@ -35,6 +42,10 @@ class Script {
   /// Of a loss, of a scalar that the script has read, of any value of a `StateTensor`, or of what `look_at` was given.
   const Sketch& sketch(Value value) const { return sketches_.at(value); }
   void look_at(const std::vector<Value>& values) const;
+  /// Of a traced output.
+  const Rows& rows(Value output) const { return outputs_.at(output).first; }
+  /// Adds values to the step, each of which holds runs of a traced output's elements, and gives them sketches.
+  std::vector<Value> select(const std::vector<std::pair<Value, std::vector<std::int64_t>>>& spans);
   /// Equal exactly if the real run's tensors for the value have the same bits, where that is known.
   std::int64_t real_bits(Value value) const;
 
@@ -61,6 +72,7 @@ class Script {
 
  private:
   void replay();
+  void replay_outputs();
   void inherit_real_values();
   void note_updates();
 
@@ -70,6 +82,11 @@ class Script {
   Lineages lineages_;
   Steps steps_;
   Inheritance inheritance_;
+  Digest digest_;
+  /// By the digests of data, such as frozen weights, which comes again in every turn.
+  std::map<std::int64_t, Sketch> data_sketches_;
+  /// With their values in f64.
+  std::map<Value, std::pair<Rows, std::shared_ptr<const Stored>>> outputs_;
   mutable std::map<Value, Sketch> sketches_;
   /// The references that each value of the step has.
   std::multimap<Value, Reference> references_;
@@ -81,8 +98,8 @@ class Script {
   /// Whether its shadow has been given another script's values.
   bool is_amended_ = false;
 
-  /// Whether each turn so far was asked for as a tail, which the nudged run must repeat.
-  std::vector<bool> requests_;
+  /// How each turn so far was asked for, which the nudged run must repeat.
+  std::vector<Order> requests_;
   mutable std::unique_ptr<Channel> nudged_;
   mutable std::size_t nudged_turns_ = 0;
   mutable Givens resting_on_reads_;

@@ -18,7 +18,7 @@ class Encoder {
   Encoder(const Trace& trace, const Shadow::Request& request)
       : trace_(trace), request_(request), places_(trace.nodes.size(), none) {
     std::vector<bool> needed(trace.nodes.size());
-    for (const std::vector<Value>* values : {&request.sketched, &request.saved, &request.movements}) {
+    for (const std::vector<Value>* values : {&request.sketched, &request.saved, &request.rows, &request.movements}) {
       for (const Value value : *values) needed[value.node] = true;
     }
     for (const auto& [value, format] : request.damaged) needed[value.node] = true;
@@ -34,8 +34,12 @@ class Encoder {
   }
 
   Json message() && {
-    Json json{{"wide", request_.in_f64}, {"twin", request_.twin.has_value()}, {"summaries", request_.summaries}};
+    Json json{{"wide", request_.in_f64},
+              {"twin", request_.twin.has_value()},
+              {"summaries", request_.summaries},
+              {"keeps_shapes", request_.keeps_shapes}};
     for (const Value value : request_.sketched) json["sketches"].push_back(ask(value, nullptr));
+    for (const Value value : request_.rows) json["rows"].push_back(ask(value, nullptr));
     for (const Value value : request_.saved) json["saved"].push_back(ask(value, nullptr));
     for (const auto& [value, format] : request_.damaged) json["damage"].push_back(ask(value, format));
     json["nodes"] = std::move(nodes_);
@@ -87,15 +91,6 @@ class Encoder {
   Json nodes_ = Json::array();
 };
 
-Sketch decode(const Json& json) {
-  std::vector<double> values;
-  for (const Json& value : json.at("values")) values.push_back(number_of(value));
-  const auto extents = json.at("shape").get<std::vector<std::int64_t>>();
-  return {Shape(std::span(extents).first(std::min<std::size_t>(extents.size(), Shape::max_rank))),
-          number_of(json.at("sum")), number_of(json.at("squares")),
-          from_values(values, {std::ssize(values)}, DType::f64)};
-}
-
 Summary summary_of(const Json& json) { return {true, json[0], json[1], json[2], json[3] != 0, json[4] != 0}; }
 
 }  // namespace
@@ -138,7 +133,8 @@ Shadow::Reply Shadow::run(const Trace& trace, const Request& request) const {
                              innermost(site_of(node).lines), ": ", answer["failed"].at("reason").get<std::string>()));
   }
   Reply reply{.summaries = std::vector<Summary>(trace.nodes.size())};
-  for (const Json& sketch : answer.at("sketches")) reply.sketches.push_back(decode(sketch));
+  for (const Json& sketch : answer.at("sketches")) reply.sketches.push_back(sketch_of(sketch));
+  for (const Json& rows : answer.at("rows")) reply.rows.push_back(rows_of(rows));
   for (const Json& saved : answer.at("saved")) reply.saved.push_back(std::make_shared<const Stored>(saved));
   for (const Json& sums : answer.at("progress")) {
     reply.movements.push_back({number_of(sums.at("along")), number_of(sums.at("meant")), number_of(sums.at("made")),

@@ -6,17 +6,6 @@
 
 namespace lockstep::parity::script {
 
-/// A tensor of a replay, as a few numbers.
-struct Sketch {
-  Shape shape;
-  double sum = 0;
-  double squares = 0;
-  /// All elements of a small tensor. Otherwise a linear projection, in which distances are about what they were.
-  Tensor values;
-
-  double root_mean_square() const { return std::sqrt(squares / std::max(static_cast<double>(shape.count()), 1.0)); }
-};
-
 /// What rounding has done to a tensor.
 struct Damage {
   /// Root mean squares of the difference and of the exact values.
@@ -70,6 +59,7 @@ class Shadow final : public Replayer {
   struct Request {
     std::vector<Value> sketched;
     std::vector<Value> saved;
+    std::vector<Value> rows;
     /// Nodes of `movement_op`, in order.
     std::vector<Value> movements;
     /// With a format: what storing the exact value in it would do. Without: how far the twin is.
@@ -78,12 +68,15 @@ class Shadow final : public Replayer {
     std::optional<Jitter> jitter;
     /// Otherwise each node runs in its real formats.
     bool in_f64 = true;
+    /// Has an op with several inputs refuse other shapes than it was given. Fused kernels trust their callers.
+    bool keeps_shapes = false;
     std::optional<Twin> twin;
     /// Data that ops take in place of a value. What is asked of the value itself is still of that.
     std::map<Value, Value> given;
   };
   struct Reply {
     std::vector<Sketch> sketches;
+    std::vector<Rows> rows;
     std::vector<std::shared_ptr<const Stored>> saved;
     std::vector<Movement> movements;
     std::vector<Damage> damage;

@@ -31,10 +31,6 @@ double ulp_of(const Node& node) {
   return coarsest;
 }
 
-double number_of(const Json& json) {
-  return json.is_string() ? std::strtod(json.get<std::string>().c_str(), nullptr) : json.get<double>();
-}
-
 Tensor digest_of(std::int64_t identity) { return from_values(std::array{identity}, {}); }
 
 Tensor digest_of(std::string_view text) {

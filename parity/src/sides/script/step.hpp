@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "sides/script/channel.hpp"
+#include "sides/script/sketch.hpp"
 #include "trace/turn.hpp"
 
 // What an adapter says of one turn of a script. docs/adapters.md has the format.
@@ -117,6 +117,8 @@ struct Payload {
   std::map<std::string_view, AttributeRole> roles;
   /// Of a stop: whether a layer makes such stops itself, as batch norm does, and does not merely run behind one.
   bool is_layers_own = false;
+  /// A hash of its real result, if the check has asked.
+  std::optional<std::int64_t> bits;
 };
 
 inline const Payload& payload_of(const Node& node) { return *static_cast<const Payload*>(node.payload.get()); }
@@ -140,6 +142,10 @@ std::vector<bool> ancestors_of(const Trace& trace, const std::vector<Value>& val
 inline constexpr std::string_view compiled_op = "@real";
 inline constexpr std::string_view copy_op = "copy";
 inline constexpr std::string_view scale_op = "@scale";
+/// Runs of its input's elements, each given in `spans` by its start and length.
+inline constexpr std::string_view select_op = "@select";
+/// Adds `offset` to whole numbers.
+inline constexpr std::string_view shift_op = "@shift";
 inline constexpr std::string_view stop_op = "@stop";
 inline bool is_stop(const Node& node) { return node.op != nullptr && node.op->name == stop_op; }
 
@@ -240,6 +246,56 @@ struct Audit {
   double size = 0;
 };
 
+/// Of a script that does not train: a value that has left the framework, or stands behind one.
+struct Output {
+  /// From the surest to the least sure to be meant as an output.
+  enum class Role {
+    exported,
+    decider,  ///< the scores that a class or a token was picked by
+    ranking,  ///< scores that were sorted or held against a threshold
+    result,   ///< of a model's call
+  };
+
+  Role role;
+  /// The calls of models so far, or without any the outputs.
+  std::int64_t step = 0;
+  std::shared_ptr<const Site> site;
+  std::string_view format;
+  Rows real;
+  /// Nothing if it was only watched.
+  std::optional<Value> value;
+  /// Of a decider: what the real run picked in each row, and a hash of the generator's state if it drew for that.
+  std::vector<std::int64_t> choices;
+  std::int64_t luck = 0;
+
+  bool is_float() const { return !real.rows.empty(); }
+};
+
+/// Of a script that trains: a call of a model without gradients.
+struct Prediction {
+  std::vector<Value> inputs;
+  Value value;
+  /// How many weights the model has, and a hash of the real result.
+  std::int64_t weights = 0;
+  std::int64_t bits = 0;
+  std::shared_ptr<const Site> site;
+};
+
+/// A weight, a buffer or an optimizer's slot, as watched steps have left it.
+struct Held {
+  std::string name;
+  std::string slot;
+  Value value;
+};
+
+/// Where chance gets into a script, if the check has asked.
+struct Chances {
+  /// Each source, such as "numpy", with the first line that took from it; "listing" with each line that lists a folder.
+  std::vector<std::pair<std::string, Source>> lines;
+  /// By line, in the order of their running: a hash of the texts that it has assigned.
+  std::vector<std::pair<Source, std::int64_t>> texts;
+};
+
 /// A value of an earlier turn.
 struct Carried {
   std::shared_ptr<const Stored> stored;
@@ -275,11 +331,17 @@ struct Step {
   /// The versions of the packages that it has imported.
   Settings packages;
   int threads = 0;
-  /// Of a tail: whether the script has come to its end.
+  /// Of a tail or of outputs: whether the script has come to its end.
   bool ended = false;
 
   std::vector<Loss> losses;
   std::vector<Audit> audits;
+  std::vector<Prediction> predictions;
+  /// If there are any, the script has not trained, and this is its only turn.
+  std::vector<Output> outputs;
+  /// Only in the first turn after watched ones.
+  std::vector<Held> held;
+  Chances chances;
   /// What later turns may use.
   std::map<Reference, Value> alive;
   /// What it has taken from earlier turns.
@@ -293,13 +355,11 @@ struct Step {
   int ranks = 1;
 
   /// Whether it is only what has followed the last update.
-  bool is_tail() const { return updates.empty(); }
+  bool is_tail() const { return updates.empty() && !predicts(); }
+  bool predicts() const { return !outputs.empty(); }
   /// The data node with the real run's tensor for a value, if there is one.
   std::optional<Value> real(Value value) const;
 };
-
-/// A number of an adapter's, which is a text if it is not finite.
-double number_of(const Json& json);
 
 /// A tensor that is equal exactly for equal texts.
 Tensor digest_of(std::string_view text);

@@ -10,7 +10,7 @@ namespace {
 
 using detail::intern;
 
-constexpr int protocol = 2;
+constexpr int protocol = 3;
 /// No tensor has more elements, and sums of such counts do not overflow.
 constexpr double most_elements = 1e15;
 
@@ -130,6 +130,7 @@ class RankReader {
       step_.optimizers.emplace_back(innermost(lines_at(optimizer, "made")), optimizer.at("updates"));
     }
     read_state();
+    read_outputs();
   }
 
  private:
@@ -200,7 +201,8 @@ class RankReader {
                    origin.value("op", ""), origin.value("settings", Settings()), origin.value("seed", ""),
                    node.value("text", "")};
     // It is as rounded as the ops before it, whatever its own format.
-    if (data.origin.kind == DataOrigin::Kind::opaque || data.origin.kind == DataOrigin::Kind::unseen)
+    if (data.origin.kind == DataOrigin::Kind::opaque || data.origin.kind == DataOrigin::Kind::unseen ||
+        origin.contains("untraced"))
       data.uncertainty = data.uncertainty > 0 ? std::max(data.uncertainty, step_.coarsest_ulp) : 0;
     return add_data(data, node, 0);
   }
@@ -218,6 +220,7 @@ class RankReader {
                     .call = node.at("call"),
                     .is_view = has("view") && !inputs.empty(),
                     .is_layers_own = has("layer's")};
+    if (node.contains("bits")) payload.bits = node.at("bits").get<std::int64_t>();
     const Json roles = node.value("roles", Json::object());
     for (const auto& [name, role] : roles.items()) {
       if (op.find(name) != nullptr)
@@ -279,6 +282,31 @@ class RankReader {
                                 gradient.value("exact", true), names_[gradient.at("of").dump()]});
     }
     step_.checksum += std::hash<double>()(loss.real);
+  }
+
+  void read_outputs() {
+    for (const Json& json : list_at(turn_, "outputs")) {
+      const Output& output = step_.outputs.emplace_back(
+          Output{choice_of<Output::Role>(json.at("role"), {"export", "decider", "ranking", "result"}), json.at("step"),
+                 site_at(json), intern(json.at("dtype").get<std::string>()), rows_of(json.at("real")),
+                 value_if_any(json.value("value", Json())), json.value("choices", std::vector<std::int64_t>()),
+                 json.value("luck", std::int64_t{0})});
+      step_.checksum = step_.checksum * 31 + std::hash<double>()(output.real.whole.squares);
+      for (const double number : output.real.whole.values.values<double>())
+        step_.checksum += std::hash<double>()(number);
+    }
+    for (const Json& json : list_at(turn_, "predictions")) {
+      Prediction& prediction = step_.predictions.emplace_back(
+          Prediction{{}, value_of(json.at("value")), json.at("weights"), json.at("bits"), site_at(json)});
+      for (const Json& input : json.at("inputs")) prediction.inputs.push_back(value_of(input));
+    }
+    for (const Json& json : list_at(turn_, "held"))
+      step_.held.push_back({json.at("name"), json.value("slot", ""), value_of(json.at("value"))});
+    const Json repeats = turn_.value("repeats", Json::object());
+    for (const Json& each : list_at(repeats, "chances"))
+      step_.chances.lines.emplace_back(each.at(0), source_of(each.at(1).get<std::string>()));
+    for (const Json& each : list_at(repeats, "texts"))
+      step_.chances.texts.emplace_back(source_of(each.at(0).get<std::string>()), each.at(1));
   }
 
   void read_state() {

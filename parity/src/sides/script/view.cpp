@@ -79,7 +79,11 @@ std::string joined(const std::string& head, const std::string& tail) {
 }  // namespace
 
 View::View(const Workspace& workspace, std::vector<fs::path> writable)
-    : workspace_(workspace.folder()), unlisted_(workspace.outermost()), writable_(std::move(writable)) {
+    : workspace_(workspace.folder()),
+      pool_(workspace.pool()),
+      unlisted_(workspace.outermost()),
+      writable_(std::move(writable)) {
+  fs::create_directory(pool_);
   std::string name = workspace_ / "view-XXXXXX";
   checked(mkdtemp(name.data()) == nullptr ? -1 : 0, "make a temporary folder");
   folder_ = name;
@@ -162,7 +166,7 @@ void View::start(const fs::path& working_folder, Variables environment, const Va
   };
   guarded.erase(std::remove_if(guarded.begin(), guarded.begin() + 2, is_writable), guarded.begin() + 2);
   std::vector<fs::path> real = real_folders(environment, working_folder_);
-  real.push_back(workspace_);
+  real.insert(real.end(), {workspace_, pool_});
   real.insert(real.end(), writable_.begin(), writable_.end());
   std::erase_if(guarded, [&](const fs::path& path) {
     return std::ranges::none_of(real, [&](const fs::path& each) { return lies_within(path, each); });

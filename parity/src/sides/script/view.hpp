@@ -62,6 +62,7 @@ class View {
   void make_own_folder(const std::filesystem::path& path);
 
   std::filesystem::path workspace_;
+  std::filesystem::path pool_;
   std::filesystem::path unlisted_;
   std::filesystem::path folder_;
   std::vector<std::filesystem::path> writable_;

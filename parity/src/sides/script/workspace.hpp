@@ -23,6 +23,9 @@ class Workspace {
   /// The outermost workspace that it lies in, or itself.
   const std::filesystem::path& outermost() const { return outermost_; }
 
+  /// Where all runs keep a second name for their large tensors, so that equal ones take their room once.
+  std::filesystem::path pool() const { return outermost_ / "pool"; }
+
  private:
   std::filesystem::path folder_;
   std::filesystem::path outermost_;

@@ -4,12 +4,13 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..arrays import Arrays
+from ..arrays import MASKED, Arrays
 from ..backend import CannotRun
 from ..trace import Json
 from . import stand_ins, tensors
@@ -72,8 +73,9 @@ class TorchBackend:
     direction = staticmethod(tensors.direction)
     widen = staticmethod(tensors.widen)
 
-    def __init__(self, new_file: Callable[[], str]) -> None:
+    def __init__(self, new_file: Callable[[], str], pool: Path) -> None:
         self._new_file = new_file
+        self._pool = pool
         self.thread = _Thread()
 
     @contextmanager
@@ -105,6 +107,10 @@ class TorchBackend:
     def cast(self, tensor: Any, dtype: str) -> Any:
         return tensor.to(getattr(torch, dtype))
 
+    def as_output(self, tensor: Any, axis: int) -> Any:
+        moved = tensor.movedim(axis, -1) if tensor.ndim else tensor
+        return moved.masked_fill(moved.double() < MASKED, 0)
+
     def inner_values(self, node: Json, inputs: list[Any]) -> list[Any]:
         if not node["op"].startswith("scaled_dot_product") or "backward" in node["op"]:
             return []
@@ -120,7 +126,7 @@ class TorchBackend:
         return _laid_out(tensor, data["strides"], False) if "strides" in data else tensor
 
     def save(self, tensor: Any) -> Json:
-        return tensors.save(tensor, self._new_file())
+        return tensors.save(tensor, self._new_file(), self._pool)
 
     def execute(self, node: Json, inputs: list[Any], spent: Sequence[bool], wide: bool) -> tuple[list[Any], bool]:
         try:

@@ -1,5 +1,6 @@
 """Watches every op that a script runs, and changes none."""
 
+import functools
 import math
 import sys
 import threading
@@ -17,7 +18,7 @@ from ..session import Session
 from ..trace import Json, Site, Value
 from . import audit, higher_order, ranks
 from .backend import TorchBackend
-from .memory import Memory, View, is_followed, is_plain
+from .memory import Memory, View, has_memory, is_followed, is_plain
 from .modules import Modules
 from .operators import (
     Schema,
@@ -30,9 +31,13 @@ from .operators import (
     spell_out_default_dtype,
     tensors_in,
 )
+from .predictions import Predictions
+from .preparation import Preparation
 from .sites import Sites
-from .tensors import has_own_dispatch, type_of, with_memory
+from .tensors import checksum, has_own_dispatch, type_of, with_memory
+from .watching import note_op
 
+_META = torch.device("meta")
 _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 # Ops that only fill a tensor, with the value or the argument that holds it.
 _FILLS: dict[str, float | str] = {
@@ -83,6 +88,11 @@ def _one_by_one(schema: Schema, named: Json) -> list[Json]:
     return [{**named, **{name: [named[name][index]] for name in lists}} for index in range(count)]
 
 
+def _in_turn(first: Callable[[Any], Any], second: Callable[[Any], None], result: Any) -> None:
+    first(result)
+    second(result)
+
+
 class _Thread(threading.local):
     paused = False
 
@@ -95,13 +105,19 @@ class Capture(TorchDispatchMode):
         self.session = session
         self.backend = backend
         self.memory = Memory(session.trace, backend)
+        self.modules = modules
         self.sites = Sites(modules)
+        self.preparation = Preparation(self.memory)
+        self.predictions = Predictions(self)
+        # Whether tracing has paused for a row of calls without gradients, until the script does anything else.
+        self.in_lull = False
         # Called before each op of a forward pass that uses a tensor which needs a gradient.
         self.on_forward: Callable[[], None] | None = None
         # For finite differences: the values of the tensors that ops have used, by autograd's node and output.
         self.differentiated: dict[tuple[int, int], Value] = {}
         self.without_differences: set[Value] = set()
         self.collectives = 0
+        self._first_seed = torch.initial_seed()
         self.auditor = session.auditor(backend)
         self._thread = _Thread()
         # For each kind of call that has been tried in f64: what joins its "call", or None if it cannot be replayed.
@@ -121,7 +137,20 @@ class Capture(TorchDispatchMode):
             finally:
                 _pop_mode()
 
+        self.predictions.install()
+        self.modules.on_new = self.wake
         self.__enter__()
+
+    def wake(self) -> None:
+        if self.in_lull:
+            with self.aside():
+                self.in_lull, self.session.is_tracing = False, True
+                self.memory.catch_up(self.sites.here())
+
+    def read(self, tensor: Any) -> Value:
+        site = self.sites.here()
+        self.memory.verify(tensor, site)
+        return self.memory.read(tensor, site)
 
     @property
     def is_idle(self) -> bool:
@@ -147,6 +176,9 @@ class Capture(TorchDispatchMode):
         kwargs = kwargs or {}
         if self.is_idle or func.namespace in ("profiler", "prim"):
             return func(*args, **kwargs)
+        if any(each.__name__ in ("FakeTensor", "FunctionalTensor") for each in types):
+            # They stand for tensors while a model is exported, and compute nothing.
+            return func(*args, **kwargs)
         if any(map(has_own_dispatch, types)):
             # A tensor subclass turns the op into ops on plain tensors, which come here in turn.
             return NotImplemented
@@ -155,6 +187,8 @@ class Capture(TorchDispatchMode):
         with self.session.watching():
             finish = self._begin(func, args, kwargs)
         result = func(*args, **kwargs)
+        if finish is None:
+            return result
         with self.session.watching():
             replacement = finish(result)
         return result if replacement is None else replacement
@@ -165,34 +199,60 @@ class Capture(TorchDispatchMode):
                 return body(*args, **kwargs)
         result = func(*args, **kwargs)
         with self.session.watching():
-            for tensor in tensors_in(tree_leaves(result)):
+            for tensor in tensors_in(tree_leaves(result)) if self.session.is_tracing else ():
                 self.memory.overwrite(tensor, {"what": "opaque", "op": func.name()}, self.sites.here())
         return result
 
-    def _begin(self, func: Any, args: Sequence[Any], kwargs: Json) -> Callable[[Any], Any]:
+    def _begin(self, func: Any, args: Sequence[Any], kwargs: Json) -> Callable[[Any], Any] | None:
         schema = schema_of(func)
         named = named_arguments(schema, args, kwargs)
         tensors = tensors_in(list(named.values()))
-        if any(each.is_meta for each in tensors) or named.get("device") == torch.device("meta"):
-            return lambda _: None
-        if self.on_forward is not None and _is_forward(schema, tensors):
-            self.on_forward()
+        if any(each.is_meta for each in tensors) or named.get("device") == _META:
+            return None
+        is_forward = _is_forward(schema, tensors)
+        if is_forward:
+            self.preparation.is_on = False
+            self.wake()
+            if self.on_forward is not None:
+                self.on_forward()
+        if self.sites.thread.fixed is None:
+            note_op(self.session.digest, schema.name, named, tensors, is_forward)
+        if schema.name == "local_scalar_dense":
+            return self._read_number(tensors[0])
+        follow = self.predictions.note_op(schema, named, tensors)
+        if not self.session.is_tracing:
+            if schema.is_random:
+                self._note_generator(named)
+            return follow
         site = self.sites.here()
         if not site.function and schema.name in _FUNCTIONS:
             site = site._replace(function=_FUNCTIONS[schema.name])
         if not (schema.is_view or schema.name in _EMPTY or schema.name in _UNRECORDED):
             for tensor in tensors:
                 self.memory.verify(tensor, site)
-        return self._prepare(func, schema, named, tensors, site)
+        finish = self._prepare(func, schema, named, tensors, site)
+        return finish if follow is None else functools.partial(_in_turn, finish, follow)
 
-    def export(self, tensor: Any, site: Site) -> float:
-        """Notes that floats go into Python, and may come back rounded. Returns the factor to hand them over with."""
-        if not tensor.is_floating_point() or (tensor.numel() == 1 and float(tensor.detach()).is_integer()):
-            return 1
-        self.session.has_exported = True
-        if tensor.numel() == 1:
-            self.session.note("reads", {"value": self.memory.read(tensor, site), "real": repr(float(tensor.detach()))})
-        return 1 + self.session.settings.nudge
+    def _read_number(self, tensor: Any) -> Callable[[Any], Any] | None:
+        changed = self.export(tensor)
+        return None if changed is tensor else lambda _: changed.item()
+
+    def export(self, tensor: Any) -> Any:
+        """Notes that values go into Python, from where floats may come back rounded. Returns what to hand over."""
+        session = self.session
+        if has_memory(tensor):
+            self.predictions.note_export(tensor)
+        if session.settings.scrambles and not self.predictions.is_derived(tensor):
+            return tensor
+        if not tensor.is_floating_point():
+            is_scrambled = session.settings.scrambles and tensor.dtype != torch.bool and session.outputs.calls
+            return tensor.eq(0).to(tensor.dtype) if is_scrambled else tensor
+        if tensor.numel() == 1 and float(tensor.detach()).is_integer():
+            return tensor
+        session.has_exported = True
+        if tensor.numel() == 1 and session.is_tracing and not self.preparation.is_on:
+            session.note("reads", {"value": self.read(tensor), "real": repr(float(tensor.detach()))})
+        return tensor if (factor := session.nudge()) == 1 else tensor.detach() * factor
 
     def _prepare(self, func: Any, schema: Schema, named: Json, tensors: list[Any], site: Site) -> Callable[[Any], Any]:
         """Reads the inputs before the op can overwrite them. Returns a hook for its result, which may replace it."""
@@ -208,8 +268,8 @@ class Capture(TorchDispatchMode):
             return lambda result: self._note_alias(name, tensors[0], result, site)
         if name in _EMPTY:
             return lambda result: self.memory.note_empty(result, site) if is_plain(result) else None
-        if name == "local_scalar_dense":
-            return lambda number: number * factor if (factor := self.export(tensors[0], site)) != 1 else None
+        if not _draws(schema, named) and self.preparation.takes(schema, named, tensors, site):
+            return self._unknown(schema, named, {"what": "data"}, site, self.memory.forget_as)
         if any(each.is_sparse for each in tensors):
             return self._operator(func, schema, named, site)
         if name in _FILLS and not schema.takes_lists and not isinstance(named.get("value"), torch.Tensor):
@@ -270,6 +330,8 @@ class Capture(TorchDispatchMode):
         return self.session.trace.add("@stop", [value], [type_of(tensor)], detached or site, how)[0]
 
     def _note_alias(self, name: str, source: Any, result: Any, site: Site) -> None:
+        if is_plain(source):
+            self.memory.is_weight(source)
         if name in ("lift_fresh", "set") and is_plain(result) and not self.memory.contents(result).regions:
             # No gradient can be followed through what an autograd.Function works out elsewhere.
             in_function = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled() and result.ndim
@@ -301,11 +363,17 @@ class Capture(TorchDispatchMode):
         made = self.session.trace.add("copy", [source], [type_of(result)], site, attributes, call, traits=traits)
         self._deliver([result], made, source.differentiable or original.requires_grad, site)
 
+    def _note_generator(self, named: Json) -> Any:
+        generator = named.get("generator") or torch.default_generator
+        self.session.seeds.note_draw("PyTorch's generator", generator.initial_seed())
+        if generator.initial_seed() == self._first_seed:
+            self.session.seeds.note_chance("framework")
+        return generator
+
     def _draw(self, name: str, named: Json, site: Site) -> Json:
         numbers = {key: repr(value) for key, value in named.items() if type(value) in (int, float)}
-        generator = named.get("generator") or torch.default_generator
+        generator = self._note_generator(named)
         origin = {"what": "draw", "op": name, "settings": numbers, "seed": str(generator.initial_seed())}
-        self.session.seeds.note_draw("PyTorch's generator", generator.initial_seed())
         shape = next((each.shape for each in tensors_in(list(named.values()))), named.get("size", [named.get("n", 1)]))
         self.session.note("events", {**origin, "count": math.prod(shape), "site": site})
         return origin
@@ -321,14 +389,16 @@ class Capture(TorchDispatchMode):
         made = self.session.trace.add("dropout", inputs, [type_of(output)], site, attributes, call)
         self._deliver([output], made, source.differentiable, site)
 
-    def _unknown(self, schema: Schema, named: Json, origin: Json, site: Site) -> Callable[[Any], None]:
+    def _unknown(
+        self, schema: Schema, named: Json, origin: Json, site: Site, note: Any = None
+    ) -> Callable[[Any], None]:
         """For an op whose results are kept as they came."""
         written = tensors_in([named.get(name) for name in schema.written + schema.outs])
 
         def finish(result: Any) -> None:
             fresh = [] if schema.is_view else tensors_in(new_outputs(schema, result))
             for tensor in written + fresh:
-                self.memory.overwrite(tensor, origin, site)
+                (note or self.memory.overwrite)(tensor, origin, site)
 
         return finish
 
@@ -363,6 +433,8 @@ class Capture(TorchDispatchMode):
                 traits.append("commutes")
             types = [type_of(each) for each in outputs]
             made = self.session.trace.add(schema.name, values, types, site, attributes, call, traits=traits)
+            if self.session.repeats is not None and not schema.is_view and outputs[0] is not None:
+                made[0].node.extra["bits"] = checksum(outputs[0])
             differentiable = any(value.differentiable for value in values) or any(x.requires_grad for x in inputs)
             # These leave out or scale gradients on purpose.
             if schema.name == "embedding" and (attributes["padding_idx"] >= 0 or attributes["scale_grad_by_freq"]):

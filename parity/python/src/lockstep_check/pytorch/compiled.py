@@ -22,6 +22,7 @@ from . import audit
 from .capture import Capture
 from .operators import describe, flatten, named_arguments, schema_of, tensors_in
 from .tensors import widen
+from .watching import note_op
 
 
 class _InF64(TorchDispatchMode):
@@ -128,12 +129,33 @@ class Region:
             return [*flatten(interpreter.run(*inputs)), *(inputs[index] for index in self._written)]
 
     def call(self, compiled: Callable[[list[Any]], Any], arguments: list[Any]) -> Any:
+        capture = self._capture
+        with capture.aside():
+            outer = capture.sites.here()
+            if outer.stage == "forward" and not torch._C._is_fwd_grad_enabled():
+                capture.wake()
+            if capture.on_forward is not None and outer.stage == "forward":
+                capture.on_forward()
+            note_op(
+                capture.session.digest,
+                f"graph of {len(self._graph.nodes)}",
+                {},
+                tensors_in(arguments),
+                outer.stage == "forward",
+            )
+
+        def run() -> Any:
+            if capture.session.is_tracing:
+                return self._call_traced(compiled, arguments, outer)
+            with capture.paused():
+                return compiled(arguments)
+
+        return capture.predictions.call(run, [], 0) if outer.stage == "forward" else run()
+
+    def _call_traced(self, compiled: Callable[[list[Any]], Any], arguments: list[Any], outer: Site) -> Any:
         capture, inputs = self._capture, list(arguments)
         written = tuple(inputs[index] for index in self._written)
         with capture.aside():
-            outer = capture.sites.here()
-            if capture.on_forward is not None and outer.stage == "forward":
-                capture.on_forward()
             self._find_owners(inputs)
             # The kernels may overwrite any input that they no longer need.
             before = [each.detach().clone() if isinstance(each, torch.Tensor) else each for each in inputs]

@@ -5,24 +5,32 @@ from typing import Any
 import torch
 
 from ..hooks import around
+from ..imports import when_imported
 from .capture import Capture
-from .memory import is_plain
-from .tensors import has_own_dispatch
+from .memory import has_memory
+from .predictions import tensors_within
 
 
 def install(capture: Capture) -> None:
     def leaving(tensor: Any, shares_memory: bool) -> Any:
-        if capture.is_idle or has_own_dispatch(type(tensor)) or not is_plain(tensor) or tensor.is_meta:
-            return tensor
-        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        if capture.is_idle or not has_memory(tensor):
             return tensor
         with capture.aside():
-            site = capture.sites.here()
-            capture.memory.verify(tensor, site)
-            if shares_memory:
+            if shares_memory and capture.session.is_tracing and not capture.memory.is_foreign(tensor):
+                site = capture.sites.here()
+                capture.memory.verify(tensor, site)
                 capture.memory.share_with_numpy(tensor, site)
-            factor = capture.export(tensor, site)
-            return tensor if factor == 1 else tensor * factor
+            return capture.export(tensor)
+
+    def showing(original: Any, shown: Any, *args: Any, **kwargs: Any) -> Any:
+        """What is printed or saved does not come back."""
+        if torch.compiler.is_compiling() or capture.is_idle:
+            return original(shown, *args, **kwargs)
+        with capture.aside():
+            for tensor in tensors_within(shown) if capture.session.outputs.is_recording else ():
+                capture.predictions.note_export(tensor)
+        with capture.paused():
+            return original(shown, *args, **kwargs)
 
     @around(torch.Tensor, "numpy")
     def numpy(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -31,3 +39,12 @@ def install(capture: Capture) -> None:
     @around(torch.Tensor, "tolist")
     def tolist(original: Any, tensor: Any) -> Any:
         return original(tensor if torch.compiler.is_compiling() else leaving(tensor, False))
+
+    def saving(name: str) -> Any:
+        return lambda original, *args, **kwargs: showing(
+            original, *([] if args else [kwargs.pop(name)]), *args, **kwargs
+        )
+
+    around(torch.Tensor, "__repr__")(showing)
+    around(torch, "save")(saving("obj"))
+    when_imported("safetensors.torch", lambda module: around(module, "save_file")(saving("tensors")))

@@ -6,6 +6,7 @@ no node accounts for is saved as data when it is first read. So is memory whose 
 unseen. A sparse tensor is its indices and its values, which lie in storages like any other.
 """
 
+import gc
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,7 +17,11 @@ import torch
 from ..trace import Json, Site, Trace, Value
 from .backend import TorchBackend
 from .seals import Seals
-from .tensors import checksum, dtype_name, type_of, with_memory
+from .tensors import checksum, dtype_name, has_own_dispatch, type_of, with_memory
+
+
+# A tensor with more elements that is no weight is taken for a whole data set.
+DATA_SET = 2**23
 
 
 class View(NamedTuple):
@@ -84,6 +89,8 @@ class Contents:
     # Whether it holds a leaf that needs a gradient, and where it was last detached.
     is_parameter: bool = False
     detached: Site | None = None
+    # Whether it holds a weight, trained or not.
+    is_weight: bool = False
 
     def overlapping(self, start: int, end: int) -> list[Region]:
         return [region for region in self.regions if region.start < end and start < region.end]
@@ -91,6 +98,13 @@ class Contents:
 
 def is_plain(tensor: Any) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor._is_zerotensor())
+
+
+def has_memory(tensor: Any) -> bool:
+    """Unlike the stand-ins that tracing and transforms put in a tensor's place."""
+    if has_own_dispatch(type(tensor)) or not is_plain(tensor) or tensor.is_meta:
+        return False
+    return not (torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor))
 
 
 def is_followed(tensor: Any) -> bool:
@@ -115,8 +129,16 @@ class Memory:
         return found
 
     def is_foreign(self, tensor: Any) -> bool:
-        """Whether it is data in memory that PyTorch does not own, such as a whole data set in a NumPy array."""
-        return not (tensor.requires_grad or tensor.untyped_storage().resizable() or self.contents(tensor).regions)
+        """Whether it is a data set, or data in memory that PyTorch does not own. Only what ops read of it is kept."""
+        storage, contents = tensor.untyped_storage(), self.contents(tensor)
+        if self.is_weight(tensor) or contents.regions:
+            return False
+        return not storage.resizable() or (storage.nbytes() > DATA_SET * tensor.itemsize and not contents.uninitialized)
+
+    def is_weight(self, tensor: Any) -> bool:
+        contents = self.contents(tensor)
+        contents.is_weight = contents.is_weight or isinstance(tensor, torch.nn.Parameter)
+        return bool(contents.is_weight or tensor.requires_grad)
 
     def read(self, tensor: Any, site: Site) -> Value:
         """The tensor's value as far as the adapter has seen; `verify` makes that the truth."""
@@ -194,6 +216,10 @@ class Memory:
         contents.views, contents.checksums, contents.origin, contents.uninitialized = {}, {}, origin, None
         self.seal(tensor)
 
+    def forget_as(self, tensor: Any, origin: Json, site: Site) -> None:
+        for part in _dense_parts(tensor):
+            self.forget(part, (origin, site))
+
     def overwrite(self, tensor: Any, origin: Json, site: Site) -> None:
         """`forget` for an op's result. One that fills only a part of its storage is saved at once, to keep the rest."""
         for part in _dense_parts(tensor):
@@ -220,7 +246,21 @@ class Memory:
             if contents.regions:
                 value = contents.regions[-1].value
                 origin = {"what": "earlier", "op": value.node.drawn_by}, value.node.site
-            self._storages[storage] = Contents(origin=origin)
+            self._storages[storage] = Contents(origin=origin, is_weight=contents.is_weight)
+
+    def catch_up(self, site: Site) -> None:
+        """After ops that were not traced: what those have made or written is data, as rounded as they left it."""
+        origin = {"what": "earlier", "untraced": True}
+        for storage, contents in list(self._storages.items()):
+            if contents.seals.broken(storage, 0, storage.nbytes()) or not (contents.regions or contents.origin):
+                self._storages[storage] = Contents(origin=(origin, site), is_weight=contents.is_weight)
+        tensors = [each for each in gc.get_objects() if type(each) in (torch.Tensor, torch.nn.Parameter)]
+        for tensor in tensors + [each.grad for each in tensors if each.is_leaf and each.grad is not None]:
+            if has_memory(tensor) and tensor.untyped_storage() not in self._storages:
+                self.contents(tensor).origin = origin, site
+
+    def forget_all(self) -> None:
+        self._storages.clear()
 
     @staticmethod
     def _tensor(storage: Any, view: View) -> Any:

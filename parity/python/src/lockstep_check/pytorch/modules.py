@@ -2,7 +2,7 @@
 
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -70,6 +70,7 @@ class Modules:
     def __init__(self) -> None:
         self._histories: dict[int, History] = {}
         self._count = 0
+        self.on_new: Callable[[], None] = lambda: None
         # By parameter: the lines that last froze or thawed it.
         self._frozen = WeakIdKeyDictionary()
 
@@ -81,6 +82,12 @@ class Modules:
                 if not torch.compiler.is_compiling():
                     setattr(self.history(module), kind, user_lines())
                 return result
+
+        @around(torch.nn.Module, "__init__")
+        def make(original: Any, *args: Any, **kwargs: Any) -> None:
+            if not torch.compiler.is_compiling():
+                self.on_new()
+            original(*args, **kwargs)
 
         after("__init__", "made")
         after("__setstate__", "made")

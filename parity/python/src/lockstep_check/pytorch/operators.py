@@ -142,6 +142,8 @@ def describe(operator: Any, named: Json) -> tuple[list[Any], Json, Json]:
     call["dtypes"] = [dtype_name(each.dtype) for each in inputs]
     call["writes"] = list(flatten([call["tensors"][name] for name in schema.written if name in call["tensors"]]))
     call["aliases"] = schema.is_view
+    if len(inputs) > 2 and len(schema.fresh) > 1:
+        call["shapes"] = [list(each.shape) for each in inputs]
     return inputs, attributes, call
 
 

@@ -4,10 +4,14 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from .tensors import bytes_at
 
 # In bytes. An op on one row of a data set pays for that row alone.
 _BLOCK = 2**14
+# The blocks of a larger storage are summed instead, which is many times faster.
+_LARGE = 2**19
 
 
 def _blocks(start: int, end: int) -> range:
@@ -15,10 +19,15 @@ def _blocks(start: int, end: int) -> range:
 
 
 def _checksums(storage: Any, start: int, end: int) -> Iterator[tuple[int, int]]:
-    if storage.device.type == "cpu":
-        memory = bytes_at(storage.data_ptr(), storage.nbytes())
-        for block in _blocks(start, end):
-            yield block, zlib.crc32(memory[block * _BLOCK : (block + 1) * _BLOCK])
+    if storage.device.type != "cpu":
+        return
+    memory, blocks = bytes_at(storage.data_ptr(), storage.nbytes()), _blocks(start, end)
+    summed = range(blocks.start, min(blocks.stop, len(memory) // _BLOCK) if len(memory) > _LARGE else blocks.start)
+    if summed:
+        words = torch.frombuffer(memory[summed.start * _BLOCK : summed.stop * _BLOCK], dtype=torch.int64)
+        yield from zip(summed, words.view(len(summed), -1).sum(1).tolist(), strict=True)
+    for block in blocks[len(summed) :]:
+        yield block, zlib.crc32(memory[block * _BLOCK : (block + 1) * _BLOCK])
 
 
 class Seals:

@@ -2,13 +2,17 @@
 
 import ctypes
 import math
+import os
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..trace import Json
+
+_POOLED = 2**18
 
 
 def dtype_name(dtype: Any) -> str:
@@ -71,10 +75,32 @@ def checksum(tensor: Any) -> int:
     return zlib.crc32(bytes_at(host.data_ptr(), host.nbytes))
 
 
-def save(tensor: Any, file: str) -> Json:
+def bit_sum(tensor: Any) -> int:
+    """Several times faster than a checksum, but blind to the order of the elements."""
+    host = _on_host(tensor).reshape(-1)
+    kind = {1: torch.int8, 2: torch.int16}.get(host.itemsize, torch.int32)
+    return int(host.view(kind).sum(dtype=kind)) if host.numel() else 0
+
+
+def _write(host: Any, file: str, pooled: Path) -> None:
+    """A large tensor that either side has saved already becomes a second name of that file."""
+    with suppress(FileNotFoundError):
+        if host.nbytes >= _POOLED:
+            os.link(pooled, file)
+            own = host.reshape(-1).view(torch.uint8)
+            if torch.equal(torch.from_file(file, shared=False, size=host.nbytes, dtype=torch.uint8), own):
+                return
+            os.unlink(file)
+    Path(file).write_bytes(bytes_at(host.data_ptr(), host.nbytes))
+    with suppress(FileExistsError):
+        if host.nbytes >= _POOLED:
+            os.link(file, pooled)
+
+
+def save(tensor: Any, file: str, pool: Path) -> Json:
     host = _on_host(tensor)
-    content = bytes_at(host.data_ptr(), host.nbytes)
-    Path(file).write_bytes(content)
+    crc = zlib.crc32(bytes_at(host.data_ptr(), host.nbytes))
+    _write(host, file, pool / f"{crc}-{host.nbytes}")
     data: Json = {
         "file": file,
         "dtype": dtype_name(host.dtype),
@@ -85,7 +111,7 @@ def save(tensor: Any, file: str) -> Json:
         data["sparse"] = True
     elif not tensor.is_contiguous() and torch.empty_like(tensor, device="meta").stride() == tensor.stride():
         data["strides"] = list(tensor.stride())
-    return {**data, "checksum": zlib.crc32(content)}
+    return {**data, "checksum": crc}
 
 
 def load(data: Json) -> Any:

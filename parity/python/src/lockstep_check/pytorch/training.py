@@ -18,9 +18,12 @@ from ..trace import Json, Site, Value
 from . import conventions, keras_layers, ranks
 from .capture import Capture
 from .loaders import Loaders
+from .memory import has_memory
 from .modules import Modules, names_in_script, plain_settings
-from .tensors import held_by, unwrapped
+from .tensors import bit_sum, held_by, unwrapped
 
+# A larger buffer is a table, which no step writes.
+_LARGE_BUFFER = 2**20
 # Settings of an optimizer that choose its implementation, or that only schedulers read.
 _UNSEEN = {"foreach", "fused", "capturable", "differentiable", "initial_lr", "max_lr", "min_lr"}
 
@@ -99,6 +102,8 @@ class Training:
         # Without an optimizer: the leaves that have had a gradient since the last update, by identity.
         self._trained: dict[int, _Parameter] = {}
         self._by_hand = _OptimizerHistory()
+        # The same leaves with the sums of their bits, which is all that a watched step knows of them.
+        self._by_hand_sums: dict[int, tuple[Any, int]] = {}
         # The last update's sequel is seen at exit, when the script may have let go of its model.
         self._held_modules: list[Any] = []
         self._held_variables: dict[int, tuple[Any, Json]] = {}
@@ -151,7 +156,8 @@ class Training:
 
         self._loaders.install()
         self._capture.on_forward = self._note_forward
-        self._session.snapshot = self._tail
+        self._capture.predictions.has_optimizer = lambda: bool(self._optimizers or self._by_hand_sums)
+        self._session.snapshot, self._session.restart = self._tail, self._restart
         # Registered last, so it runs before the session sends its last turn.
         atexit.register(look_at_exit)
 
@@ -163,9 +169,7 @@ class Training:
 
     def _read(self, tensor: Any) -> Value:
         with self._capture.aside():
-            memory, site = self._capture.memory, self._capture.sites.here()
-            memory.verify(unwrapped(tensor), site)
-            return memory.read(unwrapped(tensor), site)
+            return self._capture.read(unwrapped(tensor))
 
     def _observe(self, tensor: Any) -> Value:
         with self._capture.aside():
@@ -184,8 +188,16 @@ class Training:
             return pass_backward()
         if any(map(torch._C._functorch.is_functorch_wrapped_tensor, roots)):
             return pass_backward()
+        is_inner = torch._C._current_autograd_node() is not None
+        if not is_inner:
+            self._begin_pass(roots)
+        if not self._session.is_tracing:
+            result = pass_backward()
+            if not is_inner:
+                self._finish_hooked_updates()
+            return result
         graph = list(_graph_behind(roots))
-        if torch._C._current_autograd_node() is not None:
+        if is_inner:
             # Reentrant checkpointing runs a backward pass inside another.
             with self._watching(graph if accumulates else []):
                 return pass_backward()
@@ -197,10 +209,26 @@ class Training:
         with self._capture.aside():
             leaves = [node.variable for node in graph if hasattr(node, "variable")] if accumulates else list(args[0])
             self._note_pass(entry, leaves, None if accumulates else result)
-            updates, self._inside_pass = self._inside_pass, []
-            if updates:
-                self._finish_updates(updates)
+        self._finish_hooked_updates()
         return result
+
+    def _begin_pass(self, roots: Sequence[Any]) -> None:
+        self._capture.wake()
+        with self._capture.aside():
+            self._capture.predictions.announce(True)
+            if len(roots) == 1 and roots[0].numel() == 1:
+                loss = self._scaled[0] if roots[0] is self._scaled[1] else roots[0]
+                self._session.digest.note_loss(float(unwrapped(loss).detach()))
+            if not self._optimizers:
+                leaves = [node.variable for node in _graph_behind(roots) if hasattr(node, "variable")]
+                self._by_hand_sums |= {id(each): (each, bit_sum(each)) for each in leaves if has_memory(each)}
+                self._capture.on_forward = self._note_forward
+
+    def _finish_hooked_updates(self) -> None:
+        updates, self._inside_pass = self._inside_pass, []
+        if updates:
+            with self._capture.aside():
+                self._finish_updates(updates)
 
     def _note_pass(self, entry: Json, leaves: list[Any], returned: Sequence[Any] | None) -> None:
         """`returned` has the leaves' gradients, unless the pass has added them to `grad`."""
@@ -268,6 +296,10 @@ class Training:
 
     def _look_for_update(self) -> None:
         """An update by hand is over when the next forward pass finds that the parameters have changed."""
+        if self._session.is_watched:
+            if not self._optimizers and any(bit_sum(each) != known for each, known in self._by_hand_sums.values()):
+                self._finish_updates([_Update(None, self._by_hand, [], Site())])
+            return
         changed = [each for each in self._trained.values() if self._read(each.tensor) is not each.before]
         if changed and not self._optimizers:
             site = self._read(changed[0].tensor).node.site
@@ -282,7 +314,7 @@ class Training:
         known, history.settings = history.settings, [_settings_of(group) for group in groups]
         for before, now in zip(known, history.settings, strict=False):
             history.written |= {name: only_store_of(name) for name in now if before.get(name, now[name]) != now[name]}
-        for group, settings in zip(groups, history.settings, strict=True):
+        for group, settings in zip(groups, history.settings, strict=True) if self._session.is_tracing else ():
             self._updating += [
                 _Parameter(
                     each,
@@ -300,6 +332,7 @@ class Training:
             self._history(optimizer).is_inner = optimizer is not self._outermost
             return None
         self._outermost = optimizer
+        self._capture.wake()
         with self._capture.aside():
             self._session.before_update(id(optimizer))
             self._take_gradients(optimizer)
@@ -345,14 +378,19 @@ class Training:
 
     def _finish_updates(self, updates: list[_Update]) -> None:
         ranks.position()
+        self._digest(updates)
+        if self._session.is_watched:
+            for update in updates:
+                update.history.updates += 1
+                self._session.after_watched_update(id(update.optimizer), len(self._histories()) or 1)
+            return
         self._held_variables = {}
         if updates[0].optimizer is not None:
             self._held_modules = []
         layers, variables = self._variables()
         entries = [self._count_and_describe(update, variables) for update in updates]
         snapshot = self._snapshot(layers, variables)
-        histories = [each for each in self._optimizers.values() if not each.is_inner and (each.made or each.updates)]
-        histories = histories or [updates[0].history]
+        histories = self._histories() or [updates[0].history]
         snapshot.fields["optimizers"] = [{"made": each.made, "updates": each.updates} for each in histories]
         self._held_modules, self._held_variables = self._modules.alive(), variables
         self._capture.differentiated.clear()
@@ -363,6 +401,41 @@ class Training:
             self._session.after_update(id(update.optimizer), entry, snapshot, len(histories))
         if self._session.skipping < skipping:
             self._capture.memory.take_real_values()
+
+    def _histories(self) -> list[_OptimizerHistory]:
+        return [each for each in self._optimizers.values() if not each.is_inner and (each.made or each.updates)]
+
+    def _digest(self, updates: list[_Update]) -> None:
+        digest, tensors = self._session.digest, [each for each, _ in self._by_hand_sums.values()]
+        self._by_hand_sums = {}
+        for update in updates:
+            digest.note_settings(next(iter(update.history.settings), {}))
+            digest.give("groups", update.history.made, map(repr, update.history.settings[1:]))
+            groups = [] if update.optimizer is None else update.optimizer.param_groups
+            tensors += [each for group in groups for each in group["params"] if each.requires_grad]
+        buffers = [each for module in self._modules.alive() for each in vars(module).get("_buffers", {}).values()]
+        tensors += [each for each in buffers if isinstance(each, torch.Tensor) and each.numel() < _LARGE_BUFFER]
+        digest.note_bits(sum(bit_sum(each) for each in map(unwrapped, tensors) if has_memory(each)))
+
+    def _restart(self, traces: bool) -> None:
+        capture = self._capture
+        with capture.aside():
+            capture.in_lull = False
+            capture.memory.forget_all()
+            capture.differentiated.clear()
+            capture.without_differences.clear()
+            self._trained, self._gradients, self._held_variables = {}, [], {}
+            if not traces:
+                return
+            capture.memory.catch_up(Site())
+            self._first_forward = self._session.trace.count
+            for tensor, entry in self._variables()[1].values():
+                self._session.note("held", {"name": entry["name"], "value": self._read(tensor)})
+                for optimizer in self._optimizers:
+                    for slot, each in _slots(optimizer, tensor).items():
+                        self._session.note(
+                            "held", {"name": entry["name"], "slot": str(slot), "value": self._read(each)}
+                        )
 
     def _count_and_describe(self, update: _Update, variables: dict[int, tuple[Any, Json]]) -> Json:
         history = update.history
@@ -385,11 +458,18 @@ class Training:
         return Snapshot({"layers": layers, "variables": state}, alive)
 
     def _tail(self) -> Snapshot:
+        if not self._session.outputs.is_open:
+            self._capture.wake()
         with self._capture.aside():
             layers, variables = self._variables()
             loose = {
                 key: (each, dict(entry)) for key, (each, entry) in self._held_variables.items() if "layer" not in entry
             }
+            if self._session.outputs.is_open:
+                optimizers = [{"made": each.made, "updates": 0} for each in self._histories()]
+                return Snapshot(
+                    {"layers": layers | self._capture.predictions.layers, "variables": [], "optimizers": optimizers}, []
+                )
             return self._snapshot(layers, loose | variables)
 
     def _variables(self) -> tuple[Json, dict[int, tuple[Any, Json]]]:

@@ -54,8 +54,8 @@ def load(data: Json) -> Any:
 
 
 def as_reals(tensor: Any) -> Any:
-    flat = array_of(tensor).reshape(-1)
-    return (flat.view(flat.real.dtype) if tensor.dtype.is_complex else flat).astype(np.float64, copy=False)
+    flat = (tensor if isinstance(tensor, np.ndarray) else array_of(tensor)).reshape(-1)
+    return (flat.view(flat.real.dtype) if flat.dtype.kind == "c" else flat).astype(np.float64, copy=False)
 
 
 def product(vector: Any, other: Any) -> Any:

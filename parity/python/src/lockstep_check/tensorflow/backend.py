@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, record
 
-from ..arrays import Arrays
+from ..arrays import MASKED, Arrays
 from ..backend import CannotRun
 from ..trace import Json
 from . import arrays, nodes
@@ -79,6 +79,10 @@ class TensorFlowBackend:
 
     def format_of(self, tensor: Any) -> str:
         return str(tensor.dtype.name)
+
+    def as_output(self, tensor: Any, axis: int) -> Any:
+        array = np.moveaxis(arrays.array_of(tensor), axis, -1) if tensor.shape else arrays.array_of(tensor)
+        return arrays.tensor_of(np.where(array.astype(float) < MASKED, np.zeros_like(array), array), tensor.dtype)
 
     def load(self, data: Json, wide: bool) -> Any:
         tensor = arrays.load(data)

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, record
-from tensorflow.python.framework import op_callbacks, op_def_registry, ops
+from tensorflow.python.framework import op_callbacks, op_def_registry, ops, random_seed
 from tensorflow.python.ops import resource_variable_ops
 
 from ..backend import CannotRun
@@ -25,6 +25,7 @@ from .graphs import GraphNotes
 from .kernels import Kernel
 from .lists import record_list_op
 from .literals import Literal
+from .predictions import Predictions
 from .sites import Sites
 from .values import Known, Values, Variable
 
@@ -71,6 +72,7 @@ class Capture:
         self.values = Values(session.trace, self.backend)
         self.sites = Sites()
         self.graphs = GraphNotes(self.sites)
+        self.predictions = Predictions(self)
         # Whether a gradient tape sees the op that is being recorded.
         self.taped = False
         # Called before a tape sees a trainable variable being read.
@@ -104,6 +106,12 @@ class Capture:
             """It would read a variable among the inputs without a callback."""
             return original(*(arguments if attention.paused else map(_with_variables_read, arguments)))
 
+        @around(random_seed, "get_seed")
+        def get_seed(original: Any, op_seed: Any) -> Any:
+            if (seeds := original(op_seed))[0] is None:
+                self.session.seeds.note_chance("framework")
+            return seeds
+
         @around(context, "set_global_seed")
         def set_seed(original: Any, seed: Any) -> None:
             self.session.note("events", {"what": "seed", "seed": str(seed), "site": self.sites.here()})
@@ -112,6 +120,8 @@ class Capture:
         @around(ops._EagerTensorBase, "_numpy")
         def read(original: Any, tensor: Any) -> Any:
             array = original(tensor)
+            if not attention.paused:
+                self.predictions.note_export(tensor)
             if attention.paused or not tensor.dtype.is_floating or (value := self.values.known(tensor).value) is None:
                 return array
             if np.size(array) == 1 and (number := float(np.asarray(array).flat[0])).is_integer():
@@ -120,7 +130,7 @@ class Capture:
             self.session.has_exported = True
             if np.size(array) == 1:
                 self.session.note("reads", {"value": value, "real": repr(number)})
-            return (array * (1 + nudge)).astype(array.dtype) if (nudge := self.session.settings.nudge) else array
+            return array if (factor := self.session.nudge()) == 1 else (array * factor).astype(array.dtype)
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -128,7 +138,7 @@ class Capture:
         with self.session.watching(), unwatched():
             yield
 
-    def when_run(self, tensors: Sequence[Any], callback: Callable[[list[Any]], None]) -> None:
+    def when_run(self, tensors: Sequence[Any], callback: Callable[[list[Any]], None], trains: bool = True) -> None:
         """Calls back with the tensors' real values: at once, or each time that the graph being built comes to here."""
 
         def call(real: list[Any]) -> None:
@@ -138,7 +148,7 @@ class Capture:
         if context.executing_eagerly():
             call(list(tensors))
         else:
-            self.graphs.add_event(tensors, call)
+            self.graphs.add_event(tensors, call, trains)
 
     def observe(self, value: Value, tensor: Any) -> Value:
         return self.session.observe(value, tensor, self.backend)
@@ -170,6 +180,10 @@ class Capture:
 
     def record(self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], site: Site) -> None:
         """Adds an op that has run to the trace."""
+        self._record(kernel, inputs, outputs, site)
+        self.predictions.note_op(kernel.name, inputs, outputs, site)
+
+    def _record(self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], site: Site) -> None:
         name, values = kernel.name, self.values
         if name in ALIASES:
             for source, result in zip(inputs, outputs, strict=True):
@@ -264,15 +278,17 @@ class Capture:
 
     def _record_computed(self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], site: Site) -> None:
         kind = (kernel.name, *map(type_of, inputs))
-        if kind not in self._replayable:
+        if kind not in self._replayable and self.session.is_tracing:
             self._replayable[kind] = self._audit(kernel, inputs, outputs, site)
-        if not self._replayable[kind]:
+        if not self._replayable.get(kind, True):
             self._keep(outputs, {"what": "opaque", "op": kernel.name}, site)
             return
         known = [self.values.settled(each, site) for each in inputs]
         made = self.add_node(kernel, known, [type_of(each) for each in outputs], site)
         for tensor, each in zip(outputs, made, strict=True):
             self.values.bind(tensor, each)
+        if self.session.repeats is not None and made[0].value is not None:
+            made[0].value.node.extra["bits"] = checksum(outputs[0])
 
     def add_node(self, kernel: Kernel, inputs: list[Known], outputs: list[Any], site: Site, **more: Any) -> list[Known]:
         """`more` joins the node's call. The inputs are settled."""

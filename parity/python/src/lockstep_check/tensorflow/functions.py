@@ -112,7 +112,7 @@ class Functions:
             checked = self._adopt(
                 results or (), expected, {each: copies[each] for each in copies if each.known is not before[each]}
             )
-            if first >= self._session.first_unsent:
+            if first >= self._session.first_unsent and not self._session.is_watched:
                 self._audit(trace.nodes[len(trace.nodes) - (trace.count - first) :], given, checked)
             self._session.note("events", {"what": "compiled", "site": outer.site})
         return results

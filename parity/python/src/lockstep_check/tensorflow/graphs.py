@@ -22,6 +22,8 @@ class OpNote(NamedTuple):
 class Event(NamedTuple):
     tensors: Sequence[Any]
     callback: Callable[[list[Any]], None]
+    # Whether it is that of a loss or an update.
+    trains: bool
 
 
 @dataclass
@@ -59,6 +61,6 @@ class GraphNotes:
             notes_of(graph).ops[op.name] = OpNote(site, record.could_possibly_record(), self._unseeded)
             return original(graph, op, *arguments, **keywords)
 
-    def add_event(self, tensors: Sequence[Any], callback: Callable[[list[Any]], None]) -> None:
+    def add_event(self, tensors: Sequence[Any], callback: Callable[[list[Any]], None], trains: bool) -> None:
         notes = notes_of(ops.get_default_graph())
-        notes.events.setdefault(next(reversed(notes.ops), ""), []).append(Event(tensors, callback))
+        notes.events.setdefault(next(reversed(notes.ops), ""), []).append(Event(tensors, callback, trains))

@@ -95,7 +95,8 @@ class Program:
     @cached_property
     def trains(self) -> bool:
         """Whether it takes a loss's gradient or makes an update."""
-        return bool(self.notes.events) or any(each.trains for callees in self.callees.values() for each in callees)
+        own = any(event.trains for events in self.notes.events.values() for event in events)
+        return own or any(each.trains for callees in self.callees.values() for each in callees)
 
     @cached_property
     def draws_its_own(self) -> bool:

@@ -1,5 +1,6 @@
 """Keras's layers and losses: their names, their settings, and the lines that made them and gave them their phases."""
 
+import math
 import sys
 import weakref
 from collections import defaultdict
@@ -10,6 +11,7 @@ from typing import Any
 import keras
 from keras.src.backend.common.keras_tensor import any_symbolic_tensors
 from keras.src.ops.operation import Operation
+from tensorflow.python.eager import record
 
 from ..hooks import around
 from ..sources import USER, classify
@@ -75,12 +77,16 @@ class KerasObjects:
         self._sites = capture.sites
         self._trace = capture.session.trace
         self._training = training
+        self._predictions = capture.predictions
         self._histories: dict[int, History] = {}
         self._count = 0
 
     def install(self) -> None:
         sites = self._sites
         self._training.layers = self._describe_all
+        self._predictions.describe_layers = lambda: {
+            str(self._history(each).number): self._describe(path, each) for path, each in self._named()
+        }
         self._training.framework = f"Keras {keras.__version__} on {self._training.framework}"
 
         owners: dict[int, History] = {}
@@ -159,7 +165,14 @@ class KerasObjects:
             scope = replace(scope, training=bool(keywords.get("training")) and not is_held, phase_lines=lines)
             history.training, history.phase_lines = scope.training, lines
         with sites.within(scope=scope):
-            return original(called, *arguments, **keywords)
+            if not isinstance(called, keras.Layer) or is_within("_maybe_build", "compute_output_spec"):
+                return original(called, *arguments, **keywords)
+            return self._predictions.call(
+                lambda: original(called, *arguments, **keywords),
+                [arguments, keywords],
+                lambda: sum(math.prod(each.shape) for each in called.weights),
+                record.could_possibly_record(),
+            )
 
     def _named(self) -> Iterator[tuple[str, Any]]:
         """Every layer and loss with its path, such as "model/dense_1"."""
@@ -186,6 +199,12 @@ class KerasObjects:
                 yield path, owner
                 pending += [(f"{path}/{child.name}", child) for child in reversed(_children(owner))]
 
+    def _describe(self, path: str, owner: Any) -> Json:
+        history, file = self._history(owner), getattr(sys.modules.get(type(owner).__module__), "__file__", None) or ""
+        entry: Json = {"path": path, "class": type(owner).__name__, "built_in": classify(file)[0] != USER}
+        entry.update(made=history.made, frozen=history.frozen, settings=settings_of(owner))
+        return {**entry, "training": history.training, "phase_lines": history.phase_lines}
+
     def _describe_all(self) -> tuple[Json, dict[Variable, Json]]:
         layers: Json = {}
         variables: dict[Variable, Json] = {}
@@ -194,10 +213,7 @@ class KerasObjects:
             nodes[node.site.layer].append(node)
         for path, owner in self._named():
             history = self._history(owner)
-            file = getattr(sys.modules.get(type(owner).__module__), "__file__", None) or ""
-            entry = layers[str(history.number)] = {"path": path, "class": type(owner).__name__}
-            entry.update(built_in=classify(file)[0] != USER, made=history.made, frozen=history.frozen)
-            entry.update(settings=settings_of(owner), training=history.training, phase_lines=history.phase_lines)
+            entry = layers[str(history.number)] = self._describe(path, owner)
             if not isinstance(owner, keras.Layer):
                 continue
             entry.update(conventions=conventions.of_layer(owner), statistics="momentum" in entry["settings"])

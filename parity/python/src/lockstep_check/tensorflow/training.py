@@ -83,9 +83,15 @@ class Training:
         self._unnamed: weakref.WeakKeyDictionary[Variable, str] = weakref.WeakKeyDictionary()
         # What follows the last update is seen at exit, when the script may have let go of its model.
         self._last_state: tuple[Json, dict[Variable, Json], list[Any]] = {}, {}, []
+        self._updated: weakref.WeakKeyDictionary[Variable, list[tuple[str, Variable]]] = weakref.WeakKeyDictionary()
         self._holding = False
         self._held: Callable[[], None] | None = None
+        # How many nodes the digest has had.
+        self._digested = 0
         capture.on_forward = self._note_forward
+        capture.predictions.has_optimizer = lambda: any(each.expected for each in self.optimizers.values())
+        if session.backend is None:
+            session.identity, session.snapshot = self._identity, self._tail
         # Registered last, so it runs before the session sends its last turn.
         atexit.register(self._look_for_update)
 
@@ -116,6 +122,7 @@ class Training:
         self._release()
         session = self._session
         session.backend, session.identity, session.snapshot = self._capture.backend, self._identity, self._tail
+        session.restart = self._restart
         self._counting_skips(lambda: session.before_update(id(history)))
 
     def _counting_skips(self, send: Callable[[], None]) -> None:
@@ -127,6 +134,7 @@ class Training:
     def note_loss(self, entry: Json, gradients: Sequence[tuple[Variable, Value | None]]) -> None:
         self._release()
         self._session.note("losses", entry)
+        self._session.digest.note_loss(float(entry["real"]))
         if not any(each.expected or each.updates for each in self.optimizers.values()):
             self._trained |= {each: Parameter(each, self.observed(each), value) for each, value in gradients if value}
             self._capture.on_forward = self._note_forward
@@ -168,10 +176,13 @@ class Training:
         history.updates += 1
         self._trained = {}
         self._last_state = {}, {}, []
+        self._digest_nodes(self._session.trace.count)
+        self._session.digest.note_settings(parameters[0].settings if parameters else {})
         layers, variables = self._state()
         update: Json = {"class": history.kind, "site": site, "count": history.updates}
         update |= {name: getattr(history, name) for name in ("made", "loaded", "schedulers", "scheduled")}
         update["parameters"] = [self._describe(each, variables) for each in parameters]
+        self._updated.update({each.variable: list(each.slots.items()) for each in parameters})
         snapshot = self._snapshot(layers, variables)
         self._last_state = layers, variables, [each.owner() for each in variables]
         histories = [each for each in self.optimizers.values() if each.expected or each.updates] or [history]
@@ -184,11 +195,39 @@ class Training:
         def send() -> None:
             with self._capture.aside():
                 update["checksum"] = sum(checksum(read_variable(*each)) for each in changed)
+                self._session.digest.note_bits(update["checksum"])
+                if self._session.is_watched:
+                    self._session.after_watched_update(id(history), len(histories))
+                    return
                 self._counting_skips(lambda: self._session.after_update(id(history), update, snapshot, len(histories)))
 
         self._held = send
         if not self._holding:
             self._release()
+
+    def _digest_nodes(self, end: int) -> None:
+        nodes = self._session.trace.nodes
+        for node in nodes[max(len(nodes) - (end - self._digested), 0) :]:
+            if "data" not in node.extra:
+                given = [each for each in node.attributes.values() if not isinstance(each, list)]
+                sources = [each.node.op for each in node.inputs if each.node.number >= self._digested]
+                self._session.digest.give(node.op, node.site.lines[:1], given + sources)
+            elif node.extra["origin"]["what"] in ("data", "draw"):
+                self._session.digest.give(node.op, node.site.lines[:1], [node.extra["data"]["checksum"]])
+        self._digested = end
+
+    def _restart(self, traces: bool) -> None:
+        """A watched step is traced as any other, so there is nothing to do before one."""
+        if not traces:
+            return
+        with self._capture.aside():
+            self._capture.values.take_real_values()
+            self._trained = {}
+            for variable, entry in self._last_state[1].items():
+                self._session.note("held", {"name": entry["name"], "value": self.value(variable)})
+                for name, slot in self._updated.get(variable, ()):
+                    self._session.note("held", {"name": entry["name"], "slot": name, "value": self.value(slot)})
+            self._digested = self._first_forward = self._session.trace.count
 
     def _state(self) -> tuple[Json, dict[Variable, Json]]:
         layers, variables = self.layers()
@@ -204,6 +243,16 @@ class Training:
 
     def _tail(self) -> Snapshot:
         with self._capture.aside():
+            if self._session.outputs.is_open:
+                optimizers = [{"made": each.made, "updates": 0} for each in self.optimizers.values() if each.expected]
+                return Snapshot(
+                    {
+                        "layers": self.layers()[0] | self._capture.predictions.layers,
+                        "variables": [],
+                        "optimizers": optimizers,
+                    },
+                    [],
+                )
             layers, variables, _ = self._last_state
             return self._snapshot(layers, {each: dict(entry) for each, entry in variables.items()})
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "check/pair_run.hpp"
+
+namespace lockstep::parity::script {
+
+/// Runs both sides again, and judges the watched turns that did something new. It adds what it finds to `result`.
+/// If one diverges, the setup is left with a plan that judges just that one, and the number of its turns that agree is
+/// returned.
+std::int64_t take_second_look(PairSetup& setup, const Watched& watched, CheckResult& result, Chances& chances);
+
+}  // namespace lockstep::parity::script

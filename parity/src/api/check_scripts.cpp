@@ -40,6 +40,7 @@ bool are_same(const Both<Version>& versions) {
 constexpr script::WatchLimits default_watch{200, 60};
 /// Below this a check says nothing of what it needs.
 constexpr double notable_bytes = 1e9;
+constexpr std::int64_t most_traced_nodes = 15'000;
 
 class ScriptCheck {
  public:
@@ -99,14 +100,23 @@ class ScriptCheck {
       }
       if (!doubt || (result && result->report.interrupted)) break;
       say(status_of_second_look(std::max(doubt->left, doubt->right)));
-      conditions_.traced_calls = {std::max(doubt->left, conditions_.steps()),
-                                  std::max(doubt->right, conditions_.steps())};
+      trace_up_to(*doubt);
     }
     if (!result) throw Error("the outputs that the sides have in common come after more calls than can be traced");
     if (outputs_ && !conditions_.traced_calls) conditions_.traced_calls = {conditions_.steps(), conditions_.steps()};
     if (result->report.passed() && !result->report.interrupted && !watched_.novel.empty()) look_again(*result);
     if (failure_ && result->report.passed()) throw Error(*failure_);
     return std::move(*result);
+  }
+
+  /// A large model is traced only from the first doubt on, and takes what earlier calls have left as it really was.
+  void trace_up_to(const Both<std::int64_t>& last) {
+    conditions_.traced_calls = last;
+    for (const Which side : both_sides) {
+      const bool is_large = outputs_ && outputs_->first_doubt && nodes_per_call_[side] * last[side] > most_traced_nodes;
+      conditions_.first_traced_call[side] = is_large ? (*outputs_->first_doubt)[side] : 1;
+      if (!is_large) (*conditions_.traced_calls)[side] = std::max(last[side], conditions_.steps());
+    }
   }
 
   void look_again(CheckResult& result) {
@@ -140,6 +150,11 @@ class ScriptCheck {
     std::tie(agreed_, watched_, outputs_, failure_) =
         std::tuple(sides_->agreed(), sides_->watched(), sides_->outputs(), sides_->failure());
     setup_.plan.names = sides_->names();
+    if (outputs_ && result.report.first && options_.keep.empty() && !repeats_) left_ = run.keep_left();
+    for (const Which side : both_sides)
+      nodes_per_call_[side] =
+          std::max(nodes_per_call_[side],
+                   run[side].script().step().trace.size() / std::max<std::int64_t>(result.report.judged_steps, 1));
     chances_ = run[Which::right].script().step().chances;
     finish();
     return result;
@@ -152,10 +167,11 @@ class ScriptCheck {
     // The arguments with which one side resumes are no fault.
     const script::Edits edits({&versions_.left, &versions_.right}, read_, options_.skip_left == options_.skip_right);
     if (edits.size() == 0) return;
+    conditions_.watch = {};
     say(status_before_reruns(result.report, edits.size()));
     script::Reruns(versions_.left, edits, conditions_, setup_.plan, [&](std::int64_t rerun, std::size_t candidates) {
       say(status_of_rerun(rerun, options_.reruns, candidates));
-    }).explain(result, agreed_ + 1);
+    }).explain(result, agreed_ + 1, std::move(left_));
   }
 
   Both<Version> versions_;
@@ -180,6 +196,8 @@ class ScriptCheck {
   std::optional<script::PairedOutputs> outputs_;
   std::optional<Error> failure_;
   script::Chances chances_;
+  Both<std::int64_t> nodes_per_call_{};
+  std::shared_ptr<script::ScriptRun> left_;
 };
 
 }  // namespace

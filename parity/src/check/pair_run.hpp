@@ -22,13 +22,15 @@ class PairRun {
 
   CheckResult check();
   const ScriptSides& sides() const { return *sides_; }
-  ScriptRun& operator[](Which side) { return side == Which::left ? left_ : right_; }
+  ScriptRun& operator[](Which side) { return side == Which::left ? *left_ : right_; }
   /// Ends the processes, and leaves the files.
   void stop();
+  /// Has the left outlive this, and not be stopped, so that reruns can use its first turn.
+  std::shared_ptr<ScriptRun> keep_left() { return left_; }
 
  private:
   Pairing pairing_;
-  ScriptRun left_;
+  std::shared_ptr<ScriptRun> left_;
   ScriptRun right_;
   std::optional<ScriptSides> sides_;
 };

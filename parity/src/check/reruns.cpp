@@ -13,7 +13,10 @@ Reruns::Trial Reruns::run(const EditSet& applied, std::int64_t turns, std::size_
   if (spent_ >= options.reruns || !conditions_.carry_on()) throw OutOfReruns();
   announce_(++spent_, candidates);
   const bool skips = options.skip_left > 0 || options.skip_right > 0;
-  if (!left_ || skips || !left_->script().rewind()) left_.emplace(version_, Which::left, conditions_);
+  if (!left_ || skips || !left_->script().rewind()) {
+    left_.reset();
+    left_ = std::make_shared<ScriptRun>(version_, Which::left, conditions_);
+  }
   ScriptRun right(edits_.applied(applied), Which::right, conditions_);
   right.share_start_with(*left_);
   ScriptSides::Plan plan = plan_;
@@ -40,7 +43,8 @@ Reruns::Trial Reruns::run(const EditSet& applied, std::int64_t turns, std::size_
   return trial;
 }
 
-void Reruns::explain(CheckResult& result, std::int64_t turn) {
+void Reruns::explain(CheckResult& result, std::int64_t turn, std::shared_ptr<ScriptRun> left) {
+  left_ = std::move(left);
   const Minimal minimal = minimise(edits_.groupings(), leads_among(edits_, result.diagnosis), turn,
                                    [&](const EditSet& applied, std::int64_t turns, std::size_t candidates) {
                                      return run(applied, turns, candidates, false).outcome;

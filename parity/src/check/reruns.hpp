@@ -20,7 +20,8 @@ class Reruns {
         announce_(std::move(announce)) {}
 
   /// For a check whose sides have parted at `turn`: rewrites its findings, and gives it the patch.
-  void explain(CheckResult& result, std::int64_t turn);
+  /// `left` may be that check's own run of the left, or null.
+  void explain(CheckResult& result, std::int64_t turn, std::shared_ptr<ScriptRun> left);
 
  private:
   struct Trial {
@@ -36,7 +37,7 @@ class Reruns {
   std::function<void(std::int64_t, std::size_t)> announce_;
   std::int64_t spent_ = 0;
   /// While only first turns are compared, one run of the left serves them all.
-  std::optional<ScriptRun> left_;
+  std::shared_ptr<ScriptRun> left_;
   /// What the right has read with each set of edits.
   std::map<EditSet, Paths> read_;
 };

@@ -64,7 +64,8 @@ void ScriptRun::make_room(const ModelSize& size) const {
 Json ScriptRun::adapter_settings() const {
   const std::int64_t traced = conditions_.traced_calls ? (*conditions_.traced_calls)[side_] : conditions_.steps();
   const WatchLimits& watch = conditions_.watch;
-  const Json outputs{{"traced", traced},
+  const Json outputs{{"first", conditions_.first_traced_call[side_]},
+                     {"traced", traced},
                      {"watched", watch.steps == ScriptOptions::watch_all
                                      ? Json()
                                      : Json(std::max<std::int64_t>(watch.steps + conditions_.steps() - traced, 0))},

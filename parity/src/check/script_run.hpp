@@ -28,8 +28,9 @@ struct Conditions {
   std::function<bool()> carry_on;
   /// Is told what both sides' shadows will need.
   std::function<void(const Room&)> announce;
-  /// If the scripts are known not to train: how many calls of their models are traced.
+  /// If the scripts are known not to train: the last call of their models that is traced, and the first.
   std::optional<Both<std::int64_t>> traced_calls;
+  Both<std::int64_t> first_traced_call{1, 1};
   WatchLimits watch;
   /// Holds each run's own, so that no side finds another's among its temporary files.
   Workspace workspace = Workspace();

@@ -125,10 +125,12 @@ void ScriptSides::note_extent(Report& report) const {
   if (!outputs_) return;
   report.steps = report.judged_steps = 0;
   for (const Which side : both_sides) {
+    std::set<std::int64_t> traced;
     for (const Output& output : scripts_[side]->step().outputs) {
       report.steps = std::max(report.steps, output.step);
-      if (output.value) report.judged_steps = std::max(report.judged_steps, output.step);
+      if (output.value) traced.insert(output.step);
     }
+    if (!traced.empty()) report.judged_steps = std::max(report.judged_steps, *traced.rbegin() - *traced.begin() + 1);
   }
   report.watched_steps = report.steps - report.judged_steps;
 }
@@ -206,8 +208,10 @@ void ScriptSides::explain_outputs(const Comparison& comparison, Diagnosis& diagn
                                                  static_cast<double>(result.places[side].second)});
     }
     diagnosis.notes.emplace_back(std::move(first));
-    diagnosis.notes.emplace_back(
-        growth_of_difference({{&left_, &right_}, matcher_.results()}, excess_of(gap->rms, gap->magnitude)));
+    const double apart = excess_of(gap->rms, gap->magnitude);
+    // The layers' first calls have led only to the first outputs.
+    diagnosis.notes.emplace_back(agreed_ == 0 ? growth_of_difference({{&left_, &right_}, matcher_.results()}, apart)
+                                              : ScriptNote{.kind = ScriptNote::Kind::output_gap, .numbers = {apart}});
     return;
   }
 }

@@ -74,7 +74,7 @@ class FidelityTest {
         given_(real_weights_and_gradients(step_)) {}
 
   Fidelity run() {
-    if (results_.empty()) return {};
+    if (results_.empty() || is_plainly_reproduced()) return std::move(fidelity_);
     replay_exactly();
     std::vector<Damage> gradients;
     for (const RealResult& result : results_) {
@@ -91,6 +91,39 @@ class FidelityTest {
   }
 
  private:
+  /// In f32 a replay mostly gives the real bits, in half the time of f64. The shadow then shows how far they are from
+  /// exact.
+  bool is_plainly_reproduced() {
+    if (step_.coarsest_ulp > ulp || step_.predicts()) return false;
+    const auto is_real = [&](const RealResult& result) { return !is_compiled(step_.trace[result.value.node]); };
+    if (!std::ranges::all_of(results_, is_real)) return false;
+    Shadow::Request request{.in_f64 = false, .given = given_};
+    for (const RealResult& result : results_) {
+      request.sketched.push_back(result.value);
+      if (const auto* real = std::get_if<Value>(&result.real)) request.sketched.push_back(*real);
+    }
+    const Shadow::Reply reply = script_.shadow().run(step_.trace, request);
+    Values gradients;
+    auto sketch = reply.sketches.begin();
+    for (const RealResult& result : results_) {
+      const Sketch& replayed = *sketch++;
+      const auto* given = std::get_if<Tensor>(&result.real);
+      const Tensor& found = given != nullptr ? *given : (sketch++)->values;
+      if (!(gap_between(found, replayed.values) <= Tolerance::plain_state_ulps * ulp * replayed.root_mean_square()))
+        return false;
+      if (result.key.group == Group::grad) gradients.emplace(result.key, found);
+    }
+    std::vector<Damage> damage;
+    for (const StateTensor& tensor : script_.step().state) {
+      const Tensor* real = tensor.gradient ? find(gradients, {Group::grad, tensor.name}) : nullptr;
+      if (real != nullptr)
+        damage.push_back({gap_between(*real, script_.sketch(*tensor.gradient).values),
+                          script_.sketch(*tensor.gradient).root_mean_square()});
+    }
+    fidelity_.gradient_error = mean_damage(damage);
+    return fidelity_.gradient_error < Tolerance::least_harm / 2;
+  }
+
   double plain_gap(const RealResult& result) const {
     const double size = result.exact.root_mean_square();
     if (result.start) return Tolerance::plain_state_ulps * ulp * size + Tolerance::plain_change_gap * result.change;
@@ -195,6 +228,14 @@ double mean_damage(const std::vector<Damage>& tensors) {
   return total / std::max(count, 1.0);
 }
 
-Fidelity measure_fidelity(const Script& script) { return FidelityTest(script).run(); }
+Fidelity measure_fidelity(const Script& script) {
+  // Without training, the shadow has begun from the real state too.
+  const auto is_plain = [&](const Output* output) {
+    const Sketch& exact = script.rows(*output->value).whole;
+    return gap_between(output->real.whole.values, exact.values) <= Tolerance::plain_gap * exact.root_mean_square();
+  };
+  if (script.step().predicts() && std::ranges::all_of(traced_floats(script.step()), is_plain)) return {};
+  return FidelityTest(script).run();
+}
 
 }  // namespace lockstep::parity::script

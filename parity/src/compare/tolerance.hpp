@@ -82,7 +82,8 @@ class Tolerance {
 
   /// A trial mends two results that are `gap` apart if it leaves this much. Tables that a script works out in f32 leave
   /// more than f64's own noise.
-  static constexpr double mended_gap(double gap) { return std::clamp(1e-3 * gap, 1e-10, 1e-6); }
+  static constexpr double mended_share = 1e-3;
+  static constexpr double mended_gap(double gap) { return std::clamp(mended_share * gap, 1e-10, 1e-6); }
 
   /// The turns must outlive it.
   explicit Tolerance(const StepPair& step);

@@ -16,7 +16,8 @@ _PATIENCE = 30
 
 @dataclass
 class Limits:
-    # How many calls of models are traced, and how many more are watched, and for how long. None is no limit.
+    # The first and the last call of a model that is traced, how many more are watched, and for how long. None is no limit.
+    first: int = 1
     traced: int = 5
     watched: int | None = 0
     seconds: float | None = None
@@ -80,10 +81,12 @@ class Outputs:
         return self.limits.only_predicts or (not has_optimizer and waited > _PATIENCE)
 
     def may_stop_tracing(self, has_optimizer: bool, saved: int, nodes: int) -> bool:
-        """Before a call. What a script with an optimizer predicts may feed its loss, and is traced while that is cheap."""
+        """After `begin_call`. What a script with an optimizer predicts may feed its loss, and is traced while that is cheap."""
+        if self.limits.only_predicts:
+            return self.calls > self.limits.traced
         if self._in_a_row < self.limits.traced:
             return False
-        if not self.is_open or (has_optimizer and not self.limits.only_predicts):
+        if not self.is_open or has_optimizer:
             return saved - self._saved > _IDLE_BYTES
         has_output = any(each["role"] in ("export", "decider") and "rows" in each["real"] for each in self.entries)
         return has_output or saved - self._saved > 8 * _IDLE_BYTES or nodes > _IDLE_NODES
@@ -96,6 +99,6 @@ class Outputs:
         dtype = backend.format_of(tensor)
         entry = {"role": role, "step": self.calls or len(self.entries) + 1, "site": site, "dtype": dtype, **more}
         entry["real"] = backend.arrays.rows(tensor, "float" in dtype)
-        if value is not None and not self.has_gap:
+        if value is not None and not self.has_gap and max(self.calls, 1) >= self.limits.first:
             entry["value"] = value
         return entry

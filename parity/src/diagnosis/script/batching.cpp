@@ -35,7 +35,14 @@ class Batching {
       for (std::size_t place = 0; place < request.rows.size(); ++place)
         indexes_[side][request.rows[place].node] = reply.rows.at(place).elements;
     }
-    within_ = Tolerance::mended_gap(gap_between(wanted_.left, wanted_.right, true));
+    const double gap = gap_between(wanted_.left, wanted_.right, true);
+    const auto is_untraced = [](const Node& node) {
+      return node.kind == Node::Kind::data && node.uncertainty > 0 &&
+             payload_of(node).origin.kind == DataOrigin::Kind::earlier;
+    };
+    const bool is_rounded =
+        std::ranges::any_of(traces_.left.nodes, is_untraced) || std::ranges::any_of(traces_.right.nodes, is_untraced);
+    within_ = is_rounded ? Tolerance::mended_share * gap : Tolerance::mended_gap(gap);
   }
 
   Proposal propose() {

@@ -60,6 +60,8 @@ Variables environment_for(const Launch& launch) {
                     {"NEPTUNE_MODE", "offline"},
                     {"CLEARML_OFFLINE_MODE", "1"},
                     {"SWANLAB_MODE", "offline"}});
+  // A shadow's large tensors are each used once, and PyTorch gets their pages several times faster so.
+  variables.emplace("THP_MEM_ALLOC_ENABLE", "1");
   // The order of a set of strings must not differ between the sides.
   if (launch.seeds_hashes) variables.emplace("PYTHONHASHSEED", text(launch.seed % 4'294'967'296));
   variables["PYTHONUNBUFFERED"] = "1";

@@ -11,6 +11,8 @@ namespace {
 
 /// All data is moved at least this far, so that a gradient which is truly zero shows its f64 noise.
 constexpr double least_jitter = 0x1p-50;
+/// Moving larger data too would add nothing to that but time.
+constexpr std::int64_t most_least_jittered = 1 << 16;
 
 /// The part of a trace that a request needs, as an adapter takes it.
 class Encoder {
@@ -76,7 +78,7 @@ class Encoder {
       for (const auto& [name, value] : node.op->attributes)
         std::visit([&, key = name](const auto& held) { json["attributes"][std::string(key)] = held; }, value);
     }
-    if (request_.jitter && (is_data || node.uncertainty > 0))
+    if (request_.jitter && ((is_data && node.shape.count() < most_least_jittered) || node.uncertainty > 0))
       json["jitter"] = {std::max(node.uncertainty, least_jitter), request_.jitter->seed * trace_.size() + index};
     if (request_.twin && request_.twin->narrow[index]) json["narrow"] = true;
     if (request_.twin && request_.twin->free[index]) json["free"] = true;

@@ -8,13 +8,55 @@ import torch
 
 from ..audit import Auditor, coarsest_ulp
 from ..trace import Json
-from .operators import tensors_in
+from .operators import schema_of, tensors_in
 from .tensors import direction, dtype_name, widen
 
 # Where these saturate, they subtract terms of their first input's size, whose rounding stays in a tiny result.
 _CANCELLING = {"gelu", "gelu_backward", "binary_cross_entropy_with_logits"}
 # Outputs that the inputs do not determine: a table that is written only in part, and vectors with free signs.
 _UNDETERMINED = {("ctc_loss", 1), ("linalg_eigh", 1), ("linalg_eig", 1), ("linalg_svd", 0), ("linalg_svd", 2)}
+
+
+# A larger call is held against f64 in so many of its rows, and of a product's columns.
+_LARGE = 2**17
+_ROWS = 48
+_COLUMNS = 512
+_ALONG_DIM = {"softmax", "log_softmax", "softmax_backward_data", "log_softmax_backward_data"}
+
+
+def _spread(tensor: Any, axis: int, count: int) -> Any:
+    """The first, the last, and others evenly between them."""
+    if tensor.shape[axis] <= count:
+        return tensor
+    return tensor.index_select(
+        axis, torch.arange(count, device=tensor.device) * (tensor.shape[axis] - 1) // (count - 1)
+    )
+
+
+def sampler(operator: Any, name: str, attributes: Json, inputs: Sequence[Any]) -> Callable[[Any, int | None], Any]:
+    """Gives the part of an input with its place, or of an output, on which a call can be tried alone."""
+    largest = max(inputs, key=torch.Tensor.numel, default=None)
+    if largest is None or largest.numel() <= _LARGE or any(each.is_sparse for each in inputs):
+        return lambda tensor, _: tensor
+    if name in ("mm", "addmm") and operator.namespace == "aten":
+
+        def of_product(tensor: Any, place: int | None) -> Any:
+            rows = tensor if place == len(inputs) - 1 or tensor.ndim < 2 else _spread(tensor, 0, _ROWS)
+            return rows if place == len(inputs) - 2 or not tensor.ndim else _spread(rows, -1, _COLUMNS)
+
+        return of_product
+    axis = max(
+        range(-largest.ndim, 0),
+        key=lambda each: (attributes.get("dim") not in (each, each + largest.ndim), largest.shape[each]),
+    )
+    is_rowwise = name in _ALONG_DIM and largest.ndim > 1
+    is_pointwise = torch.Tag.pointwise in operator.tags or (
+        schema_of(operator).takes_lists and bool(schema_of(operator).written)
+    )
+    if not (is_rowwise or is_pointwise) or operator.namespace != "aten":
+        return lambda tensor, _: tensor
+    count = max(_ROWS, _LARGE * largest.shape[axis] // largest.numel() // 4)
+    return lambda tensor, _: _spread(tensor, axis, count) if tensor is not None and tensor.ndim >= -axis else tensor
 
 
 def ulp_of(tensors: Sequence[Any]) -> float:

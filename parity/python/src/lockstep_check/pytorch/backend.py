@@ -126,7 +126,7 @@ class TorchBackend:
         return _laid_out(tensor, data["strides"], False) if "strides" in data else tensor
 
     def save(self, tensor: Any) -> Json:
-        return tensors.save(tensor, self._new_file(), self._pool)
+        return tensors.save(tensor, self._new_file(), None if self.thread.is_replaying else self._pool)
 
     def execute(self, node: Json, inputs: list[Any], spent: Sequence[bool], wide: bool) -> tuple[list[Any], bool]:
         try:

@@ -138,7 +138,8 @@ class Capture(TorchDispatchMode):
                 _pop_mode()
 
         self.predictions.install()
-        self.modules.on_new = self.wake
+        # Slicing a list of layers makes a module too.
+        self.modules.on_new = lambda: None if self.predictions.in_call else self.wake()
         self.__enter__()
 
     def wake(self) -> None:
@@ -149,7 +150,7 @@ class Capture(TorchDispatchMode):
 
     def read(self, tensor: Any) -> Value:
         site = self.sites.here()
-        self.memory.verify(tensor, site)
+        self.memory.verify(tensor, site, True)
         return self.memory.read(tensor, site)
 
     @property
@@ -174,7 +175,7 @@ class Capture(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Json | None = None) -> Any:
         kwargs = kwargs or {}
-        if self.is_idle or func.namespace in ("profiler", "prim"):
+        if self.predictions.is_passed_over or self.is_idle or func.namespace in ("profiler", "prim"):
             return func(*args, **kwargs)
         if any(each.__name__ in ("FakeTensor", "FunctionalTensor") for each in types):
             # They stand for tensors while a model is exported, and compute nothing.
@@ -411,7 +412,9 @@ class Capture(TorchDispatchMode):
         is_foreign = func.namespace not in ("aten", "prims")
         is_new = not schema.is_view and (kind not in self._tried or is_foreign)
         # An input may share its memory with one that is written, as in `x -= x`.
-        before = [each.clone() if written else each for each in inputs if is_new]
+        sample = audit.sampler(func, schema.name, attributes, inputs if is_new and not schema.outs else [])
+        before = [sample(each, place) for place, each in enumerate(inputs) if is_new]
+        before = [each.clone() for each in before] if written else before
 
         def finish(fresh: list[Any]) -> None:
             outputs = [each if isinstance(each, torch.Tensor) else None for each in fresh] + written
@@ -421,7 +424,9 @@ class Capture(TorchDispatchMode):
             spell_out_default_dtype(call, inputs, outputs)
             if is_new and all_followed:
                 node = {"op": schema.name, "attributes": attributes, "call": call}
-                self._tried[kind] = self._audit(func, node, before, outputs, site, is_foreign)
+                self._tried[kind] = self._audit(
+                    func, node, before, [sample(each, None) for each in outputs], site, is_foreign
+                )
             found = self._tried.get(kind, {})
             if not all_followed or found is None:
                 for tensor in tensors_in(outputs):

@@ -22,6 +22,7 @@ from .tensors import checksum, dtype_name, has_own_dispatch, type_of, with_memor
 
 # A tensor with more elements that is no weight is taken for a whole data set.
 DATA_SET = 2**23
+_LARGE_WEIGHT = 2**18
 
 
 class View(NamedTuple):
@@ -91,6 +92,8 @@ class Contents:
     detached: Site | None = None
     # Whether it holds a weight, trained or not.
     is_weight: bool = False
+    # A large weight is verified once in a turn, and at its update.
+    is_verified: bool = False
 
     def overlapping(self, start: int, end: int) -> list[Region]:
         return [region for region in self.regions if region.start < end and start < region.end]
@@ -160,10 +163,13 @@ class Memory:
             value = contents.views[view] = self._derive(tensor, contents, view, site)
         return value
 
-    def verify(self, tensor: Any, site: Site) -> None:
+    def verify(self, tensor: Any, site: Site, always: bool = False) -> None:
         """Before an op uses the tensor: forgets what the trace held there, if something else has written it since."""
         for part in _dense_parts(tensor):
             contents = self.contents(part)
+            if contents.is_verified and not always:
+                continue
+            contents.is_verified = contents.is_weight and not contents.shared and part.nbytes > _LARGE_WEIGHT
             broken = contents.regions and contents.seals.broken(part.untyped_storage(), *View.of(part).span)
             if broken:
                 self._replace(contents, contents.overlapping(*broken), None, None)
@@ -231,12 +237,12 @@ class Memory:
     def share_with_numpy(self, tensor: Any, site: Site) -> None:
         """Must come before PyTorch marks the storage as shared."""
         self.read(tensor, site)
-        self.contents(tensor).shared = site
+        self.contents(tensor).shared, self.contents(tensor).is_verified = site, False
 
     def alive(self) -> Iterator[tuple[Value, Any]]:
         """The values that later ops can use, each with its tensor. Views are worked out anew from these."""
         for storage, contents in list(self._storages.items()):
-            contents.views, contents.checksums, contents.detached = {}, {}, None
+            contents.views, contents.checksums, contents.detached, contents.is_verified = {}, {}, None, False
             yield from ((region.value, self._tensor(storage, region.view)) for region in contents.regions)
 
     def take_real_values(self) -> None:
@@ -254,7 +260,8 @@ class Memory:
         for storage, contents in list(self._storages.items()):
             if contents.seals.broken(storage, 0, storage.nbytes()) or not (contents.regions or contents.origin):
                 self._storages[storage] = Contents(origin=(origin, site), is_weight=contents.is_weight)
-        tensors = [each for each in gc.get_objects() if type(each) in (torch.Tensor, torch.nn.Parameter)]
+        kinds = {torch.Tensor, torch.nn.Parameter}
+        tensors = [each for each in gc.get_objects() if type(each) in kinds]
         for tensor in tensors + [each.grad for each in tensors if each.is_leaf and each.grad is not None]:
             if has_memory(tensor) and tensor.untyped_storage() not in self._storages:
                 self.contents(tensor).origin = origin, site

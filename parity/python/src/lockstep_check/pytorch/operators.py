@@ -76,7 +76,15 @@ def flatten(item: Any) -> Iterator[Any]:
 
 
 def tensors_in(item: Any) -> list[Any]:
-    return [part for part in flatten(item) if isinstance(part, torch.Tensor)]
+    if not isinstance(item, list | tuple):
+        return [item] if isinstance(item, torch.Tensor) else []
+    found = []
+    for part in item:
+        if isinstance(part, torch.Tensor):
+            found.append(part)
+        elif isinstance(part, list | tuple) and part and type(part[0]) is not int:
+            found += tensors_in(part)
+    return found
 
 
 def new_outputs(schema: Schema, result: Any) -> list[Any]:

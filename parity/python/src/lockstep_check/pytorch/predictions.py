@@ -40,6 +40,7 @@ def tensors_within(item: Any, depth: int = 4) -> Iterator[Any]:
 
 class _Thread(threading.local):
     in_call = False
+    is_passed_over = False
 
 
 class Predictions:
@@ -58,6 +59,14 @@ class Predictions:
         self._announced = 0
         # As they were when a model first ran, since a script may have let go of them by its end.
         self.layers: Json = {}
+
+    @property
+    def in_call(self) -> bool:
+        return self._thread.in_call
+
+    @property
+    def is_passed_over(self) -> bool:
+        return self._thread.is_passed_over and self._capture.in_lull
 
     def install(self) -> None:
         original = torch.nn.Module.__call__
@@ -103,7 +112,7 @@ class Predictions:
         try:
             result = run()
         finally:
-            self._thread.in_call = False
+            self._thread.in_call = self._thread.is_passed_over = False
         self._end(inputs, result, weights)
         return result
 
@@ -120,7 +129,14 @@ class Predictions:
             if session.is_tracing and outputs.may_stop_tracing(self.has_optimizer(), trace.saved, len(trace.nodes)):
                 outputs.has_gap = capture.in_lull = True
                 session.is_tracing = False
+            if outputs.calls < outputs.limits.first:
+                capture.in_lull, session.is_tracing = True, False
+            elif outputs.calls == outputs.limits.first > 1:
+                capture.wake()
             self._inner = []
+            # Of such a call only the result is of any use, as long as that has floats.
+            is_idle = capture.in_lull and outputs.is_open and not torch.is_grad_enabled()
+            self._thread.is_passed_over = is_idle and any(each["role"] == "result" for each in outputs.entries[-9:])
             if torch.is_grad_enabled() or not session.is_tracing:
                 return []
             return [capture.read(each) for each in list(tensors_within(arguments))[:_MOST_RESULTS]]

@@ -25,10 +25,12 @@ _FRAME_IN_TEXT = re.compile(r'File "(.+?)", line (\d+)')
 _PLUMBING = {"wrapper", "wrapped", "inner", "fn", "_fn", "_no_grad_wrapper", "decorate_context", "__torch_dispatch__"}
 
 
+@functools.cache
 def _is_plumbing(file: str) -> bool:
     return file.startswith(_TORCH) and file[len(_TORCH) :].startswith(("/_dynamo/", "/_compile", "/_ops", "/utils/_"))
 
 
+@functools.cache
 def _code(library: str) -> str:
     return "" if library.startswith(_TORCH + "/") else library.rpartition("/")[2]
 
@@ -119,7 +121,7 @@ class Sites:
                 called = frame.f_locals["self"]
                 module = called if module is None else module
                 function = type(module).__name__ if not lines else function
-            elif owner == LIBRARY and not lines and not _is_plumbing(name):
+            elif owner == LIBRARY and not lines and (in_torch or module is None) and not _is_plumbing(name):
                 # A line in another library says more than the line in PyTorch that it calls.
                 if not library or (in_torch and not name.startswith(_TORCH)):
                     library, in_torch = f"{name}:{frame.f_lineno}", name.startswith(_TORCH)

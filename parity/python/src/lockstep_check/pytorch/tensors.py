@@ -13,6 +13,8 @@ import torch
 from ..trace import Json
 
 _POOLED = 2**18
+# One type serves all sizes, since making one takes longer than most checksums.
+_AnyBytes = ctypes.c_char * 2**46
 
 
 def dtype_name(dtype: Any) -> str:
@@ -67,7 +69,7 @@ def _on_host(tensor: Any) -> Any:
 
 def bytes_at(address: int, count: int) -> memoryview:
     """Valid while its owner lives. NumPy would do this too, but a script's environment need not have it."""
-    return memoryview((ctypes.c_char * count).from_address(address) if count else b"")
+    return memoryview(_AnyBytes.from_address(address))[:count] if count else memoryview(b"")
 
 
 def checksum(tensor: Any) -> int:
@@ -82,25 +84,28 @@ def bit_sum(tensor: Any) -> int:
     return int(host.view(kind).sum(dtype=kind)) if host.numel() else 0
 
 
-def _write(host: Any, file: str, pooled: Path) -> None:
-    """A large tensor that either side has saved already becomes a second name of that file."""
+def _write_once(host: Any, file: str, pooled: Path) -> None:
+    """A tensor that either side has saved already becomes a second name of that file."""
     with suppress(FileNotFoundError):
-        if host.nbytes >= _POOLED:
-            os.link(pooled, file)
-            own = host.reshape(-1).view(torch.uint8)
-            if torch.equal(torch.from_file(file, shared=False, size=host.nbytes, dtype=torch.uint8), own):
-                return
-            os.unlink(file)
+        os.link(pooled, file)
+        saved = torch.from_file(file, shared=False, size=host.nbytes, dtype=torch.uint8)
+        if torch.equal(saved, host.reshape(-1).view(torch.uint8)):
+            return
+        os.unlink(file)
     Path(file).write_bytes(bytes_at(host.data_ptr(), host.nbytes))
     with suppress(FileExistsError):
-        if host.nbytes >= _POOLED:
-            os.link(file, pooled)
+        os.link(file, pooled)
 
 
-def save(tensor: Any, file: str, pool: Path) -> Json:
+def save(tensor: Any, file: str, pool: Path | None) -> Json:
+    """Without a pool it is a shadow's, which no other tensor is held against by its checksum."""
     host = _on_host(tensor)
-    crc = zlib.crc32(bytes_at(host.data_ptr(), host.nbytes))
-    _write(host, file, pool / f"{crc}-{host.nbytes}")
+    content = bytes_at(host.data_ptr(), host.nbytes)
+    crc = zlib.crc32(content[:_POOLED] if pool is None else content)
+    if pool is None or host.nbytes < _POOLED:
+        Path(file).write_bytes(content)
+    else:
+        _write_once(host, file, pool / f"{crc}-{host.nbytes}")
     data: Json = {
         "file": file,
         "dtype": dtype_name(host.dtype),

@@ -76,9 +76,9 @@ class Predictions:
         if not weights or not tensors:
             return
         session.backend = self._capture.backend
+        outputs.begin_call()
         if outputs.may_stop_tracing(self.has_optimizer(), session.trace.saved, len(session.trace.nodes)):
             outputs.has_gap = True
-        outputs.begin_call()
         outputs.end_call(False, session.trace.saved)
         floats = [each for each in tensors if each.dtype.is_floating]
         if floats:

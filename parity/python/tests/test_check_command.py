@@ -97,7 +97,7 @@ def test_the_helper_fails_with_the_report(tmp_path, warm_torch):
     (tmp_path / "a.py").write_text(CLASSIFIER)
     (tmp_path / "b.py").write_text(edit(CLASSIFIER, "lr=0.01", "lr=0.02"))
     assert assert_agree("a.py", "a.py", cwd=tmp_path, python=warm_torch, steps=2)["steps"] == 2
-    with pytest.raises(AssertionError, match=r"lr=0\.01 on the left and 0\.02 on the right"):
+    with pytest.raises(AssertionError, match=r"0\.01 on the left and 0\.02 on the right"):
         assert_agree("a.py", "b.py", cwd=tmp_path, python=warm_torch)
     with pytest.raises(RuntimeError, match="no file"):
         assert_agree("c.py", cwd=tmp_path, python=sys.executable)

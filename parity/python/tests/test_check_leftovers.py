@@ -127,7 +127,7 @@ def test_a_new_optimizer_for_each_step_does_not_keep_the_check_going(check):
         "    optimizer.zero_grad()",
         "    optimizer = torch.optim.SGD(model.parameters())\n    model.zero_grad()",
     )
-    assert check(script, script)["steps"] == 5
+    assert check(script, script)["judged_steps"] == 5
 
 
 IN_A_THREAD = "import threading\ndef main():\n" + "".join(f"    {line}\n" for line in CLASSIFIER.splitlines())

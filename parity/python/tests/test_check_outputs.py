@@ -204,8 +204,9 @@ def test_validation_must_agree_in_a_script_that_trains(check):
 KERAS = """\
 import keras
 import numpy as np
+from keras import layers
 keras.utils.set_random_seed(0)
-model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(8, "gelu"), keras.layers.Dropout(0.3), keras.layers.Dense(3)])
+model = keras.Sequential([keras.Input((6,)), layers.Dense(8, "gelu"), layers.Dropout(0.3), layers.Dense(3)])
 x = np.random.default_rng(0).normal(size=(28, 6)).astype("float32")
 print(model.predict(x, batch_size=4, verbose=0).argmax(1))
 """
@@ -217,5 +218,5 @@ def test_keras_predict_is_held_against_a_call(tmp_path, warm_keras, training):
     called = f"model(x, training={training}).numpy()"
     (tmp_path / "b.py").write_text(edit(KERAS, "model.predict(x, batch_size=4, verbose=0)", called))
     report = report_of(tmp_path, "a.py", "b.py", "--python", warm_keras)
-    assert [each["source"] for each in confirmed(report)] == ["b.py:6"] * training, summary(report)
+    assert [each["source"] for each in confirmed(report)] == ["b.py:7"] * training, summary(report)
     assert (report["verdict"] == "diverged") == training

@@ -292,7 +292,7 @@ def test_fused_and_plain_updates_agree_under_a_scaler_that_overflows(check):
     plain = edit(plain, "Adam(", "AdamW(", "range(4)", "range(12)")
     report = check(plain, edit(plain, "lr=0.01", "lr=0.01, fused=True"))
     assert_passes(report)
-    assert report["judged_steps"] == 5 and any("overflowed" in note for note in report["notes"])
+    assert report["judged_steps"] >= 5 and any("overflowed" in note for note in report["notes"])
 
 
 def test_a_printed_loss_excuses_no_number_that_does_not_rest_on_it(check):

@@ -16,7 +16,7 @@ _PATIENCE = 30
 
 @dataclass
 class Limits:
-    # The first and the last call of a model that is traced, how many more are watched, and for how long. None is no limit.
+    # The first and the last call that is traced, how many more are watched, and for how long. None is no limit.
     first: int = 1
     traced: int = 5
     watched: int | None = 0
@@ -81,7 +81,7 @@ class Outputs:
         return self.limits.only_predicts or (not has_optimizer and waited > _PATIENCE)
 
     def may_stop_tracing(self, has_optimizer: bool, saved: int, nodes: int) -> bool:
-        """After `begin_call`. What a script with an optimizer predicts may feed its loss, and is traced while that is cheap."""
+        """After `begin_call`. What may yet feed a loss is traced as long as that is cheap."""
         if self.limits.only_predicts:
             return self.calls > self.limits.traced
         if self._in_a_row < self.limits.traced:

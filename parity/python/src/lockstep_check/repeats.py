@@ -111,7 +111,8 @@ class Repeats:
 
     def _enter(self, entered: FrameType, event: str, argument: Any) -> Any:
         owner, file = classify(entered.f_code.co_filename)
-        line, known = "", {}
+        line = ""
+        known: dict[str, list[str]] = {}
 
         def after_line(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal line, known

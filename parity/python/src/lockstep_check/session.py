@@ -57,8 +57,8 @@ class Settings:
     outputs: Json = field(default_factory=dict)
     # If the check asks whether the script repeats itself: the fields of `repeats.Trial`.
     repeats: Json | None = None
-    # A folder that both sides share, with a second name for each large tensor's file.
-    pool: str = ""
+    # A folder that both sides share, with a second name for each large tensor's file. By default it is `folder`.
+    pool: str | None = None
 
 
 @dataclass
@@ -105,6 +105,7 @@ class Session:
         self.settings = settings
         sources.root = Path(settings.root).resolve()
         self.trace = Trace()
+        self.pool = Path(settings.pool or settings.folder)
         # The adapter sets these before its first update.
         self.backend: Backend | None = None
         self.identity: Callable[[], Json] = dict
@@ -304,7 +305,7 @@ class Session:
         self.skipping = max(self.skipping - 1, 0)
         self._send(message)
         self._serve()
-        for file in [] if was_watched else list(Path(self.settings.pool).iterdir()):
+        for file in [] if was_watched else list(self.pool.glob("*.pooled")):
             with suppress(FileNotFoundError):
                 if file.stat().st_nlink == 1:
                     file.unlink()

@@ -1,7 +1,6 @@
 """The adapter for PyTorch."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,7 +23,7 @@ def install(session: Session) -> None:
         session.fail(f"PyTorch {torch.__version__} is too old: the check needs {OLDEST[0]}.{OLDEST[1]} or later")
     if (supplied := session.seeds.supply()) is not None:
         torch.manual_seed(supplied)
-    backend = TorchBackend(session.new_file, Path(session.settings.pool))
+    backend = TorchBackend(session.new_file, session.pool)
     modules = Modules()
     capture = Capture(session, backend, modules)
     training = Training(session, capture, modules)

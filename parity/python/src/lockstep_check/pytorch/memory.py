@@ -19,7 +19,6 @@ from .backend import TorchBackend
 from .seals import Seals
 from .tensors import checksum, dtype_name, has_own_dispatch, type_of, with_memory
 
-
 # A tensor with more elements that is no weight is taken for a whole data set.
 DATA_SET = 2**23
 _LARGE_WEIGHT = 2**18

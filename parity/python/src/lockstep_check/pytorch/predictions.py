@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..arrays import MASKED
+from ..imports import when_imported
 from ..sources import user_lines
 from ..trace import Json, Site, Value
 from .memory import has_memory
@@ -71,7 +72,6 @@ class Predictions:
     def install(self) -> None:
         original = torch.nn.Module.__call__
 
-        @functools.wraps(original)
         def call_module(module: Any, *args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling() or self._thread.in_call or not (weights := self._weights_of(module)):
                 return original(module, *args, **kwargs)
@@ -82,7 +82,11 @@ class Predictions:
         passing = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
         for function in (call_module, Predictions.call):
             frames.set_code_exec_strategy(function.__code__, passing)
-        torch.nn.Module.__call__ = call_module
+        torch.nn.Module.__call__ = functools.wraps(original)(call_module)
+        # It guards a call otherwise once it takes that for patched, which would hide faults of the real compiled code.
+        when_imported(
+            "torch._dynamo.variables.nn_module", lambda module: setattr(module, "unpatched_nn_module_call", call_module)
+        )
 
     @torch._disable_dynamo
     def _weights_of(self, module: Any) -> int:

@@ -91,7 +91,7 @@ def _write_once(host: Any, file: str, pooled: Path) -> None:
         saved = torch.from_file(file, shared=False, size=host.nbytes, dtype=torch.uint8)
         if torch.equal(saved, host.reshape(-1).view(torch.uint8)):
             return
-        os.unlink(file)
+        Path(file).unlink()
     Path(file).write_bytes(bytes_at(host.data_ptr(), host.nbytes))
     with suppress(FileExistsError):
         os.link(file, pooled)
@@ -105,7 +105,7 @@ def save(tensor: Any, file: str, pool: Path | None) -> Json:
     if pool is None or host.nbytes < _POOLED:
         Path(file).write_bytes(content)
     else:
-        _write_once(host, file, pool / f"{crc}-{host.nbytes}")
+        _write_once(host, file, pool / f"{crc}-{host.nbytes}.pooled")
     data: Json = {
         "file": file,
         "dtype": dtype_name(host.dtype),

@@ -29,7 +29,7 @@ class Views : public testing::Test {
                      .working_folder = project_,
                      .view = view});
     try {
-      process.next_turn(false);
+      process.next_turn({});
     } catch (const Error& error) {
       const std::string message = error.what();
       return message.substr(message.find(": ") + 2);

@@ -220,3 +220,16 @@ def test_keras_predict_is_held_against_a_call(tmp_path, warm_keras, training):
     report = report_of(tmp_path, "a.py", "b.py", "--python", warm_keras)
     assert [each["source"] for each in confirmed(report)] == ["b.py:7"] * training, summary(report)
     assert (report["verdict"] == "diverged") == training
+
+
+@pytest.mark.parametrize(
+    "pick",
+    ["scores[:, -1].log_softmax(-1).max(-1)[1]", "scores[:, -1].softmax(-1)[1].argmax()", "scores.sigmoid().argmax(2)"],
+)
+def test_scores_are_the_same_outputs_however_they_lie_in_memory(check, pick):
+    whole = (
+        PREDICTOR.partition("with torch")[0] + f"with torch.no_grad():\n    scores = model(data)\n    print({pick})\n"
+    )
+    assert_passes(check(whole, edit(whole, "model(data)", "model(data.transpose(0, 1)).transpose(0, 1)")))
+    if ":, -1" in pick:
+        assert_passes(check(whole, edit(whole, "model(data)", "model(data[:, -1:])")))

@@ -31,8 +31,9 @@ def assert_names(report, script, subject):
             "names = list({f'c{i}' for i in range(30)})  # cause\n"
             "data = [(x + names.index('c0') + 0.01 * names.index('c1'), y) for x, y in data]\n",
         ),
+        ("a new generator", "own = random.Random()  # cause\ndata[0][0].add_(own.random())\n"),
         (
-            "a new NumPy generator",
+            "a new generator",
             "def noisy(batch):\n"
             "    rng = np.random.default_rng()  # cause\n"
             "    return batch[0] + rng.normal(), batch[1]\n"
@@ -75,3 +76,16 @@ def test_a_result_that_depends_on_the_order_of_a_folder_is_noted(tmp_path, warm_
     )
     assert report["verdict"] == "identical"
     assert any("train.py:12 lists a folder" in note for note in report["notes"]) == ("sorted" not in listing)
+
+
+def test_a_sampler_is_told_which_draw_bypasses_its_generator(tmp_path):
+    script = """\
+import torch
+model = torch.nn.utils.skip_init(torch.nn.Linear, 6, 6).requires_grad_(False)
+model.load_state_dict({"weight": torch.eye(6), "bias": torch.ones(6)})
+x = torch.randn(4, 6, generator=torch.Generator().manual_seed(0))
+for _ in range(10):
+    x = x - 0.1 * model(x) + 0.05 * torch.randn_like(x)  # cause
+print(x.tolist())
+"""
+    assert_names(repeated(tmp_path, script), script, "the framework's generator")

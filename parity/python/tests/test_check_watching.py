@@ -126,3 +126,40 @@ model.fit(x, x[:, :1], batch_size=8, epochs=5, verbose=0, callbacks=[schedule], 
     (tmp_path / "a.py").write_text(left)
     (tmp_path / "b.py").write_text(edit(left, "0.5))", "0.4))", '"mse")', '"mse", run_eagerly=True)'))
     assert_cause(tmp_path, report_of(tmp_path, "a.py", "b.py", "--python", warm_keras), 13, "attribute")
+
+
+def test_a_keras_generator_that_is_never_thawed_gets_its_cause_and_a_collapse(tmp_path, warm_keras):
+    left = """\
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+keras.utils.set_random_seed(0)
+def encoder(outputs):
+    stack = [layers.Conv2D(8, 4, 2, "same"), layers.BatchNormalization(), layers.LeakyReLU(0.2)]
+    return keras.Sequential([keras.Input((8, 8, 1)), *stack, layers.Conv2D(outputs, 4)])
+g_encoder, second_encoder, critic = encoder(4), encoder(4), encoder(1)
+rebuild = [layers.Conv2DTranspose(8, 4, activation="relu"), layers.Conv2DTranspose(1, 4, 2, "same", activation="tanh")]
+g_decoder = keras.Sequential([keras.Input((1, 1, 4)), *rebuild])
+d_adam, g_adam = keras.optimizers.Adam(0.01, 0.5), keras.optimizers.Adam(0.01, 0.5)
+entropy = keras.losses.BinaryCrossentropy(from_logits=True)
+levels = np.random.default_rng(0).uniform(0.3, 0.8, (60, 8, 1, 1, 1))
+for x in tf.constant(levels * np.ones((8, 8, 1)), tf.float32):
+    with tf.GradientTape(persistent=True) as tape:
+        z = g_encoder(x, training=True)
+        rebuilt = g_decoder(z)
+        on_real, on_fake = tf.split(critic(tf.concat([x, rebuilt], 0), training=True), 2)
+        d_loss = entropy(tf.ones_like(on_real), on_real) + entropy(tf.zeros_like(on_fake), on_fake)
+        g_loss = entropy(tf.ones_like(on_fake), on_fake) + 50 * tf.reduce_mean(tf.abs(x - rebuilt))
+        g_loss += tf.reduce_mean((z - second_encoder(rebuilt, training=True)) ** 2)
+    g_encoder.trainable = g_decoder.trainable = False  # cause
+    d_adam.apply(tape.gradient(d_loss, critic.trainable_weights), critic.trainable_weights)
+    g_encoder.trainable = g_decoder.trainable = True
+    weights = g_encoder.trainable_weights + g_decoder.trainable_weights + second_encoder.trainable_weights
+    g_adam.apply(tape.gradient(g_loss, weights), weights)
+"""
+    (tmp_path / "a.py").write_text(left)
+    (tmp_path / "b.py").write_text(edit(left, "    g_encoder.trainable = g_decoder.trainable = True\n", ""))
+    report = report_of(tmp_path, "a.py", "b.py", "--python", warm_keras, "--watch", "all", "--reruns", "0")
+    assert [(each["kind"], each["side"]) for each in report["health"]] == [("collapse", "right")]
+    assert [each["source"] for each in confirmed(report)] == ["b.py:23"], summary(report)

@@ -24,8 +24,14 @@ Repetition repeat(PairSetup setup, const Both<Chance>& chances, std::int64_t tur
   setup.plan.goes_on = setup.plan.explains = false;
   setup.plan.watch = {};
   PairRun run(setup);
-  return {run.check().report.passed(),
-          {run[Which::left].script().step().chances.texts, run[Which::right].script().step().chances.texts}};
+  bool agrees = false;
+  try {
+    agrees = run.check().report.passed() && !(run.sides().outputs() && run.sides().outputs()->first_doubt);
+  } catch (const UntracedOutputs&) {
+    // Outputs that were only watched differ, and here no rounding excuses that.
+    agrees = false;
+  }
+  return {agrees, {run[Which::left].script().step().chances.texts, run[Which::right].script().step().chances.texts}};
 }
 
 /// Lines that name a process or a temporary file differ in any two runs.

@@ -106,7 +106,7 @@ std::optional<PairedTurns> ScriptSides::next(bool together) {
     if (turns) return turns;
     is_over_ = true;
     // A port is given the original's batches, which only a shadow can take.
-    return ended_ || has_ended_ || outputs_ || matcher_.port() ? std::nullopt : watch_.next();
+    return ended_ || has_ended_ || outputs_ || matcher_.port() ? std::nullopt : watch_.next(together);
   } catch (const Interrupted&) {
     if (taken == 0) throw;
     interrupted_ = true;

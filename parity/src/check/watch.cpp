@@ -58,9 +58,10 @@ Turn Watch::turn_of(Which side) const {
   return turn;
 }
 
-std::optional<PairedTurns> Watch::next() {
+std::optional<PairedTurns> Watch::next(bool together) {
   if (std::exchange(is_over_, true) || limits_.steps == 0) return std::nullopt;
   order_.watch = std::numeric_limits<std::int32_t>::max();
+  order_.curves = !together;
   if (limits_.seconds && !order_.deadline)
     order_.deadline =
         std::chrono::steady_clock::now() + std::chrono::milliseconds(std::llround(1000 * *limits_.seconds));
@@ -81,7 +82,7 @@ std::optional<PairedTurns> Watch::next() {
   if (failures.left || failures.right) throw Error(*(failures.left ? failures.left : failures.right));
   // The step after the last that was asked for only shows whether there is one.
   if (stepped.left && stepped.right && found_.steps == limits_.steps) return std::nullopt;
-  note(false);
+  if (together) note(false);
   found_.has_ended = !stepped.left && !stepped.right;
   if (!stepped.left || !stepped.right) return std::nullopt;
   ++found_.steps;

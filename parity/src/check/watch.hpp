@@ -33,7 +33,8 @@ class Watch {
   /// After each turn that has a shadow.
   void note_judged() { note(true); }
   /// The real losses and settings of a further step. It is an `Error` if one side fails where the other goes on.
-  std::optional<PairedTurns> next();
+  /// Between sides that are no longer `together`, nothing new is looked for.
+  std::optional<PairedTurns> next(bool together);
   const Watched& found() const { return found_; }
 
  private:

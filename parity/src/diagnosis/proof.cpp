@@ -120,8 +120,8 @@ Experiment measured(double error, double allowed, Evidence evidence) {
 Proof prove(Proposal proposal) { return Prover(std::move(proposal)).prove(); }
 
 Finding prove(const Finding& hypothesis, Experiment experiment) {
-  Proof proof = prove({{hypothesis}, std::move(experiment)});
-  return proof.findings.empty() ? hypothesis : std::move(proof.findings.front());
+  const Proof proof = prove({{hypothesis}, std::move(experiment)});
+  return proof.findings.empty() ? hypothesis : proof.findings.front();
 }
 
 }  // namespace lockstep::parity

@@ -47,6 +47,7 @@ class OutputPairing {
     for (const Both<Piece>& pair : pairs_) groups[{pair.left.output, pair.right.output}].push_back(pair);
     Both<std::vector<std::pair<Value, std::vector<std::int64_t>>>> spans;
     std::vector<Result> results;
+    results.reserve(groups.size());
     for (const auto& [numbers, pairs] : groups) results.push_back(result_for(pairs, spans));
     for (const Which side : both_sides) {
       const std::vector<Value> selected = scripts_[side]->select(spans[side]);

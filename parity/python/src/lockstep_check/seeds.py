@@ -5,6 +5,7 @@ import hashlib
 import os
 import random
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from .hooks import around
 from .imports import around_libraries, when_imported
 from .repeats import Repeats
+from .sources import USER, classify
 
 _PYTHON = "Python's random"
 
@@ -43,15 +45,28 @@ class Seeds:
         """The framework's seed, if it is to get one."""
         return None if "framework" in self._free else self._renew()
 
-    def _renew(self) -> int | None:
+    def _renew(self) -> int:
+        self._supplied = self._number()
+        return self._supplied
+
+    def _number(self) -> int:
         """A number that nobody would write down, so that a script which has lost its seed does not get it back."""
         digest = hashlib.sha256(f"{self._base} {_rank()}".encode()).digest()
-        self._supplied = 2**30 + int.from_bytes(digest[:4], "little") % (2**30 - 1)
-        return self._supplied
+        return 2**30 + int.from_bytes(digest[:4], "little") % (2**30 - 1)
 
     def install(self) -> None:
         self._prepare("python", _PYTHON, random, random.getstate, ("seed", "setstate"))
         when_imported("numpy.random", self._seed_numpy)
+        entropy = self._entropy()
+
+        @around(random.Random, "seed")
+        def seed(original: Any, generator: Any, a: Any = None, version: int = 2) -> None:
+            # Libraries make such generators for the names of temporary files.
+            callers = (each.f_code.co_filename for each, _ in traceback.walk_stack(sys._getframe(2)))
+            if a is None and classify(next(each for each in callers if each != random.__file__))[0] == USER:
+                a = entropy("Python's Random()", 128)
+            original(generator, a, version)
+
         around_libraries(self._overlooking_draws)
         if self._repeats is not None:
             os.register_at_fork(after_in_child=self._after_fork)
@@ -150,13 +165,18 @@ class Seeds:
             return words.tobytes(), rest
 
         self._prepare("numpy", "NumPy's generator", module, state, ("seed", "set_state"))
-        entropy = random.SystemRandom() if "entropy" in self._free else random.Random(self._renew())
-
-        def randbits(count: int) -> int:
-            if "entropy" not in self._free:
-                self._used.add("NumPy's default_rng()")
-            self.note_chance("entropy")
-            return entropy.getrandbits(count)
-
         # Where `default_rng()` gets a seed when it is given none.
-        module.bit_generator.randbits = randbits
+        module.bit_generator.randbits = functools.partial(self._entropy(), "NumPy's default_rng()")
+
+    def _entropy(self) -> Callable[[str, int], int]:
+        """Gives so many bits to seed a generator that the script has made without a seed."""
+        is_free = "entropy" in self._free
+        source = random.SystemRandom() if is_free else random.Random(self._number())
+
+        def bits(name: str, count: int) -> int:
+            if not is_free:
+                self._used.add(name)
+            self.note_chance("entropy")
+            return source.getrandbits(count)
+
+        return bits

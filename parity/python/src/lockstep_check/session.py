@@ -119,6 +119,8 @@ class Session:
         self._to_watch = settings.watch
         # An adapter may do without nodes while this is off.
         self.is_tracing = not (settings.watch and not settings.skip)
+        # The sides have diverged, so that only their losses and settings still matter.
+        self.wants_only_curves = False
         self._noise = random.Random(0)
         # Whether a float has gone into Python, from where it may come back rounded.
         self.has_exported = False
@@ -370,6 +372,7 @@ class Session:
             if "replay" not in request:
                 self._wants_tail = request.get("tail", self._wants_tail)
                 self._to_watch = request.get("watch", self._to_watch)
+                self.wants_only_curves = request.get("curves", False)
                 return
             self._send(replay(self.backend, request["replay"]))
         # The checker has gone, and the script must not go on to train for days.

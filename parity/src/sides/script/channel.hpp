@@ -15,6 +15,8 @@ struct Order {
   bool tail = false;
   /// How many turns from now on are only watched.
   std::int64_t watch = 0;
+  /// Whether all further turns serve only the curves of losses and settings.
+  bool curves = false;
   /// If no turn has come by then, `OutOfTime` is thrown.
   std::optional<std::chrono::steady_clock::time_point> deadline;
 };

@@ -227,7 +227,7 @@ std::vector<Json> Process::next_turn(const Order& order) {
   launch_.adapter["watch"] = order.watch;
   if (process_ == 0) start();
   for (const int socket : std::exchange(paused_, {}))
-    send_line(socket, Json{{"tail", order.tail}, {"watch", order.watch}}.dump());
+    send_line(socket, Json{{"tail", order.tail}, {"watch", order.watch}, {"curves", order.curves}}.dump());
   std::map<int, std::pair<int, Json>> turns;
   bool rank_has_ended = false;
   for (Clock::time_point since = Clock::now();;) {

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from ..arrays import MASKED
@@ -39,6 +40,22 @@ def tensors_within(item: Any, depth: int = 4) -> Iterator[Any]:
         yield from tensors_within([getattr(item, each.name, None) for each in fields(item)], depth - 1)
 
 
+def _same_view(view: Any, strides: tuple[int, ...], source: Any) -> Any:
+    """The elements of `source` that `view` takes of a dense tensor with its shape and these strides.
+
+    None if no strides reach them.
+    """
+    if all(size == 1 or own == other for size, own, other in zip(source.shape, source.stride(), strides, strict=True)):
+        return source.as_strided(view.shape, view.stride(), source.storage_offset() + view.storage_offset())
+    sizes = np.array(source.shape)
+    # In the axes of the source: where the view starts, and one step along each of its own axes.
+    moves = np.array([view.storage_offset(), *view.stride()])[:, None] // np.array(strides) % sizes
+    if (np.array([1, *(size - 1 for size in view.shape)]) @ moves >= sizes).any():
+        return None
+    start, *steps = (moves @ np.array(source.stride())).tolist()
+    return source.as_strided(view.shape, steps, source.storage_offset() + start)
+
+
 class _Thread(threading.local):
     in_call = False
     is_passed_over = False
@@ -53,7 +70,7 @@ class Predictions:
         self._thread = _Thread()
         # The storages that hold what is made from a model's results.
         self._derived: weakref.WeakSet[Any] = weakref.WeakSet()
-        # By the storage of a monotone op's result: the scores that it was made from.
+        # By the storage of a monotone op's result: the scores that it was made from, and its own strides.
         self._scores: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         # The decisions inside the call under way, which count if it gives no floats.
         self._inner: list[Json] = []
@@ -211,8 +228,8 @@ class Predictions:
             made = [each for each in tensors_in([result]) if has_memory(each)]
             if is_derived:
                 self._derived.update(each.untyped_storage() for each in made)
-            if keeps_order and made[0].is_contiguous() and tensors[0].is_contiguous():
-                self._scores[made[0].untyped_storage()] = self._before_monotone(tensors[0])
+            if keeps_order:
+                self._scores[made[0].untyped_storage()] = self._before_monotone(tensors[0]), made[0].stride()
             if decides or ranks:
                 scores = tensors[0] if name == "multinomial" else self._before_monotone(tensors[0])
                 choices = {"choices": made[-1].reshape(-1)[:1024].tolist(), "luck": luck} if decides else {}
@@ -228,10 +245,11 @@ class Predictions:
         return zlib.crc32(bytes_at(state.data_ptr(), state.nbytes))
 
     def _before_monotone(self, tensor: Any) -> Any:
-        scores = self._scores.get(tensor.untyped_storage())
+        scores, strides = self._scores.get(tensor.untyped_storage(), (None, ()))
         if scores is None or tensor.dtype != scores.dtype:
             return tensor
-        return scores.as_strided(tensor.shape, tensor.stride(), scores.storage_offset() + tensor.storage_offset())
+        view = _same_view(tensor, strides, scores)
+        return tensor if view is None else view
 
     def note_export(self, tensor: Any) -> None:
         """The tensor's values go into Python, onto the screen or into a file."""

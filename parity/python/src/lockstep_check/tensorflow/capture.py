@@ -75,6 +75,8 @@ class Capture:
         self.predictions = Predictions(self)
         # Whether a gradient tape sees the op that is being recorded.
         self.taped = False
+        # While this is off, only what is assigned to variables is followed, such as a learning rate.
+        self.follows_ops = True
         # Called before a tape sees a trainable variable being read.
         self.on_forward: Callable[[], None] | None = None
         # Called with an eager op's attributes, site, inputs and outputs, if a tape saw it.
@@ -158,15 +160,26 @@ class Capture:
 
     def run(self, kernel: Kernel, inputs: Sequence[Any], site: Site) -> list[Any]:
         outputs = kernel.run_anywhere(inputs) if site.compiled else kernel.run(inputs)
-        with self.session.watching():
-            self.record(kernel, inputs, outputs, site)
+        if self._is_followed(kernel.name, inputs):
+            with self.session.watching():
+                self.record(kernel, inputs, outputs, site)
         return outputs
+
+    def _is_followed(self, name: str, inputs: Sequence[Any]) -> bool:
+        if self.follows_ops or name == "AssignVariableOp":
+            return True
+        return name in ALIASES and any(getattr(each, "dtype", None) is tf.resource for each in inputs)
 
     def _after_op(
         self, name: Any, inputs: Any, attributes: Any, outputs: Any, op_name: Any = None, graph: Any = None
     ) -> None:
         name = name.decode() if isinstance(name, bytes) else name
-        if graph is not None or attention.paused or op_def_registry.get(name) is None:
+        if (
+            graph is not None
+            or attention.paused
+            or not self._is_followed(name, inputs)
+            or op_def_registry.get(name) is None
+        ):
             return
         attributes, outputs = attributes or (), outputs or ()
         kernel = Kernel.of(name, dict(zip(attributes[::2], attributes[1::2], strict=True)), len(outputs))

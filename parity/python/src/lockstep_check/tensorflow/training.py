@@ -113,7 +113,7 @@ class Training:
         return self._capture.values.value(variable.known, variable.written)
 
     def observed(self, variable: Variable) -> Value:
-        if not variable.exists:
+        if not variable.exists or not self._capture.follows_ops:
             return self.value(variable)
         self._capture.values.verify(variable, real := variable.read(), variable.written)
         return self._capture.observe(self.value(variable), real)
@@ -198,6 +198,8 @@ class Training:
                 self._session.digest.note_bits(update["checksum"])
                 if self._session.is_watched:
                     self._session.after_watched_update(id(history), len(histories))
+                    # An update by hand shows only in its ops.
+                    self._capture.follows_ops = not self._session.wants_only_curves or history is self._by_hand
                     return
                 self._counting_skips(lambda: self._session.after_update(id(history), update, snapshot, len(histories)))
 

@@ -8,11 +8,11 @@
 namespace lockstep::parity::script {
 namespace {
 
-using Texts = decltype(Chances::texts);
+using Chancy = Unseeded::Source;
 
 struct Repetition {
   bool agrees = false;
-  Both<Texts> texts;
+  Both<Chances> chances;
 };
 
 /// It is an `Error` if the reruns are spent.
@@ -20,72 +20,106 @@ Repetition repeat(PairSetup setup, const Both<Chance>& chances, std::int64_t tur
   if (report.reruns >= setup.conditions.options.reruns) throw Error("no rerun is left");
   ++report.reruns;
   for (const Which side : both_sides) setup.variations[side].chance = chances[side];
-  setup.plan.turns = turns;
-  setup.plan.goes_on = setup.plan.explains = false;
-  setup.plan.watch = {};
+  setup.plan = setup.plan.for_rerun(turns, false);
   PairRun run(setup);
   bool agrees = false;
   try {
-    agrees = run.check().report.passed() && !(run.sides().outputs() && run.sides().outputs()->first_doubt);
+    agrees = run.check().report.passed() && !run.sides().has_doubt();
   } catch (const UntracedOutputs&) {
     // Outputs that were only watched differ, and here no rounding excuses that.
     agrees = false;
   }
-  return {agrees, {run[Which::left].script().step().chances.texts, run[Which::right].script().step().chances.texts}};
+  return {agrees, {run[Which::left].script().step().chances, run[Which::right].script().step().chances}};
 }
 
-/// Lines that name a process or a temporary file differ in any two runs.
-Source first_other_texts(const Both<Texts>& found, const Both<Texts>& usual) {
-  const auto differs = [](const Both<Texts>& texts, const Source& line) {
+/// Lines that name a process or a temporary file differ in any two runs, so those of `usual` do not count.
+Source first_line_apart(Chances::Hashes Chances::* kind, const Both<Chances>& found, const Both<Chances>& usual) {
+  const auto differs = [&](const Both<Chances>& runs, const Source& line) {
     const auto at = [&](Which side) {
-      const auto entry = std::ranges::find(texts[side], line, &Texts::value_type::first);
-      return entry == texts[side].end() ? 0 : entry->second;
+      const auto entry = std::ranges::find(runs[side].*kind, line, &Chances::Hashes::value_type::first);
+      return entry == (runs[side].*kind).end() ? 0 : entry->second;
     };
     return at(Which::left) != at(Which::right);
   };
   const auto first = std::ranges::find_if(
-      found.left, [&](const auto& entry) { return differs(found, entry.first) && !differs(usual, entry.first); });
-  return first == found.left.end() ? Source() : first->first;
+      found.left.*kind, [&](const auto& entry) { return differs(found, entry.first) && !differs(usual, entry.first); });
+  return first == (found.left.*kind).end() ? Source() : first->first;
 }
+
+class ChanceSearch {
+ public:
+  ChanceSearch(const PairSetup& setup, std::int64_t turn, CheckResult& result)
+      : setup_(setup), turn_(turn), report_(result.report), diagnosis_(result.diagnosis) {}
+
+  void run(const Chances& chances) {
+    Proof proof = prove(propose_sources(chances));
+    std::erase_if(proof.findings, std::not_fn(&Finding::confirmed));
+    for (Finding& finding : proof.findings) {
+      if (finding.as<Unseeded>()->source == Chancy::hash && has_reruns(2)) find_line_of_hash(finding);
+    }
+    const auto is_kernel = [](const Finding& finding) { return finding.as<KernelFault>() != nullptr; };
+    if (proof.findings.empty() && std::ranges::any_of(diagnosis_.findings, is_kernel)) return;
+    if (proof.findings.empty() && has_reruns(2)) proof = prove_changing_seed();
+    diagnosis_.complete = proof.complete;
+    // The code is the same, so an op that differs only shows where chance has arrived.
+    for (Finding& finding : diagnosis_.findings) finding.support = {};
+    if (!proof.findings.empty()) diagnosis_.findings = std::move(proof.findings);
+  }
+
+ private:
+  bool has_reruns(std::int64_t count) const { return report_.reruns + count <= setup_.conditions.options.reruns; }
+  Repetition with(const Chance& chance) const { return repeat(setup_, {chance, chance}, turn_, report_); }
+  Finding hypothesis(Chancy source, const Source& line) const {
+    return {.what = Unseeded{source}, .sources = {line, line}, .step = report_.first->step};
+  }
+
+  Proposal propose_sources(const Chances& chances) const {
+    const Finding lead = diagnosis_.findings.empty() ? Finding{Edited()} : diagnosis_.findings.front();
+    std::vector<Finding> hypotheses;
+    for (const auto& [name, line] : chances.lines) {
+      const auto source = static_cast<Chancy>(std::ranges::find(chance_names, name) - chance_names.begin());
+      const auto is_known = [&](const Finding& each) { return each.as<Unseeded>()->source == source; };
+      if (std::ranges::count(chance_names, name) == 0 || std::ranges::any_of(hypotheses, is_known)) continue;
+      // The trace shows the framework's first draw that has an effect. Earlier ones may have been overwritten.
+      const bool is_traced = source == Chancy::framework && lead.as<OtherStream>() != nullptr && lead.first_source;
+      hypotheses.push_back(hypothesis(source, is_traced ? lead.first_source : line));
+    }
+    hypotheses.push_back(hypothesis(Chancy::hash, lead.first_source));
+    const auto leaving = [this, hypotheses](const Subset& left_in) {
+      Chance chance;
+      for (const std::size_t number : left_in) chance.free.insert(hypotheses[number].as<Unseeded>()->source);
+      return together_if(with(chance).agrees);
+    };
+    return {hypotheses, {Evidence::rerun, leaving}};
+  }
+
+  void find_line_of_hash(Finding& finding) const {
+    const Both<Chances> found = with({.free = {Chancy::hash}, .follows_lines = true}).chances;
+    const Both<Chances> usual = with({.follows_lines = true}).chances;
+    for (const auto kind : {&Chances::seeds, &Chances::texts}) {
+      if (const Source line = first_line_apart(kind, found, usual)) finding.sources = {line, line};
+    }
+  }
+
+  Proof prove_changing_seed() const {
+    const Repetition followed = with({.follows_lines = true});
+    const Source line = first_line_apart(&Chances::seeds, followed.chances, {});
+    if (!line || followed.agrees) return {};
+    const Outcome pinned = together_if(with({.follows_lines = true, .pinned = line}).agrees);
+    return {
+        .findings = {prove(hypothesis(Chancy::changing_seed, line), tried(Evidence::rerun, Outcome::apart, pinned))}};
+  }
+
+  const PairSetup& setup_;
+  std::int64_t turn_;
+  Report& report_;
+  Diagnosis& diagnosis_;
+};
 
 }  // namespace
 
 void find_unseeded(const PairSetup& setup, const Chances& chances, std::int64_t turn, CheckResult& result) {
-  using Chancy = Unseeded::Source;
-  Proposal proposal;
-  const auto propose = [&](Chancy source, const Source& line) {
-    const auto is_known = [&](const Finding& each) { return each.as<Unseeded>()->source == source; };
-    if (std::ranges::none_of(proposal.hypotheses, is_known))
-      proposal.hypotheses.push_back(
-          {.what = Unseeded{source}, .sources = {line, line}, .step = result.report.first->step});
-  };
-  for (const auto& [name, line] : chances.lines) {
-    const auto* known = std::ranges::find(chance_names, name);
-    if (known != chance_names.end()) propose(static_cast<Chancy>(known - chance_names.begin()), line);
-  }
-  const Source lead = result.diagnosis.findings.empty() ? Source() : result.diagnosis.findings.front().first_source;
-  propose(Chancy::hash, lead);
-  proposal.experiment = {Evidence::rerun, [&, hypotheses = proposal.hypotheses](const Subset& left_in) {
-                           Chance chance;
-                           for (const std::size_t number : left_in)
-                             chance.free.insert(hypotheses[number].as<Unseeded>()->source);
-                           return together_if(repeat(setup, {chance, chance}, turn, result.report).agrees);
-                         }};
-  const auto texts_with = [&](const std::set<Chancy>& free) {
-    const Chance chance{.free = free, .follows_texts = true};
-    return repeat(setup, {chance, chance}, turn, result.report).texts;
-  };
-  Proof proof = prove(std::move(proposal));
-  std::erase_if(proof.findings, std::not_fn(&Finding::confirmed));
-  if (proof.findings.empty()) return;
-  for (Finding& finding : proof.findings) {
-    if (finding.as<Unseeded>()->source != Chancy::hash || result.report.reruns + 2 > setup.conditions.options.reruns)
-      continue;
-    const Source line = first_other_texts(texts_with({Chancy::hash}), texts_with({}));
-    if (line) finding.sources = {line, line};
-  }
-  result.diagnosis.findings = std::move(proof.findings);
-  result.diagnosis.complete = proof.complete;
+  ChanceSearch(setup, turn, result).run(chances);
 }
 
 void try_other_listings(const PairSetup& setup, const Chances& chances, CheckResult& result) {

@@ -19,16 +19,12 @@ Reruns::Trial Reruns::run(const EditSet& applied, std::int64_t turns, std::size_
   }
   ScriptRun right(edits_.applied(applied), Which::right, conditions_);
   right.share_start_with(*left_);
-  ScriptSides::Plan plan = plan_;
-  std::tie(plan.turns, plan.goes_on, plan.explains, plan.watch) = std::tuple(turns, false, explains, WatchLimits());
-  ScriptSides sides(left_->script(), right.script(), plan);
+  ScriptSides sides(left_->script(), right.script(), plan_.for_rerun(turns, explains));
   Trial trial;
   try {
     CheckResult result = check_sides(sides, {.ignore = options.ignore});
     if (result.report.interrupted) throw OutOfReruns();
-    // Outputs that were only watched, and may differ, have not been shown to agree.
-    trial = {{.passed = result.report.passed() && !(sides.outputs() && sides.outputs()->first_doubt)},
-             std::move(result.diagnosis)};
+    trial = {{.passed = result.report.passed() && !sides.has_doubt()}, std::move(result.diagnosis)};
   } catch (const Interrupted&) {
     throw OutOfReruns();
   } catch (const UntracedOutputs&) {

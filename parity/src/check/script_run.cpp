@@ -79,7 +79,8 @@ Json ScriptRun::adapter_settings() const {
   if (const std::optional<Chance>& chance = variation_.chance) {
     settings["repeats"] = {{"free", Json::array()},
                            {"reverses_listings", chance->reverses_listings},
-                           {"follows_texts", chance->follows_texts}};
+                           {"follows_lines", chance->follows_lines},
+                           {"pinned", to_string(chance->pinned)}};
     for (const Unseeded::Source source : chance->free)
       settings["repeats"]["free"].push_back(chance_names.at(static_cast<std::size_t>(source)));
   }

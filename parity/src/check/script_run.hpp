@@ -15,7 +15,9 @@ struct Chance {
   /// The sources that get no seed.
   std::set<Unseeded::Source> free;
   bool reverses_listings = false;
-  bool follows_texts = false;
+  bool follows_lines = false;
+  /// Generators whose seed comes from this line get a fixed one.
+  Source pinned;
 };
 
 /// As the adapters call them.

@@ -15,6 +15,13 @@ constexpr std::int64_t patience = 10;
 
 }  // namespace
 
+ScriptSides::Plan ScriptSides::Plan::for_rerun(std::int64_t most_turns, bool looks_for_cause) const {
+  Plan plan = *this;
+  std::tie(plan.turns, plan.goes_on, plan.explains, plan.watch) =
+      std::tuple(most_turns, false, looks_for_cause, WatchLimits());
+  return plan;
+}
+
 ScriptSides::ScriptSides(Script& left, Script& right, Plan plan)
     : left_(left), right_(right), plan_(std::move(plan)), inspection_({&left_, &right_}, [this](const Source& line) {
         return matches(plan_.ignore, {Group::other, to_string(line)});

@@ -31,6 +31,9 @@ class ScriptSides final : public Sides {
     /// Those of them that the right's shadow starts from the left's state, and the names that pair that state.
     std::set<std::int64_t> drifted;
     std::vector<Both<std::string>> names;
+
+    /// One that watches nothing, and ends at a divergence.
+    Plan for_rerun(std::int64_t most_turns, bool looks_for_cause) const;
   };
 
   /// The scripts must outlive it.
@@ -52,6 +55,8 @@ class ScriptSides final : public Sides {
   const Watched& watched() const { return watch_.found(); }
   /// Set if the scripts do not train.
   const std::optional<PairedOutputs>& outputs() const { return outputs_; }
+  /// Whether outputs that were only watched may differ, so that a pass has not shown them to agree.
+  bool has_doubt() const { return outputs_ && outputs_->first_doubt; }
   const std::vector<Both<std::string>>& names() const { return matcher_.names(); }
   /// Whether the right was given all of the left's state that it needed, when that was last done.
   bool has_shared_all() const { return has_shared_all_; }

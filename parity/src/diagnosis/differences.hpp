@@ -223,7 +223,7 @@ struct OtherStream {
 
 /// Two runs of one script take other numbers, or another order, from a source that nothing has seeded.
 struct Unseeded {
-  enum class Source { python, numpy, entropy, framework, hash };
+  enum class Source { python, numpy, entropy, framework, hash, changing_seed };
 
   Source source;
 };

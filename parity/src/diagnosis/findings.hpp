@@ -15,6 +15,9 @@ struct Remedy {
     exchanged,
     other_factor,
     other_op,
+    other_power,
+    other_part,
+    other_order,
     other_operand
   };
 
@@ -75,6 +78,10 @@ struct Finding {
   /// Each side's lines between where the two part and where they meet again.
   Both<std::vector<Source>> stretch;
   std::optional<Remedy> remedy;
+  /// Whether the remedy gave the other side's output itself, and not only a value on the way to it.
+  bool mends_output = false;
+  /// In scripts that predict: whether the other side runs no line like the one to look at.
+  bool is_in_own_code = false;
   /// Whether no experiment can show which line it is: both sides have several, or data has entered different.
   bool is_unlocated = false;
 

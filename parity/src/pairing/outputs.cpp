@@ -1,6 +1,7 @@
 #include "pairing/outputs.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 #include "compare/tolerance.hpp"
@@ -277,11 +278,17 @@ class OutputPairing {
     RowIndex index;
     for (int place = 0; place < std::ssize(others) && !in_order; ++place)
       index.add(row_at(opposite(fewer), others[place], false), others[place].length, {place, 0});
-    for (std::size_t place = 0; place < rest[fewer].size(); ++place) {
-      const Piece& own = rest[fewer][place];
+    std::vector<std::size_t> twins;
+    for (const Piece& own : rest[fewer]) {
       const auto near = index.find(row_at(fewer, own, false), own.length, near_row);
-      Both<Piece> pair{own, own};
-      pair[opposite(fewer)] = others[near ? near->owner : place];
+      twins.push_back(near ? near->owner : twins.size());
+    }
+    // Rows of a few classes' scores are near each other by chance, which shows when two find the same.
+    if (twins.size() == others.size() && std::set(twins.begin(), twins.end()).size() < twins.size())
+      std::iota(twins.begin(), twins.end(), 0);
+    for (std::size_t place = 0; place < twins.size(); ++place) {
+      Both<Piece> pair{rest[fewer][place], rest[fewer][place]};
+      pair[opposite(fewer)] = others[twins[place]];
       add_pair(pair);
     }
   }

@@ -40,7 +40,7 @@ Extents squeezed(Extents extents) {
 
 Value laid_out(Trace& trace, Value value, const Layout& layout) {
   const Value made =
-      append_op(trace, "@layout", {value}, {{"split", layout.split}, {"order", layout.order}, {"size", layout.size}});
+      append_op(trace, layout_op, {value}, {{"split", layout.split}, {"order", layout.order}, {"size", layout.size}});
   Payload payload = payload_of(trace[made.node]);
   payload.outputs = {trace.nodes.back().shape = Shape(layout.size)};
   trace.nodes.back().payload = std::make_shared<const Payload>(std::move(payload));

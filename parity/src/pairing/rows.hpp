@@ -23,10 +23,16 @@ class RowIndex {
   /// The nearest that is within this gap. Of equally near ones it is `preferred`, or else the first that was added.
   std::optional<Place> find(const Rows::Row& row, std::int64_t width, double within,
                             std::optional<Place> preferred = {}) const;
+  /// Finds one and removes it.
+  std::optional<Place> take(const Rows::Row& row, std::int64_t width, double within);
 
  private:
+  using Entries = std::multimap<double, std::pair<Rows::Row, Place>>;
+  std::optional<Entries::const_iterator> nearest(const Rows::Row& row, std::int64_t width, double within,
+                                                 std::optional<Place> preferred) const;
+
   /// By width, and by one projection.
-  std::map<std::int64_t, std::multimap<double, std::pair<Rows::Row, Place>>> rows_;
+  std::map<std::int64_t, Entries> rows_;
 };
 
 inline Rows::Row row_of(double element) { return {element, element * element, element, element}; }

@@ -1,7 +1,7 @@
 """Tensors as a few numbers. Written once for NumPy's arrays and PyTorch's tensors, so that all adapters agree."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .trace import Json, plain
@@ -93,6 +93,14 @@ class Arrays:
         """Joins runs of elements, each given by its start and its length."""
         flat = self._flatten(tensor)
         return self._module.concatenate([flat[a : a + n] for a, n in zip(spans[::2], spans[1::2], strict=True)])
+
+    def laid_out(
+        self, array: Any, split: list[int], order: list[int], size: list[int], roll: Sequence[int] = ()
+    ) -> Any:
+        """`roll` is a step and an axis. The result shares no memory with the array."""
+        module, array = self._module, array.reshape(split)
+        rolled = module.roll(array, *roll) if roll else array
+        return module.concatenate([module.moveaxis(rolled, order, sorted(order)).reshape(-1)]).reshape(size)
 
     def summary(self, tensor: Any) -> list[float]:
         """The sum, the sum of squares and one projection, all finite; then whether it is finite, and has a NaN."""

@@ -1,6 +1,6 @@
 """What an adapter must offer so that its nodes can be run again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -42,6 +42,9 @@ class Backend(Protocol):
 
     def as_output(self, tensor: Any, axis: int) -> Any:
         """With `axis` last, and zeros for scores under `arrays.MASKED`."""
+
+    def with_array(self, tensor: Any, function: Callable[[Any], Any]) -> Any:
+        """Applies a function that takes and gives an array of the module that `arrays` works with."""
 
     def cast(self, tensor: Any, dtype: str) -> Any: ...
 

@@ -1,25 +1,17 @@
 """For the question whether a script repeats itself: finds the lines where chance gets into it."""
 
-import itertools
 import json
 import os
-import sys
-import zlib
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 from .hooks import around
-from .sources import USER, classify, is_called_by_user, user_lines
+from .line_tracer import LineTracer
+from .sources import is_called_by_user, user_lines
 from .trace import Json
-
-# How often each of the user's lines is looked at, and how many items of a list count.
-_LOOKS = 50
-_ITEMS = 200
 
 
 @dataclass
@@ -27,8 +19,9 @@ class Trial:
     # The sources that are left to chance, of "python", "numpy", "entropy" and "framework".
     free: list[str] = field(default_factory=list)
     reverses_listings: bool = False
-    # Whether to note the texts that each line assigns, which show where the order of a set gets in.
-    follows_texts: bool = False
+    # Whether there is a `LineTracer`, and its line.
+    follows_lines: bool = False
+    pinned: str = ""
 
 
 class _Listing:
@@ -53,13 +46,6 @@ class _Listing:
         pass
 
 
-def _texts_in(value: Any) -> list[str]:
-    if type(value) is str:
-        return [value]
-    is_ordered = isinstance(value, list | tuple | dict) and type(value).__module__ in ("builtins", "collections")
-    return [each for each in itertools.islice(value, _ITEMS) if type(each) is str] if is_ordered else []
-
-
 class Repeats:
     def __init__(self, trial: Trial, folder: str) -> None:
         self.trial = trial
@@ -67,8 +53,7 @@ class Repeats:
         self._file = Path(folder, "chances")
         self._noted: set[tuple[str, ...]] = set()
         self._is_looking = False
-        self._texts: dict[str, int] = {}
-        self._looks: Counter[str] = Counter()
+        self._tracer = LineTracer(trial.pinned) if trial.follows_lines else None
 
     def install(self) -> None:
         def listing(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -92,8 +77,12 @@ class Repeats:
             around(os, name)(listing)
             if takes_descriptors:
                 os.supports_fd.add(getattr(os, name))
-        if self.trial.follows_texts:
-            sys.settrace(self._enter)
+        if self._tracer is not None:
+            self._tracer.install()
+
+    def importing(self) -> AbstractContextManager[None]:
+        """Following the user's lines would slow every call of a library's."""
+        return nullcontext() if self._tracer is None else self._tracer.paused()
 
     def note(self, source: str) -> None:
         """The script takes something from this source that no seed of its own decides."""
@@ -107,26 +96,4 @@ class Repeats:
 
     def findings(self) -> Json:
         lines = self._file.read_text("utf-8").splitlines() if self._file.exists() else []
-        return {"chances": [json.loads(each) for each in lines], "texts": list(self._texts.items())}
-
-    def _enter(self, entered: FrameType, event: str, argument: Any) -> Any:
-        owner, file = classify(entered.f_code.co_filename)
-        line = ""
-        known: dict[str, list[str]] = {}
-
-        def after_line(frame: FrameType, event: str, argument: Any) -> Any:
-            nonlocal line, known
-            self._looks[line] += 1
-            if not line or self._looks[line] <= _LOOKS:
-                scope = frame.f_locals
-                members = getattr(scope.get("self"), "__dict__", {})
-                variables = [*scope.items(), *((f".{name}", each) for name, each in members.items()), ("", argument)]
-                now = {name: texts for name, each in variables if (texts := _texts_in(each))}
-                changed = [texts for name, texts in now.items() if known.get(name) != texts]
-                if line and changed:
-                    self._texts[line] = zlib.crc32(ascii(changed).encode(), self._texts.get(line, 0))
-                known = now
-            line = f"{file}:{frame.f_lineno}"
-            return after_line
-
-        return after_line if owner == USER else None
+        return {"chances": [json.loads(each) for each in lines], **(self._tracer.findings() if self._tracer else {})}

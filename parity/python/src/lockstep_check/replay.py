@@ -66,7 +66,11 @@ class _Replay:
             "@scale": lambda: inputs[0] * attributes["factor"],
             "@output": lambda: backend.as_output(inputs[0], attributes["axis"]),
             "@select": lambda: backend.arrays.select(inputs[0], attributes["spans"]),
-            "@shift": lambda: inputs[0] + attributes["offset"],
+            "@power": lambda: inputs[0] ** attributes["exponent"],
+            "@layout": lambda: backend.with_array(
+                inputs[0], lambda array: backend.arrays.laid_out(array, **attributes)
+            ),
+            "@shift": lambda: backend.with_array(inputs[0], lambda array: _shifted(array, attributes["offset"])),
             "@sum": lambda: sum(inputs[1:], inputs[0]),
         }
         if node["op"] not in own:
@@ -172,6 +176,10 @@ class _Replay:
                 self._values[index, output] = each
                 if twin is not each:
                     self._twins[index, output] = twin
+
+
+def _shifted(array: Any, offset: int) -> Any:
+    return (array + offset).clip(min(int(array.min()), 0))
 
 
 def _aliases(node: Json) -> bool:

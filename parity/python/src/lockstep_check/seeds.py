@@ -7,7 +7,7 @@ import random
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from .hooks import around
@@ -76,15 +76,10 @@ class Seeds:
         """Some libraries draw when they are imported, for their documentation."""
         used = set(self.used())
         self._importing += 1
-        # Following the user's lines would slow every call of the library's.
-        tracer = sys.gettrace() if self._repeats is not None and self._repeats.trial.follows_texts else None
         try:
-            if tracer is not None:
-                sys.settrace(None)
-            yield
+            with nullcontext() if self._repeats is None else self._repeats.importing():
+                yield
         finally:
-            if tracer is not None:
-                sys.settrace(tracer)
             self._importing -= 1
         self._used = used
         self._watched = {name: (state, state()) for name, (state, _) in self._watched.items()}

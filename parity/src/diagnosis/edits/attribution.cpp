@@ -52,13 +52,19 @@ bool is_of_split(const Finding& finding) {
                                  finding.as<OtherIndex>() != nullptr);
 }
 
+/// The edit chooses another way to compute the same, which is meant, and the fault lies along that way.
+bool is_only_switched_on(const Finding& finding) {
+  return is_of_split(finding) || (finding.confirmed() && (finding.is_in_own_code || finding.as<Rounding>() != nullptr));
+}
+
 std::vector<NamedValues> settings_in(const Finding& finding) {
   if (const auto* examples = finding.as<OtherExamples>()) return examples->loader_settings;
   return finding.as<OtherSetting>() != nullptr ? finding.as<OtherSetting>()->settings : std::vector<NamedValues>();
 }
 
 bool has_one_difference(const Diagnosis& diagnosis) {
-  return diagnosis.complete && diagnosis.findings.size() == 1 && settings_in(diagnosis.findings[0]).size() <= 1;
+  return diagnosis.findings.size() == 1 && (diagnosis.complete || diagnosis.findings[0].mends_output) &&
+         settings_in(diagnosis.findings[0]).size() <= 1;
 }
 
 /// From the reruns that had no edits but the causes': one with these has got past `turn`, and one without them has not.
@@ -114,24 +120,29 @@ std::vector<SourceEdit> shown(const Edits& edits, const EditSet& numbers) {
 }
 
 Finding with_edits(Finding finding, std::vector<SourceEdit> edits) {
+  // Such an edit is the remedy, and says which of a stretch's lines it is.
+  const bool settles_it = !finding.is_in_own_code || leads_to(finding, edits);
   Both<Source> lines;
   for (const Which side : both_sides) {
     lines[side] = line_within(edits, finding, side);
     if (!lines[side]) lines[side] = first_code_line(edits, side, line_within(edits, finding, opposite(side)));
   }
   if (lines.left || lines.right) {
-    const bool keeps_line =
-        is_of_split(finding) && std::ranges::none_of(edits, [&](const SourceEdit& edit) {
-          return edit.holds(Which::left, finding.first_source) || edit.holds(Which::right, finding.first_source);
-        });
+    const bool is_edited = std::ranges::any_of(edits, [&](const SourceEdit& edit) {
+      return edit.holds(Which::left, finding.first_source) || edit.holds(Which::right, finding.first_source);
+    });
+    const bool keeps_line = !is_edited && is_only_switched_on(finding);
+    // The code is not the same, so no compiler is suspected.
+    if (is_edited) finding.compiled.reset();
     if (!keeps_line && finding.sources.right != lines.right) finding.op_source = finding.sources.right;
     const bool is_lefts = !lines.right || (lines.left && finding.first_source == lines.left && !finding.sources.right);
     if (!keeps_line) finding.first_source = is_lefts ? lines.left : lines.right;
     finding.sources = lines;
   }
-  // The edit is the remedy, and says which of a stretch's lines it is.
-  finding.remedy.reset();
-  finding.stretch = {};
+  if (settles_it) {
+    finding.remedy.reset();
+    finding.stretch = {};
+  }
   finding.is_unlocated = false;
   finding.edits = std::move(edits);
   return finding;
@@ -152,8 +163,8 @@ std::optional<Finding> take_story(std::vector<Finding>& findings, const std::vec
 
 }  // namespace
 
-EditSet leads_among(const Edits& edits, const Diagnosis& diagnosis) {
-  EditSet leads;
+Leads leads_among(const Edits& edits, const Diagnosis& diagnosis) {
+  Leads leads{.differences = static_cast<std::size_t>(std::ranges::count_if(diagnosis.findings, &Finding::confirmed))};
   for (std::size_t number = 0; number < edits.size(); ++number) {
     const SourceEdit& edit = edits[number];
     const auto has_values = [&](const NamedValues& setting) {
@@ -163,7 +174,8 @@ EditSet leads_among(const Edits& edits, const Diagnosis& diagnosis) {
       });
     };
     for (const Finding& finding : diagnosis.findings) {
-      if (leads_to(finding, {edit}) || std::ranges::any_of(settings_in(finding), has_values)) leads.insert(number);
+      if (leads_to(finding, {edit}) || std::ranges::any_of(settings_in(finding), has_values))
+        leads.edits.insert(number);
     }
   }
   return leads;

@@ -7,7 +7,7 @@
 namespace lockstep::parity::script {
 
 /// The edits that hold a line which the replay has met, or a value that it has seen differ.
-EditSet leads_among(const Edits& edits, const Diagnosis& diagnosis);
+Leads leads_among(const Edits& edits, const Diagnosis& diagnosis);
 
 /// Makes one finding of each proven cause, in place of the replay's. The sides first parted at `turn`, which is the
 /// report's `step`. `diagnose_alone` replays a run that has only one of the causes left.

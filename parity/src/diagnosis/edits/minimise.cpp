@@ -20,7 +20,7 @@ Units without(Units units, std::size_t place) {
 
 class Minimiser {
  public:
-  Minimiser(const Groupings& groupings, const EditSet& leads, const Rerun& rerun)
+  Minimiser(const Groupings& groupings, const Leads& leads, const Rerun& rerun)
       : groupings_(groupings), leads_(leads), rerun_(rerun) {}
 
   Minimal run(std::int64_t turn) {
@@ -90,7 +90,7 @@ class Minimiser {
   }
 
   bool has_lead(const EditSet& unit) const {
-    return std::ranges::any_of(unit, [&](std::size_t edit) { return leads_.contains(edit); });
+    return std::ranges::any_of(unit, [&](std::size_t edit) { return leads_.edits.contains(edit); });
   }
 
   /// The shortest run of first units with which `base` agrees. All of them are taken to do so.
@@ -121,8 +121,14 @@ class Minimiser {
     std::erase_if(found_.candidates, [&](std::size_t edit) { return !enough.contains(edit); });
   }
 
-  /// Of the units, those that the runs need in order to agree. Empty if not even all of them are enough.
-  Units needed_of(const Units& units, bool is_last_level) {
+  /// Units with which the runs agree. Empty if not even all of them are enough.
+  Units enough_of(const Units& units, bool is_last_level) {
+    Units led = units;
+    std::erase_if(led, [&](const EditSet& unit) { return !has_lead(unit); });
+    // Where most of the leads are causes, halving would find them all, one after the other.
+    if (fixed_.empty() && leads_.differences > 1 && led.size() > 1 && led.size() <= 2 * leads_.differences &&
+        agrees(joined({}, led), true))
+      return led;
     Units needed;
     for (std::size_t count = units.size(); count > 0;) {
       const EditSet base = joined(fixed_, needed);
@@ -135,6 +141,14 @@ class Minimiser {
     for (std::size_t place = 0; needed.size() > 2 && place < needed.size(); ++place) {
       if (agrees(joined(fixed_, {&needed[place], 1}), true)) needed = {needed[place]};
     }
+    return needed;
+  }
+
+  /// Of the units, those that the runs need in order to agree.
+  Units needed_of(const Units& units, bool is_last_level) {
+    Units needed = enough_of(units, is_last_level);
+    if (needed.empty()) return {};
+    narrow_candidates(joined({}, needed));
     for (std::size_t place = needed.size(); needed.size() > 1 && place-- > 0;) {
       if (agrees(joined(fixed_, without(needed, place)), true)) needed = without(needed, place);
     }
@@ -172,7 +186,7 @@ class Minimiser {
   }
 
   const Groupings& groupings_;
-  const EditSet& leads_;
+  const Leads& leads_;
   const Rerun& rerun_;
   std::int64_t turn_ = 0;
   /// The causes of earlier turns.
@@ -185,7 +199,7 @@ class Minimiser {
 
 }  // namespace
 
-Minimal minimise(const Groupings& groupings, const EditSet& leads, std::int64_t turn, const Rerun& rerun) {
+Minimal minimise(const Groupings& groupings, const Leads& leads, std::int64_t turn, const Rerun& rerun) {
   return Minimiser(groupings, leads, rerun).run(turn);
 }
 

@@ -43,7 +43,13 @@ struct Minimal {
   std::map<EditSet, RerunOutcome> reruns;
 };
 
-/// Without edits the runs part at `turn`, which counts from 1. Groups with one of the `leads` are tried first.
-Minimal minimise(const Groupings& groupings, const EditSet& leads, std::int64_t turn, const Rerun& rerun);
+/// What the replay suggests: the edits to try first, and how many differences it has confirmed.
+struct Leads {
+  EditSet edits;
+  std::size_t differences = 0;
+};
+
+/// Without edits the runs part at `turn`, which counts from 1.
+Minimal minimise(const Groupings& groupings, const Leads& leads, std::int64_t turn, const Rerun& rerun);
 
 }  // namespace lockstep::parity::script

@@ -57,6 +57,17 @@ int Excerpt::place_of(Which side, int node) const {
 bool Excerpt::is_spent() const { return work_ > most_work; }
 
 std::optional<std::vector<Sketch>> Excerpt::sketch(const std::vector<int>& nodes, const Variation& variation) {
+  std::optional<Shadow::Reply> reply = run(nodes, variation, &Shadow::Request::sketched);
+  return reply ? std::optional(std::move(reply->sketches)) : std::nullopt;
+}
+
+std::optional<std::vector<Rows>> Excerpt::rows(const std::vector<int>& nodes, const Variation& variation) {
+  std::optional<Shadow::Reply> reply = run(nodes, variation, &Shadow::Request::rows);
+  return reply ? std::optional(std::move(reply->rows)) : std::nullopt;
+}
+
+std::optional<Shadow::Reply> Excerpt::run(const std::vector<int>& nodes, const Variation& variation,
+                                          std::vector<Value> Shadow::Request::* asked) {
   if (is_spent()) return std::nullopt;
   Trace all = trace_;
   if (variation) variation(all);
@@ -66,10 +77,10 @@ std::optional<std::vector<Sketch>> Excerpt::sketch(const std::vector<int>& nodes
     Shadow::Request request{.keeps_shapes = true};
     work_ += ops_per_replay;
     for (const Node& node : trace.nodes) {
-      if (node.kind == Node::Kind::result) request.sketched.push_back(node.inputs[0]);
+      if (node.kind == Node::Kind::result) (request.*asked).push_back(node.inputs[0]);
       work_ += 1 + static_cast<double>(node.shape.count()) / elements_per_op;
     }
-    return shadow_.run(trace, request).sketches;
+    return shadow_.run(trace, request);
   } catch (const Error&) {
     return std::nullopt;
   }

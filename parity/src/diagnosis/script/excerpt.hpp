@@ -29,11 +29,15 @@ class Excerpt {
 
   /// Nothing if the variation does not run, or once the work that experiments may take is spent.
   std::optional<std::vector<Sketch>> sketch(const std::vector<int>& nodes, const Variation& variation = {});
+  std::optional<std::vector<Rows>> rows(const std::vector<int>& nodes, const Variation& variation = {});
   bool is_spent() const;
   /// Its value as a node of data.
   Node saved(int node) const;
 
  private:
+  std::optional<Shadow::Reply> run(const std::vector<int>& nodes, const Variation& variation,
+                                   std::vector<Value> Shadow::Request::* asked);
+
   const Shadow& shadow_;
   Trace trace_;
   std::vector<Origin> origins_;

@@ -1,23 +1,22 @@
 #include "diagnosis/script/repair.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <numeric>
 
-#include "diagnosis/script/stories.hpp"
+#include "diagnosis/script/open_nodes.hpp"
+#include "diagnosis/script/rearrangements.hpp"
 
 namespace lockstep::parity::script {
 namespace {
 
 using Slip = Remedy::Kind;
-/// Of one node.
-using Mutation = std::function<void(Trace&, int node)>;
-using Mutations = std::vector<Mutation>;
 /// The nodes that one place in the code has made, which a slip there spoils alike.
 using Calls = std::vector<int>;
 
 /// Fewer values would fit some number by chance.
 constexpr std::int64_t least_to_solve = 4;
 constexpr int most_secant_steps = 8;
+constexpr double masked_score = -1e30;
 /// Ops with more are fused kernels. Like those of a backward pass they trust their callers' sizes and flags, and would
 /// write past their memory with others.
 constexpr std::size_t most_checked_inputs = 3;
@@ -36,7 +35,7 @@ Mutation scaling(std::size_t slot, double factor) {
 class RepairSearch {
  public:
   RepairSearch(Excerpt& excerpt, const std::vector<int>& ops, const std::vector<int>& others, const Goal& goal)
-      : excerpt_(excerpt), ops_(ops), others_(others), goal_(goal) {}
+      : excerpt_(excerpt), ops_(ops), others_(others), goal_(goal), unchanged_(goal.miss({})) {}
 
   /// A line may use one op twice, and may run twice in a row, so both ways of telling its places apart are tried.
   std::set<Calls> places() const {
@@ -60,7 +59,7 @@ class RepairSearch {
   }
 
   bool is_mended_by(Slip slip, const Calls& calls) {
-    const auto mends = [&](const Mutation& mutation) { return reaches_goal(result_with(mutation, calls)); };
+    const auto mends = [&](const Mutation& mutation) { return miss_with(mutation, calls).gap <= goal_.within; };
     const int node = calls.front();
     if (is_automatic(&excerpt_[node])) return false;
     switch (slip) {
@@ -69,43 +68,74 @@ class RepairSearch {
       case Slip::other_sign: return std::ranges::any_of(other_signs(node), mends);
       case Slip::left_out: return std::ranges::any_of(left_out(node), mends);
       case Slip::exchanged: return std::ranges::any_of(exchanged(calls), mends);
-      case Slip::other_factor: return std::ranges::any_of(other_factors(node), mends);
+      case Slip::other_factor: return std::ranges::any_of(other_factors(node), mends) || has_factor(calls);
       case Slip::other_op: return std::ranges::any_of(other_ops(node), mends);
+      case Slip::other_power: return std::ranges::any_of(other_powers(node), mends);
+      case Slip::other_part: return std::ranges::any_of(other_parts(excerpt_.trace(), node), mends);
+      case Slip::other_order: return std::ranges::any_of(other_orders(excerpt_.trace(), node), mends);
       case Slip::other_operand: return calls.size() == 1 && std::ranges::any_of(other_operands(node), mends);
     }
     return false;
+  }
+
+  /// A line whose ops, with those of the functions that it calls, would better pass on what they are given.
+  std::optional<Repairs> spare_call() const {
+    std::map<Source, Calls> by_line;
+    for (const int node : ops_) {
+      for (const Source& line : site_of(excerpt_[node]).lines) by_line[line].push_back(node);
+    }
+    std::vector<std::pair<Source, Calls>> calls(by_line.begin(), by_line.end());
+    // Of two calls that do the same, the one that the other side has too is not the spare one.
+    std::ranges::stable_sort(calls, {}, [&](const auto& call) {
+      const auto has_it = [&](int node) { return std::ranges::count(site_of(excerpt_[node]).lines, call.first) > 0; };
+      return std::pair(std::ranges::any_of(others_, has_it), call.second.size());
+    });
+    for (const auto& [line, nodes] : calls) {
+      const int last = nodes.back();
+      std::set<Value> given;
+      for (const int node : nodes) given.insert(excerpt_[node].inputs.begin(), excerpt_[node].inputs.end());
+      for (const Value value : nodes.size() > 1 && !has_several_values(excerpt_[last]) ? given : std::set<Value>()) {
+        if (std::ranges::count(site_of(excerpt_[value.node]).lines, line) > 0 || shape(value) != excerpt_[last].shape)
+          continue;
+        if (goal_.miss([&](Trace& trace) { pass_on(trace, last, value); }).gap <= goal_.within)
+          return Repairs{Slip::left_out, {last}, line};
+      }
+    }
+    return std::nullopt;
   }
 
  private:
   const Shape& shape(Value value) const { return excerpt_[value.node].shape; }
   bool is_real(Value value) const { return format_of(excerpt_.trace(), value).find("float") != std::string::npos; }
 
+  bool is_fused(int node) const { return excerpt_[node].inputs.size() > most_checked_inputs; }
+
   /// Whether it is a fused kernel, or may give one its input.
   bool must_keep_shapes(int node) const {
-    return std::ranges::any_of(
-        ops_, [&](int later) { return later >= node && excerpt_[later].inputs.size() > most_checked_inputs; });
+    return std::ranges::any_of(ops_, [&](int later) { return later >= node && is_fused(later); });
   }
 
-  std::optional<Sketch> result_with(const Mutation& mutation, const Calls& calls) {
-    const auto found = excerpt_.sketch({goal_.end}, [&](Trace& trace) {
+  Miss miss_with(const Mutation& mutation, const Calls& calls) const {
+    return goal_.miss([&](Trace& trace) {
       for (const int node : calls) mutation(trace, node);
     });
-    return found ? std::optional(found->front()) : std::nullopt;
-  }
-
-  bool reaches_goal(const std::optional<Sketch>& result) const {
-    return result && gap_between(goal_.wanted, *result, goal_.in_order) <= goal_.within;
   }
 
   std::set<AttributeValue> alternatives(const Node& node, const Attribute& attribute) const {
     std::set<AttributeValue> values;
     const auto* list = std::get_if<std::vector<std::int64_t>>(&attribute.value);
     if (const auto* flag = std::get_if<bool>(&attribute.value)) values.insert(!*flag);
-    if (const auto* whole = std::get_if<std::int64_t>(&attribute.value)) values.insert({*whole - 1, *whole + 1});
+    if (const auto* whole = std::get_if<std::int64_t>(&attribute.value)) {
+      values.insert({*whole - 1, *whole + 1});
+      // The offset of a mask over new and cached positions.
+      if (const int rank = node.shape.rank(); rank >= 2 && *whole == 0)
+        values.insert(node.shape[rank - 1] - node.shape[rank - 2]);
+    }
     if (list != nullptr && list->size() == 1)
       values.insert({std::vector{list->at(0) - 1}, std::vector{list->at(0) + 1}});
     if (const auto* real = std::get_if<double>(&attribute.value)) {
       values.insert({-*real, 1 - *real, 2 * *real, *real / 2});
+      if (*real == 0) values.insert(masked_score);
       for (const int other : others_) {
         for (const Attribute& theirs : excerpt_[other].op->attributes) {
           if (const auto* number = std::get_if<double>(&theirs.value); number != nullptr && *number != 0)
@@ -126,7 +156,8 @@ class RepairSearch {
   std::vector<Attribute> settings_of(int node) const {
     std::vector<Attribute> settings = excerpt_[node].op->attributes;
     std::erase_if(settings, [&](const Attribute& each) {
-      if (!std::holds_alternative<double>(each.value) && must_keep_shapes(node)) return true;
+      const bool is_guarded = !is_fused(node) && !has_several_values(excerpt_[node]);
+      if (!std::holds_alternative<double>(each.value) && must_keep_shapes(node) && !is_guarded) return true;
       const auto role = payload_of(excerpt_[node]).roles.find(each.name);
       return role != payload_of(excerpt_[node]).roles.end() &&
              (role->second == AttributeRole::address || each.value == AttributeValue(1.0));
@@ -137,43 +168,55 @@ class RepairSearch {
   Mutations other_settings(int node) const {
     Mutations found;
     for (const Attribute& attribute : settings_of(node)) {
-      for (const AttributeValue& value : alternatives(excerpt_[node], attribute))
-        found.push_back(with_setting(attribute.name, value));
+      const bool is_guarded = !std::holds_alternative<double>(attribute.value) && must_keep_shapes(node);
+      for (const AttributeValue& value : alternatives(excerpt_[node], attribute)) {
+        found.emplace_back([is_guarded, set = with_setting(attribute.name, value)](Trace& trace, int each) {
+          set(trace, each);
+          if (is_guarded) keep_shape(trace, each);
+        });
+      }
     }
     return found;
   }
 
   /// For a number that the other side has only inside a fused op.
   bool has_solution(const Calls& calls) {
-    return goal_.wanted.shape.count() >= least_to_solve && !is_uniform(goal_.wanted) &&
-           std::ranges::any_of(settings_of(calls.front()), [&](const Attribute& attribute) {
-             const auto* real = std::get_if<double>(&attribute.value);
-             return real != nullptr && std::isfinite(*real) && solves(calls, attribute.name, *real);
-           });
+    return std::ranges::any_of(settings_of(calls.front()), [&](const Attribute& attribute) {
+      const auto* real = std::get_if<double>(&attribute.value);
+      return real != nullptr && std::isfinite(*real) &&
+             solves(calls, [&](double value) { return with_setting(attribute.name, value); }, *real);
+    });
+  }
+
+  /// For a factor that was left out. Of an op's operands it is enough to try the first.
+  bool has_factor(const Calls& calls) {
+    const Node& own = excerpt_[calls.front()];
+    return !own.inputs.empty() && !payload_of(own).is_view && is_real(own.inputs[0]) &&
+           solves(calls, std::bind_front(scaling, 0), 1);
   }
 
   /// By secant steps, for as long as they come nearer quickly.
-  bool solves(const Calls& calls, std::string_view name, double start) {
-    const std::span<const double> wanted = goal_.wanted.values.values<double>();
-    std::optional<Sketch> last = result_with(with_setting(name, start), calls);
+  bool solves(const Calls& calls, const std::function<Mutation(double)>& with, double start) {
+    if (unchanged_.errors.empty()) return false;
+    Miss last = unchanged_;
     double next = start == 0 ? 1e-3 : 0.99 * start;
-    for (int step = 0; step < most_secant_steps && last; ++step) {
-      const std::optional<Sketch> now = result_with(with_setting(name, next), calls);
-      if (reaches_goal(now)) return true;
-      if (!now || now->values.shape() != goal_.wanted.values.shape() ||
-          (step > 0 && !(gap_between(goal_.wanted, *now, true) < 0.7 * gap_between(goal_.wanted, *last, true))))
-        return false;
+    const auto squares = [](const Miss& miss) {
+      return std::inner_product(miss.errors.begin(), miss.errors.end(), miss.errors.begin(), 0.0);
+    };
+    for (int step = 0; step < most_secant_steps; ++step) {
+      Miss now = miss_with(with(next), calls);
+      if (now.gap <= goal_.within) return true;
+      if (now.errors.size() != last.errors.size() || (step > 0 && !(squares(now) < squares(last) / 2))) return false;
       double along = 0;
       double length = 0;
-      for (std::size_t place = 0; place < wanted.size(); ++place) {
-        const double value = now->values.values<double>()[place];
-        const double change = value - last->values.values<double>()[place];
-        along += (wanted[place] - value) * change;
+      for (std::size_t place = 0; place < now.errors.size(); ++place) {
+        const double change = last.errors[place] - now.errors[place];
+        along += now.errors[place] * change;
         length += change * change;
       }
       if (!(length > 0)) return false;
       start = std::exchange(next, next + (next - start) * along / length);
-      last = now;
+      last = std::move(now);
     }
     return false;
   }
@@ -239,6 +282,15 @@ class RepairSearch {
     return found;
   }
 
+  /// As between a variance and a deviation, or a scale and its inverse.
+  Mutations other_powers(int node) const {
+    if (only_moves(excerpt_[node]) || has_several_values(excerpt_[node]) || !is_real({node})) return {};
+    Mutations found;
+    for (const double power : {0.5, 2.0, -1.0})
+      found.emplace_back([=](Trace& trace, int each) { follow_with(trace, each, power_op, {{"exponent", power}}); });
+    return found;
+  }
+
   /// Any that either side runs on tensors of these shapes.
   Mutations other_ops(int node) const {
     Mutations found;
@@ -275,22 +327,39 @@ class RepairSearch {
   const std::vector<int>& ops_;
   const std::vector<int>& others_;
   const Goal& goal_;
+  Miss unchanged_;
 };
 
 }  // namespace
+
+Goal goal_of(Excerpt& excerpt, int end, const Sketch& wanted, double within, bool in_order) {
+  const auto miss = [&excerpt, end, &wanted, in_order](const Excerpt::Variation& variation) {
+    const std::optional<std::vector<Sketch>> found = excerpt.sketch({end}, variation);
+    if (!found) return Miss();
+    const Sketch& result = found->front();
+    Miss own{gap_between(wanted, result, in_order)};
+    if (wanted.shape.count() >= least_to_solve && !is_uniform(wanted) && result.values.shape() == wanted.values.shape())
+      std::ranges::transform(wanted.values.values<double>(), result.values.values<double>(),
+                             std::back_inserter(own.errors), std::minus());
+    return own;
+  };
+  return {miss, within};
+}
 
 std::optional<Repairs> find_repairs(Excerpt& excerpt, const std::vector<int>& ops, const std::vector<int>& others,
                                     const Goal& goal) {
   RepairSearch search(excerpt, ops, others, goal);
   const std::set<Calls> places = search.places();
   // Another operand comes last, since it can also undo an earlier line's mistake.
-  for (const Slip slip : {Slip::other_reduction, Slip::other_sign, Slip::other_setting, Slip::left_out, Slip::exchanged,
-                          Slip::other_factor, Slip::other_op, Slip::other_operand}) {
+  for (const Slip slip :
+       {Slip::other_reduction, Slip::other_sign, Slip::other_setting, Slip::other_part, Slip::left_out, Slip::exchanged,
+        Slip::other_op, Slip::other_order, Slip::other_factor, Slip::other_power, Slip::other_operand}) {
     Repairs repairs{slip};
     for (const Calls& calls : places) {
       if (!excerpt.is_spent() && search.is_mended_by(slip, calls)) repairs.nodes.push_back(calls.front());
     }
     if (!repairs.nodes.empty()) return repairs;
+    if (std::optional<Repairs> spare = slip == Slip::left_out ? search.spare_call() : std::nullopt) return spare;
   }
   return std::nullopt;
 }

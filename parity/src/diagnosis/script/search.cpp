@@ -6,6 +6,7 @@
 #include "diagnosis/script/batching.hpp"
 #include "diagnosis/script/describe.hpp"
 #include "diagnosis/script/differences.hpp"
+#include "diagnosis/script/parting.hpp"
 #include "diagnosis/script/port.hpp"
 #include "diagnosis/script/split_batch.hpp"
 
@@ -51,13 +52,40 @@ Proposals propose_other_values(const Scripts& scripts, Tolerance& tolerance) {
     return scripts.sides[&trace == &tolerance.step().left.trace() ? Which::left : Which::right]->shadow().summarise(
         trace);
   };
-  return propose_by_value(
-      tolerance,
-      {summarise,
-       [&](const Alignment& alignment, const Both<NodeValues>& values, std::vector<Change> changes) {
-         return describe(scripts, alignment, values, std::move(changes));
-       },
-       [&](const Round& round, const Described& doubtful) { return describe_stretch(scripts, round, doubtful); }});
+  const Result* output = first_differing_output(scripts, tolerance);
+  std::optional<Proposal> parting;
+  const auto has_line = [](const Proposal& proposal) { return !proposal.hypotheses.front().is_unlocated; };
+  const auto is_located_by_rows = [&] {
+    if (!parting && output != nullptr) parting = propose_parting({scripts, tolerance, output->key});
+    return parting && has_line(*parting);
+  };
+  // Between two ways to write one model, its weights show at once where to look.
+  bool is_mended = false;
+  const auto refine = [&](const Round& round, const Described& doubtful) {
+    if (round.traces.right == &tolerance.step().right.trace())
+      is_mended = is_located_by_rows() && parting->experiment.evidence == Evidence::replay;
+    return is_mended ? std::nullopt : describe_stretch(scripts, round, doubtful);
+  };
+  const Proposals proposals = propose_by_value(
+      tolerance, {summarise,
+                  [&](const Alignment& alignment, const Both<NodeValues>& values, std::vector<Change> changes) {
+                    return describe(scripts, alignment, values, std::move(changes));
+                  },
+                  refine});
+  const bool takes_parting = is_mended || (std::ranges::none_of(proposals.all, has_line) && is_located_by_rows());
+  return takes_parting ? Proposals{{*parting}} : proposals;
+}
+
+bool is_in_own_code(const Scripts& scripts, const Source& line) {
+  Both<std::set<std::string_view>> texts;
+  std::string_view text;
+  for (const Which side : both_sides) {
+    for (const Node& node : scripts[side].trace.nodes) {
+      texts[side].insert(site_of(node).text);
+      if (innermost(site_of(node).lines) == line) text = site_of(node).text;
+    }
+  }
+  return texts.left.contains(text) != texts.right.contains(text);
 }
 
 /// The first that has anything to say is heard.
@@ -77,6 +105,7 @@ void find_causes(const Scripts& scripts, Tolerance& tolerance, Diagnosis& diagno
     for (Proposal& proposal : proposals.all) {
       for (Finding& finding : prove(std::move(proposal)).findings) {
         diagnosis.complete = diagnosis.complete && (finding.confirmed() || !finding.is_unlocated);
+        finding.is_in_own_code = scripts[Which::left].predicts() && is_in_own_code(scripts, finding.first_source);
         diagnosis.findings.push_back(std::move(finding));
       }
     }

@@ -264,9 +264,11 @@ class StretchSearch {
       if (ops[side].empty() || before[side].empty() ||
           (is_single && !in_built_in_layer(site_of(*stretch.focus.first(side)))))
         continue;
-      const Goal goal{ends[side], sketches_.at(ends[opposite(side)]), near_enough(gap), only_order_differs};
+      const Goal goal =
+          goal_of(excerpt_, ends[side], sketches_.at(ends[opposite(side)]), near_enough(gap), only_order_differs);
       const std::optional<Repairs> repairs = find_repairs(excerpt_, ops[side], ops[opposite(side)], goal);
-      if (!repairs) continue;
+      if (!repairs || (repairs->call && repairs->call != innermost(site_of(excerpt_[repairs->nodes[0]]).lines)))
+        continue;
       stretch.is_setting[side] = repairs->kind == Remedy::Kind::other_setting;
       if (is_single) continue;
       const Lines lines = lines_of(originals(repairs->nodes));

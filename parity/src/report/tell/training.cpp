@@ -117,6 +117,11 @@ Cause tell(const OtherStream& stream, const Finding& /*finding*/) {
 }
 
 Cause tell(const Unseeded& unseeded, const Finding& /*finding*/) {
+  if (unseeded.source == Unseeded::Source::changing_seed) {
+    return cause(CauseKind::random, "seed", {"one seed", "another seed"},
+                 "This line gives a generator another seed in each run, as one from the clock or the system does. Use "
+                 "a fixed number.");
+  }
   // The source, what this line does with it, and what seeds it.
   constexpr std::array<std::array<std::string_view, 3>, 5> words{
       {{"Python's random", "is the first to draw from",
@@ -126,7 +131,7 @@ Cause tell(const Unseeded& unseeded, const Finding& /*finding*/) {
         "a seed as its argument, as in default_rng(0) or Random(0); in a loader's worker, the worker's seed"},
        {"the framework's generator", "is the first to draw from",
         "torch.manual_seed or keras.utils.set_random_seed before this line"},
-       {"the order of a set", "depends on",
+       {"the order of a set, or a string's hash", "depends on",
         "PYTHONHASHSEED=0 in the environment; sorted() gives a set one order too"}}};
   const auto& [source, deed, remedy] = words.at(static_cast<std::size_t>(unseeded.source));
   return cause(CauseKind::random, source, {"no seed", "no seed"},

@@ -142,9 +142,13 @@ std::vector<bool> ancestors_of(const Trace& trace, const std::vector<Value>& val
 inline constexpr std::string_view compiled_op = "@real";
 inline constexpr std::string_view copy_op = "copy";
 inline constexpr std::string_view scale_op = "@scale";
+inline constexpr std::string_view power_op = "@power";
+/// Its input in the shape `split`, with an axis rolled if there is a `roll`, with its axes in `order`, in the shape
+/// `size`.
+inline constexpr std::string_view layout_op = "@layout";
 /// Runs of its input's elements, each given in `spans` by its start and length.
 inline constexpr std::string_view select_op = "@select";
-/// Adds `offset` to whole numbers.
+/// Adds `offset` to whole numbers. Those that would fall below zero, as padding does, stop there.
 inline constexpr std::string_view shift_op = "@shift";
 inline constexpr std::string_view stop_op = "@stop";
 inline bool is_stop(const Node& node) { return node.op != nullptr && node.op->name == stop_op; }
@@ -292,8 +296,10 @@ struct Held {
 struct Chances {
   /// Each source, such as "numpy", with the first line that took from it; "listing" with each line that lists a folder.
   std::vector<std::pair<std::string, Source>> lines;
-  /// By line, in the order of their running: a hash of the texts that it has assigned.
-  std::vector<std::pair<Source, std::int64_t>> texts;
+  /// By line, in the order of their running: hashes of the texts that it has assigned, and of its generators' states.
+  using Hashes = std::vector<std::pair<Source, std::int64_t>>;
+  Hashes texts;
+  Hashes seeds;
 };
 
 /// A value of an earlier turn.

@@ -305,8 +305,10 @@ class RankReader {
     const Json repeats = turn_.value("repeats", Json::object());
     for (const Json& each : list_at(repeats, "chances"))
       step_.chances.lines.emplace_back(each.at(0), source_of(each.at(1).get<std::string>()));
-    for (const Json& each : list_at(repeats, "texts"))
-      step_.chances.texts.emplace_back(source_of(each.at(0).get<std::string>()), each.at(1));
+    for (const auto& [name, hashes] : {std::pair("texts", &step_.chances.texts), {"seeds", &step_.chances.seeds}}) {
+      for (const Json& each : list_at(repeats, name))
+        hashes->emplace_back(source_of(each.at(0).get<std::string>()), each.at(1));
+    }
   }
 
   void read_state() {

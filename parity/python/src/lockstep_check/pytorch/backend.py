@@ -107,6 +107,9 @@ class TorchBackend:
     def cast(self, tensor: Any, dtype: str) -> Any:
         return tensor.to(getattr(torch, dtype))
 
+    def with_array(self, tensor: Any, function: Callable[[Any], Any]) -> Any:
+        return function(tensor)
+
     def as_output(self, tensor: Any, axis: int) -> Any:
         moved = tensor.movedim(axis, -1) if tensor.ndim else tensor
         return moved.masked_fill(moved.double() < MASKED, 0)
@@ -147,9 +150,6 @@ class TorchBackend:
         if node["op"] == "part":
             same = list(inputs[0].stride()) == call["strides"]
             return [_part_of(_laid_out(inputs[0], call["strides"], same), attributes)], False
-        if node["op"] == "@layout":
-            ordered = inputs[0].reshape(attributes["split"]).permute(attributes["order"])
-            return [ordered.reshape(attributes["size"]).clone()], False
         if node["op"] == "assign":
             return [_scatter(node, inputs, spent)], False
         dtype = decode(call["dtype"], wide)

@@ -80,6 +80,9 @@ class TensorFlowBackend:
     def format_of(self, tensor: Any) -> str:
         return str(tensor.dtype.name)
 
+    def with_array(self, tensor: Any, function: Callable[[Any], Any]) -> Any:
+        return arrays.tensor_of(function(arrays.array_of(tensor)), tensor.dtype)
+
     def as_output(self, tensor: Any, axis: int) -> Any:
         array = np.moveaxis(arrays.array_of(tensor), axis, -1) if tensor.shape else arrays.array_of(tensor)
         return arrays.tensor_of(np.where(array.astype(float) < MASKED, np.zeros_like(array), array), tensor.dtype)

@@ -17,7 +17,7 @@ struct Searched {
 
 /// Five turns agree, but for each fault's from its own on. A fault is gone once its edit is applied.
 Searched search_edits(std::size_t count, const std::map<std::size_t, std::int64_t>& faults, int most = 100,
-                      const std::function<bool(const EditSet&)>& crashes = nullptr) {
+                      const std::function<bool(const EditSet&)>& crashes = nullptr, const Leads& leads = {}) {
   Groupings groupings(3);
   for (std::size_t edit = 0; edit < count; ++edit) {
     for (auto& level : groupings) level.push_back({edit});
@@ -29,7 +29,7 @@ Searched search_edits(std::size_t count, const std::map<std::size_t, std::int64_
   };
   Searched searched;
   searched.found =
-      minimise(groupings, {}, first_apart({}), [&](const EditSet& applied, std::int64_t turns, std::size_t) {
+      minimise(groupings, leads, first_apart({}), [&](const EditSet& applied, std::int64_t turns, std::size_t) {
         if (searched.reruns == most) throw OutOfReruns();
         ++searched.reruns;
         if (crashes && crashes(applied)) return RerunOutcome{.crashed = true};
@@ -46,6 +46,18 @@ TEST(Minimise, FindsOneFaultAmong200WhereverItIsWithin12Reruns) {
     ASSERT_TRUE(found.passes);
     ASSERT_LE(reruns, 12) << fault;
   }
+}
+
+TEST(Minimise, LeavesOutOneLeadAtATimeWhereTheReplayHasSeenSeveralFaults) {
+  const auto [found, reruns] = search_edits(40, {{3, 1}, {17, 1}, {30, 1}}, 100, nullptr, {{3, 9, 17, 30}, 3});
+  EXPECT_THAT(found.causes, UnorderedElementsAre(EditSet{3}, EditSet{17}, EditSet{30}));
+  EXPECT_TRUE(found.passes);
+  EXPECT_EQ(reruns, 5);
+}
+
+TEST(Minimise, FindsAFaultThatTheReplayHasMissedBesideThoseThatItHasSeen) {
+  const auto [found, reruns] = search_edits(40, {{3, 1}, {17, 1}, {30, 1}}, 100, nullptr, {{3, 17}, 2});
+  EXPECT_THAT(found.causes, UnorderedElementsAre(EditSet{3}, EditSet{17}, EditSet{30}));
 }
 
 TEST(Minimise, FindsTwoFaultsAmong200Within20Reruns) {

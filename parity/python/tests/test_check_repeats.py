@@ -27,7 +27,7 @@ def assert_names(report, script, subject):
         ("Python's random", "np.random.rand()\ndata = [(x * random.random(), y) for x, y in data]  # cause\n"),
         ("NumPy's global generator", "name = random.random()\ndata[0][0].add_(np.random.rand())  # cause\n"),
         (
-            "the order of a set",
+            "the order of a set, or a string's hash",
             "names = list({f'c{i}' for i in range(30)})  # cause\n"
             "data = [(x + names.index('c0') + 0.01 * names.index('c1'), y) for x, y in data]\n",
         ),
@@ -49,6 +49,29 @@ def test_the_source_that_matters_is_named_at_its_first_draw(tmp_path, subject, l
 def test_a_script_without_a_seed_is_told_where_it_first_draws(tmp_path):
     script = edit(START, "torch.manual_seed(0)\n", "", "nn.Linear(16, 3))", "nn.Linear(16, 3))  # cause")
     assert_names(repeated(tmp_path, script), script, "the framework's generator")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "own = torch.Generator()\nown.seed()  # cause\ndata[0][0].add_(torch.rand(1, generator=own))\n",
+        "import time\n"
+        "def seed_all(seed):\n    np.random.seed(seed)\n    random.seed(seed)\n"
+        "started = time.time()\n"
+        "number = time.time_ns() % 2**31  # cause\n"
+        "seed_all(number)\n"
+        "data[0][0].add_(np.random.rand() + random.random())\n",
+    ],
+    ids=["system", "clock"],
+)
+def test_a_seed_that_changes_is_named_where_it_is_made(tmp_path, warm_torch, lines):
+    script = edit(START, LOOP, lines + LOOP)
+    assert_names(repeated(tmp_path, script, warm_torch), script, "seed")
+
+
+def test_chance_that_no_rerun_removes_confirms_no_op(tmp_path, warm_torch):
+    report = repeated(tmp_path, edit(START, LOOP, "data[0][0].mul_(1 + os.getpid() % 997 / 997)\n" + LOOP), warm_torch)
+    assert report["verdict"] == "diverged" and not confirmed(report), summary(report)
 
 
 def test_a_kernel_whose_bits_vary_is_named(tmp_path, warm_torch):
@@ -81,7 +104,7 @@ def test_a_result_that_depends_on_the_order_of_a_folder_is_noted(tmp_path, warm_
 def test_a_sampler_is_told_which_draw_bypasses_its_generator(tmp_path):
     script = """\
 import torch
-model = torch.nn.utils.skip_init(torch.nn.Linear, 6, 6).requires_grad_(False)
+model = torch.nn.Linear(6, 6).requires_grad_(False)
 model.load_state_dict({"weight": torch.eye(6), "bias": torch.ones(6)})
 x = torch.randn(4, 6, generator=torch.Generator().manual_seed(0))
 for _ in range(10):

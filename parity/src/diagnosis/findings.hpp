@@ -18,6 +18,7 @@ struct Remedy {
     other_power,
     other_part,
     other_order,
+    further_term,
     other_operand
   };
 
@@ -80,8 +81,8 @@ struct Finding {
   std::optional<Remedy> remedy;
   /// Whether the remedy gave the other side's output itself, and not only a value on the way to it.
   bool mends_output = false;
-  /// In scripts that predict: whether the other side runs no line like the one to look at.
-  bool is_in_own_code = false;
+  /// Set in scripts that predict: whether the other side runs no line like the one to look at.
+  std::optional<bool> is_in_own_code;
   /// Whether no experiment can show which line it is: both sides have several, or data has entered different.
   bool is_unlocated = false;
 

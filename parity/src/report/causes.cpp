@@ -9,7 +9,7 @@ Cause tell(const Rounding& rounding, const Finding& /*finding*/) { return cause_
 Cause tell(const Edited& /*edited*/, const Finding& finding) { return cause_of(finding.edits); }
 
 std::string remedy_sentence(const Remedy& remedy) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 11> changes{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 12> changes{
       {{"with a sum and a mean exchanged in this line's ", ""},
        {"with the other sign in this line's ", ""},
        {"with another setting of this line's ", ""},
@@ -20,6 +20,7 @@ std::string remedy_sentence(const Remedy& remedy) {
        {"with the root, square or inverse of this line's ", ""},
        {"with other elements taken by this line's ", ""},
        {"with the elements of this line's ", " in another order"},
+       {"with an earlier tensor added to this line's ", ""},
        {"with another tensor given to this line's ", ""}}};
   const auto& [before, after] = changes.at(static_cast<std::size_t>(remedy.kind));
   return text(" A replay of the ", remedy.side, ' ', before, remedy.op, after, " gave the ", opposite(remedy.side),

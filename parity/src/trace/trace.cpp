@@ -30,7 +30,9 @@ bool Node::has_rule() const { return op != nullptr && op->rule != nullptr && op-
 
 void Node::set_attribute(std::string_view name, const AttributeValue& value) {
   OpInfo changed = *op;
-  std::ranges::find(changed.attributes, name, &Attribute::name)->value = value;
+  const auto own = std::ranges::find(changed.attributes, name, &Attribute::name);
+  if (own == changed.attributes.end()) throw Error(std::string(op->name) + " has no setting " + std::string(name));
+  own->value = value;
   changed.edited = true;
   op = std::make_shared<const OpInfo>(std::move(changed));
 }

@@ -52,11 +52,6 @@ bool is_of_split(const Finding& finding) {
                                  finding.as<OtherIndex>() != nullptr);
 }
 
-/// The edit chooses another way to compute the same, which is meant, and the fault lies along that way.
-bool is_only_switched_on(const Finding& finding) {
-  return is_of_split(finding) || (finding.confirmed() && (finding.is_in_own_code || finding.as<Rounding>() != nullptr));
-}
-
 std::vector<NamedValues> settings_in(const Finding& finding) {
   if (const auto* examples = finding.as<OtherExamples>()) return examples->loader_settings;
   return finding.as<OtherSetting>() != nullptr ? finding.as<OtherSetting>()->settings : std::vector<NamedValues>();
@@ -113,33 +108,75 @@ bool are_one_rewriting(const SourceEdit& one, const SourceEdit& other) {
          std::max(fewer(one), fewer(other)) > 1 && std::ranges::all_of(both_sides, touch);
 }
 
+/// The functions that only this side's form of the edit calls.
+std::set<std::string_view> own_calls(const SourceEdit& edit, Which side) {
+  std::set<std::string_view> calls = names_in(edit.texts[side]);
+  std::erase_if(calls, [&](std::string_view name) {
+    const auto is_called = [&](Which each) {
+      return edit.texts[each].find(std::string(name) + '(') != std::string::npos;
+    };
+    return !is_called(side) || is_called(opposite(side));
+  });
+  return calls;
+}
+
+/// One edit has lines on one side only, with a call that the other edit has lost on that side.
+bool moves_a_call(const SourceEdit& one, const SourceEdit& other) {
+  const auto takes_over = [](const SourceEdit& added, const SourceEdit& changed, Which side) {
+    const std::set<std::string_view> lost = own_calls(changed, opposite(side));
+    return added.texts[opposite(side)].empty() &&
+           std::ranges::any_of(own_calls(added, side), [&](std::string_view name) { return lost.contains(name); });
+  };
+  return std::ranges::any_of(both_sides,
+                             [&](Which side) { return takes_over(one, other, side) || takes_over(other, one, side); });
+}
+
 std::vector<SourceEdit> shown(const Edits& edits, const EditSet& numbers) {
   std::vector<SourceEdit> all;
   for (const std::size_t number : numbers) all.push_back(edits[number]);
   return all;
 }
 
-Finding with_edits(Finding finding, std::vector<SourceEdit> edits) {
-  // Such an edit is the remedy, and says which of a stretch's lines it is.
-  const bool settles_it = !finding.is_in_own_code || leads_to(finding, edits);
+/// Such as a number or a name, as against a change of what the line does.
+bool changes_one_word(const SourceEdit& edit) {
+  const Both<std::string_view> words = changed_words(edit);
+  return std::ranges::all_of(both_sides,
+                             [&](Which side) { return words[side].find_first_of(" (\n") == std::string_view::npos; });
+}
+
+/// The edits choose another way to compute the same, which is meant, and the replay has found a fault along that way.
+bool only_switch_on(const std::vector<SourceEdit>& edits, const Finding& finding) {
+  if (is_of_split(finding)) return true;
+  const bool is_mended = finding.is_in_own_code && finding.remedy && !std::ranges::all_of(edits, changes_one_word);
+  return finding.confirmed() && (finding.is_in_own_code == true || is_mended || finding.as<Rounding>() != nullptr);
+}
+
+/// `all` are the edits between the sides, proven or not.
+Finding with_edits(Finding finding, std::vector<SourceEdit> edits, const std::vector<SourceEdit>& all) {
   Both<Source> lines;
   for (const Which side : both_sides) {
     lines[side] = line_within(edits, finding, side);
     if (!lines[side]) lines[side] = first_code_line(edits, side, line_within(edits, finding, opposite(side)));
   }
-  if (lines.left || lines.right) {
-    const bool is_edited = std::ranges::any_of(edits, [&](const SourceEdit& edit) {
-      return edit.holds(Which::left, finding.first_source) || edit.holds(Which::right, finding.first_source);
-    });
-    const bool keeps_line = !is_edited && is_only_switched_on(finding);
-    // The code is not the same, so no compiler is suspected.
-    if (is_edited) finding.compiled.reset();
-    if (!keeps_line && finding.sources.right != lines.right) finding.op_source = finding.sources.right;
+  const bool is_edited = std::ranges::any_of(edits, [&](const SourceEdit& edit) {
+    return edit.holds(Which::left, finding.first_source) || edit.holds(Which::right, finding.first_source);
+  });
+  // An edit may take a script that predicts around the code that is at fault.
+  const bool may_go_around = finding.is_in_own_code && !is_edited;
+  if (!is_edited && only_switch_on(edits, finding)) {
+    const Source caller =
+        std::ranges::all_of(edits, changes_one_word) ? Source() : line_within(all, finding, Which::right);
+    if (lines.left || lines.right) finding.sources = {lines.left, caller ? caller : lines.right};
+  } else if (lines.left || lines.right) {
+    if (finding.sources.right != lines.right) finding.op_source = finding.sources.right;
     const bool is_lefts = !lines.right || (lines.left && finding.first_source == lines.left && !finding.sources.right);
-    if (!keeps_line) finding.first_source = is_lefts ? lines.left : lines.right;
-    finding.sources = lines;
+    finding.first_source = is_lefts ? lines.left : lines.right;
+    finding.sources = {lines.left, may_go_around && finding.op_source ? finding.op_source : lines.right};
   }
-  if (settles_it) {
+  // The code is not the same, so no compiler is suspected.
+  if (is_edited) finding.compiled.reset();
+  // Otherwise the edit is the remedy, and says which of a stretch's lines it is.
+  if (!may_go_around) {
     finding.remedy.reset();
     finding.stretch = {};
   }
@@ -190,6 +227,7 @@ void attribute(const Edits& edits, const Minimal& minimal, std::int64_t turn, st
     auto like = std::ranges::find_if(causes, [&](const auto& other) {
       return (minimal.turns[place] == turn && has_one_difference(diagnosis)) ||
              are_one_change(edits[*own.begin()], edits[*other.first.begin()]) ||
+             moves_a_call(edits[*own.begin()], edits[*other.first.rbegin()]) ||
              are_one_rewriting(edits[*own.begin()], edits[*other.first.rbegin()]) ||
              are_one_rewriting(edits[*own.rbegin()], edits[*other.first.begin()]);
     });
@@ -197,6 +235,8 @@ void attribute(const Edits& edits, const Minimal& minimal, std::int64_t turn, st
     like->first.insert(own.begin(), own.end());
   }
   const bool one_at_first = std::ranges::count(std::views::values(causes), turn) == 1;
+  std::vector<SourceEdit> all;
+  for (std::size_t number = 0; number < edits.size(); ++number) all.push_back(edits[number]);
   std::vector<Finding> proven;
   for (const auto& [numbers, at] : causes) {
     std::vector<SourceEdit> own = shown(edits, numbers);
@@ -208,7 +248,7 @@ void attribute(const Edits& edits, const Minimal& minimal, std::int64_t turn, st
                     [&](const Finding& each) { return story && each.first_source == story->first_source; });
     }
     Finding& finding = proven.emplace_back(
-        prove(with_edits(story.value_or(Finding{Edited()}), std::move(own)), by_reruns(minimal, numbers, at)));
+        prove(with_edits(story.value_or(Finding{Edited()}), std::move(own), all), by_reruns(minimal, numbers, at)));
     if (!story) finding.step = step + at - turn;
   }
   if (!causes.empty()) {
@@ -219,7 +259,7 @@ void attribute(const Edits& edits, const Minimal& minimal, std::int64_t turn, st
 
   using Kind = ScriptNote::Kind;
   for (const std::size_t number : minimal.candidates | std::views::take(most_candidates))
-    diagnosis.findings.push_back(with_edits({.what = Edited(), .step = step}, {edits[number]}));
+    diagnosis.findings.push_back(with_edits({.what = Edited(), .step = step}, {edits[number]}, all));
   if (!minimal.candidates.empty()) {
     diagnosis.complete = false;
     diagnosis.notes.emplace_back(ScriptNote{.kind = Kind::out_of_reruns, .number = std::ssize(minimal.candidates)});

@@ -18,19 +18,6 @@ bool is_installed(const fs::path& file) {
   });
 }
 
-std::set<std::string_view> names_in(std::string_view text) {
-  const auto in_name = [](char letter) {
-    return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
-  };
-  std::set<std::string_view> names;
-  for (const auto* first = text.begin(); (first = std::find_if(first, text.end(), in_name)) != text.end();) {
-    const auto* last = std::find_if_not(first, text.end(), in_name);
-    if (std::isdigit(static_cast<unsigned char>(*first)) == 0) names.emplace(first, last);
-    first = last;
-  }
-  return names;
-}
-
 /// Whether the text gives the name its meaning, for other lines to rely on.
 bool defines(std::string_view text, std::string_view name) {
   for (const std::string_view line : split_lines(text)) {
@@ -54,6 +41,19 @@ void apply_word(std::vector<CommandArgument>& words, const std::string& name, co
 }
 
 }  // namespace
+
+std::set<std::string_view> names_in(std::string_view text) {
+  const auto in_name = [](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
+  };
+  std::set<std::string_view> names;
+  for (const auto* first = text.begin(); (first = std::find_if(first, text.end(), in_name)) != text.end();) {
+    const auto* last = std::find_if_not(first, text.end(), in_name);
+    if (std::isdigit(static_cast<unsigned char>(*first)) == 0) names.emplace(first, last);
+    first = last;
+  }
+  return names;
+}
 
 Edits::Edits(const Both<const Version*>& versions, const Both<Paths>& read, bool with_arguments) : versions_(versions) {
   Both<Paths> own;

@@ -12,6 +12,8 @@ namespace lockstep::parity::script {
 
 using Paths = std::set<std::filesystem::path>;
 
+std::set<std::string_view> names_in(std::string_view text);
+
 /// What was changed between two versions of one program: lines of the text files that they have read, arguments and
 /// environment variables. Edits are known by their numbers. Applying one gives the right the left's form of it.
 class Edits {

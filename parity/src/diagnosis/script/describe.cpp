@@ -291,7 +291,10 @@ std::optional<Described> describe_stretch(const Scripts& scripts, const Round& r
   if (!described.is_doubtful) return described;
   Finding& finding = described.suspect.finding;
   finding.stretch = lines;
-  finding.is_unlocated = stretch->is_wide();
+  // A library's whole model is one line of the user's, which says nothing of where a copy of it has gone wrong.
+  const bool is_whole_model = scripts[Which::left].predicts() && !stretch->remedy && !is_one_place(focus.own.right) &&
+                              !focus.own.left.empty() && in_built_in_layer(site_of(*focus.own.left[0]));
+  finding.is_unlocated = stretch->is_wide() || is_whole_model;
   finding.remedy = stretch->remedy;
   // Of several lines the first is only where the stretch begins, so a side with a single one is looked at first.
   const auto weight = [&](Which side) {
@@ -304,7 +307,8 @@ std::optional<Described> describe_stretch(const Scripts& scripts, const Round& r
     if (!lines[side].empty() && has_other_class(finding, OtherOps::Role::plain) && !stretch->is_setting[side])
       finding.sources[side] = innermost(site_of(*focus.first(side)).lines);
   }
-  finding.first_source = finding.sources[std::ranges::max({Which::right, Which::left}, {}, weight)];
+  finding.first_source =
+      finding.sources[is_whole_model ? Which::right : std::ranges::max({Which::right, Which::left}, {}, weight)];
   described.suspect.origins.front() = {Origin::Topic::ops, {finding.first_source, {}}};
   return described;
 }

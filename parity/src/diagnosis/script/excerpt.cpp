@@ -70,9 +70,9 @@ std::optional<Shadow::Reply> Excerpt::run(const std::vector<int>& nodes, const V
                                           std::vector<Value> Shadow::Request::* asked) {
   if (is_spent()) return std::nullopt;
   Trace all = trace_;
-  if (variation) variation(all);
-  for (const int node : nodes) all.nodes.push_back({.kind = Node::Kind::result, .inputs = {{node}}});
   try {
+    if (variation) variation(all);
+    for (const int node : nodes) all.nodes.push_back({.kind = Node::Kind::result, .inputs = {{node}}});
     const Trace trace = in_flow_order(std::move(all.nodes));
     Shadow::Request request{.keeps_shapes = true};
     work_ += ops_per_replay;

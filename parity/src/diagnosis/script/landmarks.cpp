@@ -1,6 +1,7 @@
 #include "diagnosis/script/landmarks.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 #include "diagnosis/script/open_nodes.hpp"
@@ -44,6 +45,10 @@ std::vector<Use> uses_of_weights(const Trace& trace, const Shadow& shadow) {
       }
     }
     if (weight == none || operand == none || trace[weight].shape.count() < least_weights) continue;
+    const auto counts =
+        node.inputs | std::views::transform([&](Value input) { return trace[input.node].shape.count(); });
+    const bool only_joins = std::accumulate(counts.begin(), counts.end(), std::int64_t{0}) == node.shape.count();
+    if (only_joins) continue;
     // Such an op works on the weight itself, as when a norm is folded into it.
     if (node.shape == trace[weight].shape && trace[operand].shape.count() <= node.shape.count() &&
         site_of(node).layer == nullptr)
@@ -81,7 +86,9 @@ class Containment {
           std::ranges::count_if(use.rows.rows, [&](const Rows::Row& row) { return claim(use, row, claims); });
       if (found < std::ssize(use.rows.rows)) {
         end_ = &use;
-        some_rows_agree_ = found > 0;
+        // Rows of zeros, as after a ReLU, are found anywhere.
+        some_rows_agree_ = std::ranges::any_of(
+            claims, [](const Claim& each) { return each.first->use->rows.rows[each.second][1] > 0; });
         break;
       }
       for (const auto& [holder, row] : claims) holder->claimed.insert(row);
@@ -94,7 +101,8 @@ class Containment {
 
   Landmarks landmarks(const Both<Trace>& traces) const {
     const Which large = opposite(small_);
-    Landmarks found{.small = small_, .ends = {output_of(traces.left).node, output_of(traces.right).node}};
+    Landmarks found{
+        .small = small_, .within = within_, .ends = {output_of(traces.left).node, output_of(traces.right).node}};
     if (end_ != nullptr) found.ends[small_] = end_->operand;
     const std::vector<bool> leads = ancestors_of(traces[small_], {{found.ends[small_]}});
     Both<std::vector<Value>> agreed;
@@ -112,7 +120,10 @@ class Containment {
       });
       found.ends[large] = holder.use->operand;
       found.rows[small_] = end_->rows.rows;
-      found.some_rows_agree = some_rows_agree_;
+      const Shape& output = shape_of(traces[small_], output_of(traces[small_]));
+      const bool all_are_output =
+          output.rank() > 1 && output.count() == std::ssize(end_->rows.rows) * output[output.rank() - 1];
+      found.may_be_padding = some_rows_agree_ && !all_are_output;
       for (std::int64_t row = 0; row < std::ssize(holder.use->rows.rows); ++row) {
         if (holder.claimed.contains(row)) {
           found.is_stale = found.is_stale || gap_between(end_->rows.rows.back(), holder.use->rows.rows[row],
@@ -177,15 +188,15 @@ class Containment {
 
 }  // namespace
 
-Landmarks find_landmarks(const OutputPair& pair, double within) {
+Landmarks find_landmarks(const OutputPair& pair) {
+  const double within = std::max(pair.within, std::min(pair.gap / 100, Tolerance::same_row));
   const Both<std::vector<Use>> uses{uses_of_weights(pair.traces.left, pair.shadow(Which::left)),
                                     uses_of_weights(pair.traces.right, pair.shadow(Which::right))};
   const Both<Containment> tried{{uses, Which::left, within}, {uses, Which::right, within}};
   const auto fit = [&](Which side) {
     std::int64_t elements = 0;
-    for (const Use& use : uses[side]) {
-      if (use.weight == uses[side].back().weight || use.weight == uses[side].front().weight)
-        elements += use.rows.whole.shape.count();
+    for (const Node& node : pair.traces[side].nodes) {
+      if (node.op && !only_moves(node)) elements = std::max(elements, node.shape.count());
     }
     return std::pair(tried[side].agreed_weights(), -elements);
   };

@@ -9,6 +9,8 @@ namespace lockstep::parity::script {
 struct Landmarks {
   /// The side whose rows the other has too, beside padding or a prefix.
   Which small = Which::left;
+  /// Rows are the same within this gap.
+  double within = 0;
   /// The first that differ, or else the outputs.
   Both<int> ends{};
   /// Empty for outputs. Otherwise the rows of the small side's end, and those of the other's that are not accounted
@@ -16,15 +18,14 @@ struct Landmarks {
   Both<std::vector<Rows::Row>> rows;
   /// The places of the latter.
   std::vector<std::int64_t> places;
-  /// If so, the rows that differ may be padding, which leads to no output.
-  bool some_rows_agree = false;
+  /// Whether some rows agree, and those that differ may lead to no output.
+  bool may_be_padding = false;
   /// Whether the small side's end has a row that only an earlier call should have.
   bool is_stale = false;
   /// The nodes that lead to the ends and to no landmark that agrees, in order.
   Both<std::vector<int>> between;
 };
 
-/// Rows are the same `within` this gap.
-Landmarks find_landmarks(const OutputPair& pair, double within);
+Landmarks find_landmarks(const OutputPair& pair);
 
 }  // namespace lockstep::parity::script

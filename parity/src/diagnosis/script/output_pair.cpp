@@ -18,8 +18,9 @@ OutputPair::OutputPair(const Scripts& both, Tolerance& tolerance, const Key& key
   }
   gap = gap_between(wanted.left, wanted.right, true);
   const auto is_untraced = [](const Node& node) {
+    const DataOrigin::Kind origin = payload_of(node).origin.kind;
     return node.kind == Node::Kind::data && node.uncertainty > 0 &&
-           payload_of(node).origin.kind == DataOrigin::Kind::earlier;
+           (origin == DataOrigin::Kind::earlier || origin == DataOrigin::Kind::opaque);
   };
   const bool is_rounded =
       std::ranges::any_of(traces.left.nodes, is_untraced) || std::ranges::any_of(traces.right.nodes, is_untraced);

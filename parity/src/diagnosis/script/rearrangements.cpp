@@ -78,15 +78,17 @@ std::array<Layout, 2> interleavings(const Shape& shape, int axis, std::int64_t b
 
 Mutations parts_at(const Trace& trace, int node) {
   const Node& own = trace[node];
-  if (!payload_of(own).is_view || own.inputs.size() != 1 || payload_of(own).outputs.size() != 1) return {};
+  if (!payload_of(own).is_view || own.inputs.size() != 1) return {};
   const Shape& whole = shape_of(trace, own.inputs[0]);
   Mutations found;
   for (int axis = 0; axis < whole.rank() && own.shape.count() < whole.count(); ++axis) {
     const std::int64_t length = whole[axis];
+    const bool is_split =
+        payload_of(own).outputs.size() > 1 && own.shape.rank() == whole.rank() && own.shape.count() > 0;
     const bool is_cut =
         own.shape.rank() == whole.rank() ? own.shape[axis] < length : own.shape.count() * length == whole.count();
     for (std::int64_t step = 1; is_cut && step < length; ++step) {
-      if (length <= most_rolled || step == 1 || step == length - 1)
+      if (length <= most_rolled || step == 1 || step == length - 1 || (is_split && step % own.shape[axis] == 0))
         found.push_back(before({extents_of(whole), in_order(whole.rank()), {step, axis}}));
     }
   }
@@ -107,7 +109,9 @@ Mutations orders_at(const Trace& trace, int node) {
   const Extents from = long_axes(given);
   const Extents to = long_axes(own.shape);
   const bool only_adds_axes = from == to && given.rank() != own.shape.rank();
-  if (!payload_of(own).is_view || given.count() != own.shape.count() || only_adds_axes) return found;
+  if (!payload_of(own).is_view || payload_of(own).outputs.size() > 1 || given.count() != own.shape.count() ||
+      only_adds_axes)
+    return found;
   for (const Extents& order : orders_of(to.size())) {
     Extents split(to.size());
     for (std::size_t axis = 0; axis < to.size(); ++axis) split[order[axis]] = to[axis];

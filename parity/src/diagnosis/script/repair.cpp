@@ -16,6 +16,7 @@ using Calls = std::vector<int>;
 /// Fewer values would fit some number by chance.
 constexpr std::int64_t least_to_solve = 4;
 constexpr int most_secant_steps = 8;
+constexpr std::size_t most_terms = 6;
 constexpr double masked_score = -1e30;
 /// Ops with more are fused kernels. Like those of a backward pass they trust their callers' sizes and flags, and would
 /// write past their memory with others.
@@ -51,7 +52,10 @@ class RepairSearch {
     std::set<Calls> found;
     for (const auto& [place, calls] : by_place) {
       const auto is_like_first = [&](int node) {
-        return excerpt_[node].inputs.size() == excerpt_[calls[0]].inputs.size();
+        const Node& first = excerpt_[calls[0]];
+        return excerpt_[node].inputs.size() == first.inputs.size() &&
+               std::ranges::equal(excerpt_[node].op->attributes, first.op->attributes, {}, &Attribute::name,
+                                  &Attribute::name);
       };
       if (std::ranges::all_of(calls, is_like_first)) found.insert(calls);
     }
@@ -73,6 +77,7 @@ class RepairSearch {
       case Slip::other_power: return std::ranges::any_of(other_powers(node), mends);
       case Slip::other_part: return std::ranges::any_of(other_parts(excerpt_.trace(), node), mends);
       case Slip::other_order: return std::ranges::any_of(other_orders(excerpt_.trace(), node), mends);
+      case Slip::further_term: return calls.size() == 1 && std::ranges::any_of(further_terms(node), mends);
       case Slip::other_operand: return calls.size() == 1 && std::ranges::any_of(other_operands(node), mends);
     }
     return false;
@@ -309,6 +314,22 @@ class RepairSearch {
     return found;
   }
 
+  /// As a residual connection that was forgotten. It is one of the latest tensors of this shape.
+  Mutations further_terms(int node) const {
+    Mutations found;
+    if (only_moves(excerpt_[node]) || has_several_values(excerpt_[node]) || !is_real({node})) return found;
+    for (int other = node - 1; other >= 0 && found.size() < most_terms; --other) {
+      if (excerpt_.origin(other).side != excerpt_.origin(node).side || excerpt_[other].shape != excerpt_[node].shape ||
+          only_moves(excerpt_[other]) || has_several_values(excerpt_[other]))
+        continue;
+      found.emplace_back([other](Trace& trace, int each) {
+        follow_with(trace, each, sum_op, {});
+        trace.nodes[each].inputs.push_back({other});
+      });
+    }
+    return found;
+  }
+
   Mutations other_operands(int node) const {
     Mutations found;
     for (std::size_t slot = 0; slot < excerpt_[node].inputs.size(); ++slot) {
@@ -351,9 +372,9 @@ std::optional<Repairs> find_repairs(Excerpt& excerpt, const std::vector<int>& op
   RepairSearch search(excerpt, ops, others, goal);
   const std::set<Calls> places = search.places();
   // Another operand comes last, since it can also undo an earlier line's mistake.
-  for (const Slip slip :
-       {Slip::other_reduction, Slip::other_sign, Slip::other_setting, Slip::other_part, Slip::left_out, Slip::exchanged,
-        Slip::other_op, Slip::other_order, Slip::other_factor, Slip::other_power, Slip::other_operand}) {
+  for (const Slip slip : {Slip::other_reduction, Slip::other_sign, Slip::other_setting, Slip::other_part,
+                          Slip::left_out, Slip::exchanged, Slip::other_op, Slip::other_order, Slip::other_factor,
+                          Slip::other_power, Slip::further_term, Slip::other_operand}) {
     Repairs repairs{slip};
     for (const Calls& calls : places) {
       if (!excerpt.is_spent() && search.is_mended_by(slip, calls)) repairs.nodes.push_back(calls.front());

@@ -47,6 +47,18 @@ Proposals propose_refuted_rule(const Scripts& scripts, Tolerance& tolerance) {
   return {{*refuted[side]}};
 }
 
+bool is_in_own_code(const Scripts& scripts, const Source& line) {
+  Both<std::set<std::string_view>> texts;
+  std::string_view text;
+  for (const Which side : both_sides) {
+    for (const Node& node : scripts[side].trace.nodes) {
+      texts[side].insert(site_of(node).text);
+      if (innermost(site_of(node).lines) == line) text = site_of(node).text;
+    }
+  }
+  return texts.left.contains(text) != texts.right.contains(text);
+}
+
 Proposals propose_other_values(const Scripts& scripts, Tolerance& tolerance) {
   const auto summarise = [&](const Trace& trace) {
     return scripts.sides[&trace == &tolerance.step().left.trace() ? Which::left : Which::right]->shadow().summarise(
@@ -72,20 +84,16 @@ Proposals propose_other_values(const Scripts& scripts, Tolerance& tolerance) {
                     return describe(scripts, alignment, values, std::move(changes));
                   },
                   refine});
-  const bool takes_parting = is_mended || (std::ranges::none_of(proposals.all, has_line) && is_located_by_rows());
+  // Code that both sides run only shows the difference that the code of one has made.
+  const auto is_plain = [&](const Proposal& proposal) {
+    const Finding& finding = proposal.hypotheses.front();
+    const bool is_of_ops = finding.as<OtherInput>() != nullptr || has_other_class(finding, OtherOps::Role::plain);
+    return finding.is_unlocated || (output != nullptr && is_of_ops && !is_in_own_code(scripts, finding.first_source));
+  };
+  const bool takes_parting = is_mended || (std::ranges::all_of(proposals.all, is_plain) && is_located_by_rows() &&
+                                           (std::ranges::none_of(proposals.all, has_line) ||
+                                            is_in_own_code(scripts, parting->hypotheses.front().first_source)));
   return takes_parting ? Proposals{{*parting}} : proposals;
-}
-
-bool is_in_own_code(const Scripts& scripts, const Source& line) {
-  Both<std::set<std::string_view>> texts;
-  std::string_view text;
-  for (const Which side : both_sides) {
-    for (const Node& node : scripts[side].trace.nodes) {
-      texts[side].insert(site_of(node).text);
-      if (innermost(site_of(node).lines) == line) text = site_of(node).text;
-    }
-  }
-  return texts.left.contains(text) != texts.right.contains(text);
 }
 
 /// The first that has anything to say is heard.
@@ -105,10 +113,16 @@ void find_causes(const Scripts& scripts, Tolerance& tolerance, Diagnosis& diagno
     for (Proposal& proposal : proposals.all) {
       for (Finding& finding : prove(std::move(proposal)).findings) {
         diagnosis.complete = diagnosis.complete && (finding.confirmed() || !finding.is_unlocated);
-        finding.is_in_own_code = scripts[Which::left].predicts() && is_in_own_code(scripts, finding.first_source);
+        if (scripts[Which::left].predicts()) finding.is_in_own_code = is_in_own_code(scripts, finding.first_source);
         diagnosis.findings.push_back(std::move(finding));
       }
     }
+    // Tokens that are sampled from other probabilities differ, though the generators agree.
+    const auto is_of_sampling = [](const Finding& each) {
+      return each.is_in_own_code && each.as<OtherStream>() != nullptr &&
+             each.as<OtherStream>()->seeds.left == each.as<OtherStream>()->seeds.right;
+    };
+    if (!std::ranges::all_of(diagnosis.findings, is_of_sampling)) std::erase_if(diagnosis.findings, is_of_sampling);
     // A replay that fails is taken for a patch that does not fit, which must not hide a broken adapter.
     for (const Which side : both_sides) scripts.sides[side]->shadow().run({}, {});
   } catch (const Error& error) {

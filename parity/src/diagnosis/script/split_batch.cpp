@@ -228,7 +228,7 @@ class Split {
           terms.push_back(append_op(trace, scale_op, {term}, {{"factor", weights[part]}}));
       }
       const Value old = result->values[side_][0];
-      if (!terms.empty()) replacements[{old.node, old.output}] = append_op(trace, "@sum", terms);
+      if (!terms.empty()) replacements[{old.node, old.output}] = append_op(trace, sum_op, terms);
     }
     for (Node& node : std::span(trace.nodes).first(own_nodes)) {
       for (Value& input : node.inputs) {

@@ -142,6 +142,7 @@ std::vector<bool> ancestors_of(const Trace& trace, const std::vector<Value>& val
 inline constexpr std::string_view compiled_op = "@real";
 inline constexpr std::string_view copy_op = "copy";
 inline constexpr std::string_view scale_op = "@scale";
+inline constexpr std::string_view sum_op = "@sum";
 inline constexpr std::string_view power_op = "@power";
 /// Its input in the shape `split`, with an axis rolled if there is a `roll`, with its axes in `order`, in the shape
 /// `size`.

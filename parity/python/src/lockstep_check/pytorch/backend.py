@@ -14,6 +14,7 @@ from ..arrays import MASKED, Arrays
 from ..backend import CannotRun
 from ..trace import Json
 from . import stand_ins, tensors
+from .insides import Insides
 from .operators import decode, invoke, operator_named
 
 # The arguments that these ops only decide by.
@@ -77,6 +78,7 @@ class TorchBackend:
         self._new_file = new_file
         self._pool = pool
         self.thread = _Thread()
+        self._insides = Insides()
 
     @contextmanager
     def replaying(self) -> Iterator[None]:
@@ -115,12 +117,7 @@ class TorchBackend:
         return moved.masked_fill(moved.double() < MASKED, 0)
 
     def inner_values(self, node: Json, inputs: list[Any]) -> list[Any]:
-        if not node["op"].startswith("scaled_dot_product") or "backward" in node["op"]:
-            return []
-        named = {name: inputs[place] for name, place in node["call"]["tensors"].items()}
-        return stand_ins.inside_attention(
-            **named, **{name: decode(each, True) for name, each in node["attributes"].items()}
-        )
+        return self._insides.of(node, inputs)
 
     def load(self, data: Json, wide: bool) -> Any:
         tensor = tensors.load(data)

@@ -52,17 +52,6 @@ def _rnn_layer_with_workspace(**named: Any) -> Any:
         return torch.ops.aten.mkldnn_rnn_layer.default(**named)
 
 
-def inside_attention(query: Any, key: Any, **named: Any) -> list[Any]:
-    """The scores before and after scaling, the masked scores, and the weights."""
-    products = query @ key.repeat_interleave(query.shape[-3] // key.shape[-3], -3).mT
-    masked = scaled = products * (named.get("scale") or query.shape[-1] ** -0.5)
-    if named.get("is_causal"):
-        masked = masked.masked_fill(torch.ones_like(masked, dtype=torch.bool).triu(1), -torch.inf)
-    if (bias := named.get("attn_mask", named.get("attn_bias"))) is not None:
-        masked = masked + bias
-    return [products, scaled, masked, masked.softmax(-1)]
-
-
 def _unscale(**named: Any) -> None:
     for gradient in named["self"]:
         named["found_inf"].masked_fill_(~gradient.isfinite().all(), 1)

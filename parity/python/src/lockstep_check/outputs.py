@@ -1,6 +1,7 @@
 """What a script's models give: all that there is to judge if it never trains, and its predictions if it does."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,9 @@ _IDLE_BYTES = 2**25
 _IDLE_NODES = 50_000
 # A script that has not trained by so many seconds after its last recorded output is taken to only predict.
 _PATIENCE = 30
+# So many of a call's arguments and results count, and so many of the classes or tokens that an op picks.
+MOST_RESULTS = 4
+MOST_CHOICES = 1024
 
 
 @dataclass
@@ -32,6 +36,10 @@ class Outputs:
     limits: Limits
     entries: list[Json] = field(default_factory=list)
     calls: int = 0
+    # The adapter sets this.
+    has_optimizer: Callable[[], bool] = lambda: False
+    # As they were when a model first ran, since a script may have let go of them by its end.
+    layers: Json = field(default_factory=dict)
     # Until the first update.
     is_open: bool = True
     # Whether tracing has stopped at some time, and when recording did.
@@ -58,14 +66,14 @@ class Outputs:
         if not self.calls:
             # What has left the framework before any model ran is no model's output.
             self.entries, self._closed_at, self._watched_since = [], None, None
-        self.count_step()
+        self._count_step()
         self.calls += 1
 
     def end_call(self, has_gradients: bool, saved: int) -> None:
         self._in_a_row = 0 if has_gradients else self._in_a_row + 1
         self._saved = saved if self._in_a_row <= 1 else self._saved
 
-    def count_step(self) -> None:
+    def _count_step(self) -> None:
         """Before a further step: stops recording at the limits."""
         limits, now = self.limits, time.monotonic()
         if self.is_recording and self.steps >= limits.traced:
@@ -74,19 +82,25 @@ class Outputs:
             if is_late or (limits.watched is not None and self.steps >= limits.traced + limits.watched):
                 self._closed_at = now
 
-    def is_over(self, has_optimizer: bool) -> bool:
+    def takes_export(self) -> bool:
+        """Before an export is described. Without models each is a step."""
+        if not self.calls:
+            self._count_step()
+        return self.is_recording
+
+    def is_over(self) -> bool:
         if not self.is_open or self._closed_at is None:
             return False
         waited = time.monotonic() - (self._watched_since or self._closed_at)
-        return self.limits.only_predicts or (not has_optimizer and waited > _PATIENCE)
+        return self.limits.only_predicts or (not self.has_optimizer() and waited > _PATIENCE)
 
-    def may_stop_tracing(self, has_optimizer: bool, saved: int, nodes: int) -> bool:
+    def may_stop_tracing(self, saved: int, nodes: int) -> bool:
         """After `begin_call`. What may yet feed a loss is traced as long as that is cheap."""
         if self.limits.only_predicts:
             return self.calls > self.limits.traced
         if self._in_a_row < self.limits.traced:
             return False
-        if not self.is_open or has_optimizer:
+        if not self.is_open or self.has_optimizer():
             return saved - self._saved > _IDLE_BYTES
         has_output = any(each["role"] in ("export", "decider") and "rows" in each["real"] for each in self.entries)
         return has_output or saved - self._saved > 8 * _IDLE_BYTES or nodes > _IDLE_NODES

@@ -202,10 +202,10 @@ class Session:
         """Adds to one of the turn's lists, such as "losses" or "events". An entry may hold `Value`s and a "site"."""
         self._lists.setdefault(field_name, []).append(entry)
 
-    def note_prediction(self, entry: Json) -> None:
+    def note_prediction(self, inputs: list[Value], value: Value | None, weights: int, bits: int, site: Site) -> None:
         """Of a call of a model without gradients."""
         if len(self._lists.get("predictions", ())) < _MOST_PREDICTIONS:
-            self.note("predictions", entry)
+            self.note("predictions", {"inputs": inputs, "value": value, "weights": weights, "bits": bits, "site": site})
 
     def announce(self, weights: int, weight_bytes: int, trained: int) -> None:
         """Tells the checker how large the models are before their tensors are saved, if that can matter."""

@@ -13,6 +13,7 @@ import torch
 
 from ..arrays import MASKED
 from ..imports import when_imported
+from ..outputs import MOST_CHOICES, MOST_RESULTS
 from ..sources import user_lines
 from ..trace import Json, Site, Value
 from .memory import has_memory
@@ -27,7 +28,6 @@ _DECIDING = {"argmax", "argmin", "max", "min", "multinomial"}
 _RANKING = {"topk", "sort", "gt", "ge", "lt", "le", "round"}
 # These keep the order of scores, so one script may leave them out where another has them.
 _MONOTONE = {"softmax", "log_softmax", "sigmoid", "exp"}
-_MOST_RESULTS = 4
 
 
 def tensors_within(item: Any, depth: int = 4) -> Iterator[Any]:
@@ -66,7 +66,6 @@ class Predictions:
         self._capture = capture
         self._session = capture.session
         self._outputs = capture.session.outputs
-        self.has_optimizer: Callable[[], bool] = lambda: False
         self._thread = _Thread()
         # The storages that hold what is made from a model's results.
         self._derived: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -75,8 +74,6 @@ class Predictions:
         # The decisions inside the call under way, which count if it gives no floats.
         self._inner: list[Json] = []
         self._announced = 0
-        # As they were when a model first ran, since a script may have let go of them by its end.
-        self.layers: Json = {}
 
     @property
     def in_call(self) -> bool:
@@ -116,12 +113,12 @@ class Predictions:
         with torch._C.DisableTorchFunction():
             weights = sum(each.numel() for each in module.parameters()) or int(is_packed)
         modules = self._capture.modules
-        if weights and self._outputs.is_open and str(modules.history(module).number) not in self.layers:
+        if weights and self._outputs.is_open and str(modules.history(module).number) not in self._outputs.layers:
             with self._capture.aside():
-                self.layers |= {
+                self._outputs.layers |= {
                     str(modules.history(each).number): modules.describe(path, each) for path, each in modules.named()
                 }
-            self.layers.setdefault(str(modules.history(module).number), modules.describe("model", module))
+            self._outputs.layers.setdefault(str(modules.history(module).number), modules.describe("model", module))
         return weights
 
     def call(self, run: Callable[[], Any], arguments: Any, weights: int) -> Any:
@@ -147,7 +144,7 @@ class Predictions:
             if outputs.calls == 1:
                 self.announce(False)
             trace = session.trace
-            if session.is_tracing and outputs.may_stop_tracing(self.has_optimizer(), trace.saved, len(trace.nodes)):
+            if session.is_tracing and outputs.may_stop_tracing(trace.saved, len(trace.nodes)):
                 outputs.has_gap = capture.in_lull = True
                 session.is_tracing = False
             if outputs.calls < outputs.limits.first:
@@ -160,7 +157,7 @@ class Predictions:
             self._thread.is_passed_over = is_idle and any(each["role"] == "result" for each in outputs.entries[-9:])
             if torch.is_grad_enabled() or not session.is_tracing:
                 return []
-            return [capture.read(each) for each in list(tensors_within(arguments))[:_MOST_RESULTS]]
+            return [capture.read(each) for each in list(tensors_within(arguments))[:MOST_RESULTS]]
 
     @torch._disable_dynamo
     def _end(self, inputs: list[Value], result: Any, weights: int) -> None:
@@ -170,16 +167,14 @@ class Predictions:
             has_gradients = any(each.requires_grad for each in tensors)
             outputs.end_call(has_gradients, session.trace.saved)
             self._derived.update(each.untyped_storage() for each in tensors if self._is_followed)
-            floats = [each for each in tensors if each.is_floating_point()][:_MOST_RESULTS]
+            floats = [each for each in tensors if each.is_floating_point()][:MOST_RESULTS]
             site = Site(user_lines())
             if floats and not has_gradients:
                 session.digest.note_bits(bits := bit_sum(floats[0]))
                 if inputs and session.is_tracing and weights:
                     value = self._as_output(floats[0], -1, site)[1]
-                    session.note_prediction(
-                        {"inputs": inputs, "value": value, "weights": weights, "bits": bits, "site": site}
-                    )
-            if outputs.is_recording and not (has_gradients and self.has_optimizer()):
+                    session.note_prediction(inputs, value, weights, bits, site)
+            if outputs.is_recording and not (has_gradients and outputs.has_optimizer()):
                 outputs.entries += [self._describe("result", each, -1, site) for each in floats] or self._inner
 
     def announce(self, trains: bool) -> None:
@@ -196,7 +191,7 @@ class Predictions:
             self._session.announce(sum(each.numel() for each in found), sum(each.nbytes for each in found), trained)
 
     def _check_limits(self) -> None:
-        if self._outputs.is_over(self.has_optimizer()):
+        if self._outputs.is_over():
             self._session.send_outputs(False)
 
     @property
@@ -232,7 +227,7 @@ class Predictions:
                 self._scores[made[0].untyped_storage()] = self._before_monotone(tensors[0]), made[0].stride()
             if decides or ranks:
                 scores = tensors[0] if name == "multinomial" else self._before_monotone(tensors[0])
-                choices = {"choices": made[-1].reshape(-1)[:1024].tolist(), "luck": luck} if decides else {}
+                choices = {"choices": made[-1].reshape(-1)[:MOST_CHOICES].tolist(), "luck": luck} if decides else {}
                 axis = -1 if named.get("dim") is None else named["dim"]
                 entry = self._describe("decider" if decides else "ranking", scores, axis, Site(user_lines()), **choices)
                 (self._inner if in_call else self._outputs.entries).append(entry)
@@ -261,9 +256,7 @@ class Predictions:
             or not self.is_derived(tensor)
         ):
             return
-        if not outputs.calls:
-            outputs.count_step()
-        if outputs.is_recording and tensor.numel() and not tensor.is_complex():
+        if outputs.takes_export() and tensor.numel() and not tensor.is_complex():
             outputs.entries.append(self._describe("export", tensor, -1, Site(user_lines())))
 
     def _as_output(self, tensor: Any, axis: int, site: Site) -> tuple[Any, Value | None]:

@@ -156,7 +156,7 @@ class Training:
 
         self._loaders.install()
         self._capture.on_forward = self._note_forward
-        self._capture.predictions.has_optimizer = lambda: bool(self._optimizers or self._by_hand_sums)
+        self._capture.session.outputs.has_optimizer = lambda: bool(self._optimizers or self._by_hand_sums)
         self._session.snapshot, self._session.restart = self._tail, self._restart
         # Registered last, so it runs before the session sends its last turn.
         atexit.register(look_at_exit)
@@ -468,7 +468,12 @@ class Training:
             if self._session.outputs.is_open:
                 optimizers = [{"made": each.made, "updates": 0} for each in self._histories()]
                 return Snapshot(
-                    {"layers": layers | self._capture.predictions.layers, "variables": [], "optimizers": optimizers}, []
+                    {
+                        "layers": layers | self._capture.session.outputs.layers,
+                        "variables": [],
+                        "optimizers": optimizers,
+                    },
+                    [],
                 )
             return self._snapshot(layers, loose | variables)
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 
 from ..arrays import MASKED
+from ..outputs import MOST_CHOICES, MOST_RESULTS
 from ..trace import Json, Node, Site, Value
 from .arrays import array_of, checksum, is_numeric, type_of
 
 if TYPE_CHECKING:
     from .capture import Capture
 
-_MOST_RESULTS = 4
 # Ops that pick a class or a token, and ops whose order of scores may or may not be used for that.
 _ROLES = {**dict.fromkeys(("ArgMax", "ArgMin", "Multinomial", "StatelessMultinomial"), "decider"), "TopKV2": "ranking"}
 # These keep the order of scores, so one script may leave them out where another has them.
@@ -33,10 +33,7 @@ class Predictions:
         self._capture = capture
         self._session = capture.session
         self._outputs = capture.session.outputs
-        self.has_optimizer: Callable[[], bool] = lambda: False
         self.describe_layers: Callable[[], Json] = dict
-        # As they were when a model first ran, since a script may have let go of them by its end.
-        self.layers: Json = {}
         self._thread = _Thread()
         # Whether ops run inside a call. In a graph that is known only when it runs.
         self._is_inside = False
@@ -50,13 +47,13 @@ class Predictions:
         if self._thread.in_call or is_taped:
             return self._run_inside(run)
         capture, site = self._capture, Site(self._capture.sites.stack())
-        capture.when_run(_tensors_within(arguments)[:_MOST_RESULTS], lambda real: self._begin(real, site), False)
+        capture.when_run(_tensors_within(arguments)[:MOST_RESULTS], lambda real: self._begin(real, site), False)
         result = self._run_inside(run)
         count = weights()
         if count and self._outputs.is_open and self._outputs.calls < self._outputs.limits.traced:
             with capture.aside():
-                self.layers |= self.describe_layers()
-        capture.when_run(_tensors_within(result)[:_MOST_RESULTS], lambda real: self._end(real, count, site), False)
+                self._outputs.layers |= self.describe_layers()
+        capture.when_run(_tensors_within(result)[:MOST_RESULTS], lambda real: self._end(real, count, site), False)
         return result
 
     def _run_inside(self, run: Callable[[], Any]) -> Any:
@@ -77,20 +74,18 @@ class Predictions:
             return
         session.backend = self._capture.backend
         outputs.begin_call()
-        if outputs.may_stop_tracing(self.has_optimizer(), session.trace.saved, len(session.trace.nodes)):
+        if outputs.may_stop_tracing(session.trace.saved, len(session.trace.nodes)):
             outputs.has_gap = True
         outputs.end_call(False, session.trace.saved)
         floats = [each for each in tensors if each.dtype.is_floating]
         if floats:
             session.digest.note_bits(bits := checksum(floats[0]))
             value = self._as_output(floats[0], -1, site)[1]
-            session.note_prediction(
-                {"inputs": self._inputs, "value": value, "weights": weights, "bits": bits, "site": site}
-            )
+            session.note_prediction(self._inputs, value, weights, bits, site)
         if outputs.is_recording:
             self._derived.update(self._capture.value(each, site).node for each in tensors)
             outputs.entries += [self._describe("result", each, -1, site) for each in floats]
-        if outputs.is_over(self.has_optimizer()):
+        if outputs.is_over():
             session.send_outputs(False)
 
     def _is_derived(self, tensor: Any) -> bool:
@@ -109,7 +104,7 @@ class Predictions:
             return
         self._derived.update(self._capture.value(each, site).node for each in results if is_numeric(each))
         if name in _ROLES and inputs[0].dtype.is_floating:
-            choices = {"choices": array_of(results[-1]).reshape(-1)[:1024].tolist(), "luck": 0}
+            choices = {"choices": array_of(results[-1]).reshape(-1)[:MOST_CHOICES].tolist(), "luck": 0}
             axis = int(array_of(inputs[1])) if name.startswith("Arg") else -1
             entry = self._describe(_ROLES[name], scores, axis, site, **(choices if name.startswith("Arg") else {}))
             self._outputs.entries.append(entry)
@@ -122,10 +117,8 @@ class Predictions:
         with self._capture.aside():
             if not self._is_derived(tensor) or not tensor._num_elements():
                 return
-            if not outputs.calls:
-                outputs.count_step()
             self._session.backend = self._capture.backend
-            if outputs.is_recording:
+            if outputs.takes_export():
                 outputs.entries.append(self._describe("export", tensor, -1, Site(self._capture.sites.stack())))
 
     def _as_output(self, tensor: Any, axis: int, site: Site) -> tuple[Any, Value]:

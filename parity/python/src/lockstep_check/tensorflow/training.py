@@ -89,7 +89,7 @@ class Training:
         # How many nodes the digest has had.
         self._digested = 0
         capture.on_forward = self._note_forward
-        capture.predictions.has_optimizer = lambda: any(each.expected for each in self.optimizers.values())
+        capture.session.outputs.has_optimizer = lambda: any(each.expected for each in self.optimizers.values())
         if session.backend is None:
             session.identity, session.snapshot = self._identity, self._tail
         # Registered last, so it runs before the session sends its last turn.
@@ -249,7 +249,7 @@ class Training:
                 optimizers = [{"made": each.made, "updates": 0} for each in self.optimizers.values() if each.expected]
                 return Snapshot(
                     {
-                        "layers": self.layers()[0] | self._capture.predictions.layers,
+                        "layers": self.layers()[0] | self._capture.session.outputs.layers,
                         "variables": [],
                         "optimizers": optimizers,
                     },

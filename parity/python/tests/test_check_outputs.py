@@ -109,8 +109,9 @@ def test_examples_that_come_back_in_another_order_are_a_divergence(check):
     assert check(PADDED, edit(PADDED, "torch.save", "pooled = pooled.flip(0)\ntorch.save"))["verdict"] == "diverged"
 
 
-def test_a_forgotten_eval_is_named(check):
-    report = check(SINGLES, edit(SINGLES, "model.eval()\n", ""))
+@pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
+def test_a_forgotten_eval_is_named(check, mode):
+    report = check(SINGLES, edit(SINGLES, "model.eval()\n", "", "no_grad", mode))
     assert [(each["kind"], each["left_source"]) for each in confirmed(report)] == [("phase", "left.py:5")]
 
 

@@ -187,6 +187,15 @@ def test_a_slip_is_confirmed_at_its_line(check, pair, right, wrong):
     assert [each["source"] for each in confirmed(report)] == [line_with(script, wrong)], summary(report)
 
 
+def test_a_norm_that_one_side_has_inside_a_fused_layer_is_no_cause(check):
+    start = edit(LAYER, "batch_first", "norm_first=True, batch_first").partition("with torch")[0]
+    start += "model = torch.nn.Sequential(layer, torch.nn.Linear(16, 7))\n"
+    left = start + "with torch.no_grad():\n    for each in x:\n        print((model(each[None]) / 0.7).softmax(2))\n"
+    right = start + "scores = model(x)\nprint((scores / 0.9).softmax(2))\n"
+    (cause,) = confirmed(check(left, right, flags=["--reruns", "0"]))
+    assert cause["source"] == line_with(right, "0.9") and "with 0.7 as" in cause["advice"]
+
+
 def test_an_edit_that_only_switches_the_faulty_code_on_leaves_the_cause_in_that_code(check):
     left, right = (edit(each, ".tril(start)", ".tril()") for each in PAIRS["cache"])
     (cause,) = confirmed(check(left, right))

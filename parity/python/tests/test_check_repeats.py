@@ -61,8 +61,11 @@ def test_a_script_without_a_seed_is_told_where_it_first_draws(tmp_path):
         "number = time.time_ns() % 2**31  # cause\n"
         "seed_all(number)\n"
         "data[0][0].add_(np.random.rand() + random.random())\n",
+        "def start(_):\n    np.random.seed(os.getpid())  # cause\n"
+        "def noisy(batch):\n    return batch[0] + np.random.rand(), batch[1]\n"
+        "data = torch.utils.data.DataLoader(data, None, collate_fn=noisy, num_workers=2, worker_init_fn=start)\n",
     ],
-    ids=["system", "clock"],
+    ids=["system", "clock", "worker"],
 )
 def test_a_seed_that_changes_is_named_where_it_is_made(tmp_path, warm_torch, lines):
     script = edit(START, LOOP, lines + LOOP)

@@ -25,6 +25,8 @@ struct Remedy {
   Kind kind;
   Which side;
   std::string op;
+  /// The one that was tried, if that is the change.
+  std::optional<Attribute> setting;
 };
 
 /// A change between two versions of one program.

@@ -247,7 +247,12 @@ class OutputPairing {
             are_alike(ours.front(), theirs.front()) ||
             (!is_linked(Which::left, our_kind.first) && !is_linked(Which::right, their_kind.first) &&
              (ours.size() == theirs.size() || is_longer(ours.front(), theirs.front())));
-        if (our_kind.second != their_kind.second || !are_related) continue;
+        // What one side gives out has its counterpart in the same shape, if there is one, and not in mere scores.
+        const bool has_better =
+            !are_alike(ours.front(), theirs.front()) &&
+            output(Which::left, ours.front().output).role != output(Which::right, theirs.front().output).role &&
+            (has_like(kinds.left, Which::left, theirs.front()) || has_like(kinds.right, Which::right, ours.front()));
+        if (our_kind.second != their_kind.second || !are_related || has_better) continue;
         pair_up({ours, theirs});
         paired.left.insert(our_kind.first);
         paired.right.insert(their_kind.first);
@@ -262,6 +267,13 @@ class OutputPairing {
 
   bool are_alike(const Piece& ours, const Piece& theirs) const {
     return output(Which::left, ours.output).real.whole.shape == output(Which::right, theirs.output).real.whole.shape;
+  }
+
+  bool has_like(const std::map<Kind, std::vector<Piece>>& kinds, Which side, const Piece& other) const {
+    return std::ranges::any_of(std::views::values(kinds), [&](const std::vector<Piece>& own) {
+      return own.front().length == other.length &&
+             (side == Which::left ? are_alike(own.front(), other) : are_alike(other, own.front()));
+    });
   }
 
   /// Neither is a lone number, such as a sum of what the other side has in full.

@@ -22,6 +22,14 @@ std::string remedy_sentence(const Remedy& remedy) {
        {"with the elements of this line's ", " in another order"},
        {"with an earlier tensor added to this line's ", ""},
        {"with another tensor given to this line's ", ""}}};
+  if (remedy.setting) {
+    const auto* real = std::get_if<double>(&remedy.setting->value);
+    const std::string value =
+        real != nullptr ? number_text(*real, INFINITY) : detail::attribute_text(remedy.setting->value);
+    return text(" A replay of the ", remedy.side, " with ", value, " as the ",
+                is_plain_number(remedy.setting->name) ? "constant" : setting_name(remedy.setting->name),
+                " of this line's ", remedy.op, " gave the ", opposite(remedy.side), "'s values.");
+  }
   const auto& [before, after] = changes.at(static_cast<std::size_t>(remedy.kind));
   return text(" A replay of the ", remedy.side, ' ', before, remedy.op, after, " gave the ", opposite(remedy.side),
               "'s values.");

@@ -1,6 +1,7 @@
 """Follows the user's lines, to show where two runs of one script come to hold other texts or seeds."""
 
 import itertools
+import os
 import random
 import sys
 import zlib
@@ -71,9 +72,11 @@ def _note(digests: dict[str, int], line: str, value: Any) -> None:
 
 
 class LineTracer:
-    def __init__(self, pinned: str) -> None:
+    def __init__(self, pinned: str, note_in_worker: Callable[[str, int], None]) -> None:
         """The generators whose seed comes from the line `pinned` get the same one in every run."""
         self._pinned = pinned
+        self._note_in_worker = note_in_worker
+        self._process = os.getpid()
         self._looks: Counter[str] = Counter()
         # By line: hashes of the texts that it has assigned, and of the states that it has given generators.
         self._texts: dict[str, int] = {}
@@ -113,7 +116,10 @@ class LineTracer:
                 origin = self._origins.get(seed, line)
                 if origin == self._pinned:
                     kind.seed(generator, self._looks[line])
+                is_first = origin not in self._seeds
                 _note(self._seeds, origin, state)
+                if is_first and os.getpid() != self._process:
+                    self._note_in_worker(origin, self._seeds[origin])
                 self._states[id(generator)] = generator, kind.state(generator)
 
     def _enter(self, entered: FrameType, event: str, argument: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -46,14 +47,24 @@ class _Listing:
         pass
 
 
+def _append(path: Path, entry: list[Any]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(entry) + "\n")
+
+
+def _entries(path: Path) -> list[Any]:
+    return [json.loads(each) for each in path.read_text("utf-8").splitlines()] if path.exists() else []
+
+
 class Repeats:
     def __init__(self, trial: Trial, folder: str) -> None:
         self.trial = trial
-        # A loader's workers write to it too.
+        # A loader's workers write to these too.
         self._file = Path(folder, "chances")
+        self._seeds = Path(folder, "seeds")
         self._noted: set[tuple[str, ...]] = set()
         self._is_looking = False
-        self._tracer = LineTracer(trial.pinned) if trial.follows_lines else None
+        self._tracer = LineTracer(trial.pinned, self._note_seed) if trial.follows_lines else None
 
     def install(self) -> None:
         def listing(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -91,9 +102,13 @@ class Repeats:
         key = (source, lines[0]) if source == "listing" else (source,)
         if key not in self._noted:
             self._noted.add(key)
-            with self._file.open("a", encoding="utf-8") as file:
-                file.write(json.dumps([source, lines[0]]) + "\n")
+            _append(self._file, [source, lines[0]])
+
+    def _note_seed(self, line: str, digest: int) -> None:
+        """Of the first worker alone, since the others may not have got as far in both runs."""
+        if "multiprocessing" in sys.modules and sys.modules["multiprocessing"].current_process().name.endswith("-1"):
+            _append(self._seeds, [line, digest])
 
     def findings(self) -> Json:
-        lines = self._file.read_text("utf-8").splitlines() if self._file.exists() else []
-        return {"chances": [json.loads(each) for each in lines], **(self._tracer.findings() if self._tracer else {})}
+        followed = {"texts": [], "seeds": []} if self._tracer is None else self._tracer.findings()
+        return {**followed, "chances": _entries(self._file), "seeds": followed["seeds"] + _entries(self._seeds)}

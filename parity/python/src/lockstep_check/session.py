@@ -1,12 +1,14 @@
 """Groups a script's updates into turns, sends each to the checker, and replays for it until it says to go on."""
 
 import atexit
+import ctypes
 import json
 import os
 import random
 import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -27,6 +29,8 @@ from .trace import Json, Node, Site, Trace, Value, roles_in
 PROTOCOL = 3
 _MOST_PREDICTIONS = 8
 _FEW_WEIGHTS = 10**7
+# In seconds. A shorter one has not taken much memory.
+_LONG_REPLAY = 1
 
 
 @dataclass
@@ -81,6 +85,11 @@ class _Pending:
     lists: dict[str, list[Json]] = field(default_factory=dict)
 
 
+def _release_memory() -> None:
+    """The C library keeps what has been freed, which the other side needs while this one waits."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def _is_sketch(item: Any) -> bool:
     return isinstance(item, dict) and "squares" in item
 
@@ -132,6 +141,7 @@ class Session:
         self._pending = _Pending()
         self.first_unsent = 0
         self._files = 0
+        self._announced = False
         self._channel: Any = None
         self._process = os.getpid()
         atexit.register(self._finish)
@@ -210,6 +220,7 @@ class Session:
     def announce(self, weights: int, weight_bytes: int, trained: int) -> None:
         """Tells the checker how large the models are before their tensors are saved, if that can matter."""
         if weights > _FEW_WEIGHTS and self.backend is not None and not self.is_watched:
+            self._announced = True
             self._send({"size": {"weights": weights, "bytes": weight_bytes, "trained": trained}})
             self._serve()
 
@@ -305,6 +316,8 @@ class Session:
         self._has_stepped = not self.skipping
         message = {"skipped": self.identity()} if self.skipping else {"turn": turn}
         self.skipping = max(self.skipping - 1, 0)
+        if self._announced and not was_watched:
+            _release_memory()
         self._send(message)
         self._serve()
         for file in [] if was_watched else list(self.pool.glob("*.pooled")):
@@ -374,6 +387,10 @@ class Session:
                 self._to_watch = request.get("watch", self._to_watch)
                 self.wants_only_curves = request.get("curves", False)
                 return
-            self._send(replay(self.backend, request["replay"]))
+            start = time.monotonic()
+            reply = replay(self.backend, request["replay"])
+            if time.monotonic() - start > _LONG_REPLAY:
+                _release_memory()
+            self._send(reply)
         # The checker has gone, and the script must not go on to train for days.
         os._exit(2)

@@ -72,31 +72,44 @@ std::vector<Use> uses_of_weights(const Trace& trace, const Shadow& shadow) {
 /// Looks for the rows of one side's uses among the other's, up to the first use that has a row of its own.
 class Containment {
  public:
-  Containment(const Both<std::vector<Use>>& uses, Which small, double within) : small_(small), within_(within) {
-    for (const Use& use : uses[opposite(small)]) {
-      Holder& holder = holders_[use.kind()].emplace_back(Holder{&use});
-      for (std::int64_t row = 0; row < std::ssize(use.rows.rows); ++row) {
-        holder.index.add(use.rows.rows[row], use.rows.width(), {0, row});
-      }
-    }
+  Containment(const Trace& trace, const Both<std::vector<Use>>& uses, Which small, double within)
+      : small_(small), within_(within) {
+    for (const Use& use : uses[opposite(small)]) holders_[use.kind()].emplace_back(use);
+    std::map<decltype(Use().kind()), const Use*> latest;
+    // By use: whether all its rows are found, and whether some are.
+    std::map<const Use*, std::pair<bool, bool>> outcomes;
     for (const Use& use : uses[small]) {
       if (!holders_.contains(use.kind())) continue;
+      // A longer call that begins as the one before has computed its rows again.
+      const Use* before = std::exchange(latest[use.kind()], &use);
+      if (before != nullptr && !before->rows.rows.empty() && use.rows.rows.size() > before->rows.rows.size() &&
+          gap_between(use.rows.rows[0], before->rows.rows[0], use.rows.width()) <= within) {
+        recomputes_ = true;
+        for (Holder& holder : holders_.at(use.kind())) holder = Holder(*holder.use);
+      }
       std::vector<Claim> claims;
-      const auto found =
-          std::ranges::count_if(use.rows.rows, [&](const Rows::Row& row) { return claim(use, row, claims); });
-      if (found < std::ssize(use.rows.rows)) {
-        end_ = &use;
-        // Rows of zeros, as after a ReLU, are found anywhere.
-        some_rows_agree_ = std::ranges::any_of(
-            claims, [](const Claim& each) { return each.first->use->rows.rows[each.second][1] > 0; });
+      const auto is_found = [&](const Rows::Row& row) { return claim(use, row, claims); };
+      const bool agrees = std::ranges::count_if(use.rows.rows, is_found) == std::ssize(use.rows.rows);
+      // Rows of zeros, as after a ReLU, are found anywhere.
+      const auto tells = [](const Claim& each) { return each.first->use->rows.rows[each.second][1] > 0; };
+      outcomes[&use] = {agrees, std::ranges::any_of(claims, tells)};
+      if (!agrees) continue;
+      for (const auto& [holder, row] : claims) holder->claimed.insert(row);
+      if (outcomes[&use].second) agreed_.emplace(use.operand, claims.back().first->use->operand);
+    }
+    // What has gone into rows that agree was only written otherwise, as a norm inside a fused op or before it.
+    const std::vector<bool> is_harmless = feeding_floats(trace);
+    for (const auto& [use, outcome] : outcomes) {
+      if (outcome.first) {
+        weights_.insert(use->weight);
+      } else if (!is_harmless[use->operand]) {
+        std::tie(end_, some_rows_agree_) = std::pair(use, outcome.second);
         break;
       }
-      for (const auto& [holder, row] : claims) holder->claimed.insert(row);
-      agreed_.emplace(use.operand, claims.empty() ? none : claims.back().first->use->operand);
-      weights_.insert(use.weight);
     }
   }
 
+  bool recomputes() const { return recomputes_; }
   std::size_t agreed_weights() const { return weights_.size(); }
 
   Landmarks landmarks(const Both<Trace>& traces) const {
@@ -107,7 +120,7 @@ class Containment {
     const std::vector<bool> leads = ancestors_of(traces[small_], {{found.ends[small_]}});
     Both<std::vector<Value>> agreed;
     for (const auto& [own, holder] : agreed_) {
-      if (!leads[own] || holder == none) continue;
+      if (!leads[own]) continue;
       agreed[small_].push_back({own});
       agreed[large].push_back({holder});
     }
@@ -141,6 +154,11 @@ class Containment {
 
  private:
   struct Holder {
+    explicit Holder(const Use& own) : use(&own) {
+      for (std::int64_t row = 0; row < std::ssize(own.rows.rows); ++row)
+        index.add(own.rows.rows[row], own.rows.width(), {0, row});
+    }
+
     const Use* use;
     RowIndex index;
     std::set<std::int64_t> claimed;
@@ -160,6 +178,16 @@ class Containment {
       shortest = shortest == 0 ? holder.use->rows.rows.size() : shortest;
     }
     return shortest > 0;
+  }
+
+  /// By node: whether it leads to an operand that agrees, and not only by way of a token that it has decided.
+  std::vector<bool> feeding_floats(const Trace& trace) const {
+    std::vector<bool> feeds(trace.nodes.size());
+    for (int node = trace.size() - 1; node >= 0; --node) {
+      if (!(feeds[node] || agreed_.contains(node)) || !is_real(trace, node)) continue;
+      for (const Value input : trace[node].inputs) feeds[input.node] = true;
+    }
+    return feeds;
   }
 
   static std::vector<int> nodes_between(const Trace& trace, const std::vector<bool>& is_before, int end) {
@@ -184,6 +212,7 @@ class Containment {
   std::set<decltype(Use::weight)> weights_;
   const Use* end_ = nullptr;
   bool some_rows_agree_ = false;
+  bool recomputes_ = false;
 };
 
 }  // namespace
@@ -192,13 +221,14 @@ Landmarks find_landmarks(const OutputPair& pair) {
   const double within = std::max(pair.within, std::min(pair.gap / 100, Tolerance::same_row));
   const Both<std::vector<Use>> uses{uses_of_weights(pair.traces.left, pair.shadow(Which::left)),
                                     uses_of_weights(pair.traces.right, pair.shadow(Which::right))};
-  const Both<Containment> tried{{uses, Which::left, within}, {uses, Which::right, within}};
+  const Both<Containment> tried{{pair.traces.left, uses, Which::left, within},
+                                {pair.traces.right, uses, Which::right, within}};
   const auto fit = [&](Which side) {
     std::int64_t elements = 0;
     for (const Node& node : pair.traces[side].nodes) {
       if (node.op && !only_moves(node)) elements = std::max(elements, node.shape.count());
     }
-    return std::pair(tried[side].agreed_weights(), -elements);
+    return std::tuple(tried[side].agreed_weights(), !tried[side].recomputes(), -elements);
   };
   return tried[std::ranges::max(both_sides, {}, fit)].landmarks(pair.traces);
 }

@@ -17,7 +17,13 @@ Both<const Layer*> layers_of(const Scripts& scripts, const Focus& focus) {
   };
   for (const Which side : both_sides) {
     const Layer* other = layers[opposite(side)];
-    if (!focus.own[side].empty() || other == nullptr) continue;
+    if (other == nullptr) continue;
+    // A dropout that is drawn whole hides all before it, so the other side's part then begins with its batch.
+    const bool is_hidden = !focus.own[side].empty() && is_data(focus.first(side)) &&
+                           !in_built_in_layer(site_of(*focus.first(side))) && is_draw(focus.first(opposite(side))) &&
+                           in_built_in_layer(site_of(*focus.first(opposite(side))));
+    if (!focus.own[side].empty() && !is_hidden) continue;
+    if (is_hidden) layers[side] = nullptr;
     for (const auto& layer : scripts[side].layers) {
       const bool fits = layer->type == other->type && inner_path(*layer) == inner_path(*other);
       if (fits && (layers[side] == nullptr || layer->path == other->path)) layers[side] = layer.get();
@@ -118,7 +124,7 @@ std::optional<Suspect> other_phase(const Scripts& scripts, const Focus& focus) {
   for (const Which side : both_sides) {
     const Site* site = first[side] != nullptr ? &site_of(*first[side]) : nullptr;
     // A layer's first values were made before it had a phase.
-    if (site == nullptr || !site->training) {
+    if (site == nullptr || !site->training || site->layer.get() != layers[side]) {
       const Site* user = focus.user[side] != nullptr && focus.user[side]->op ? &site_of(*focus.user[side]) : nullptr;
       site = user != nullptr && user->layer.get() == layers[side] && user->training ? user : nullptr;
     }

@@ -40,7 +40,7 @@ class Parting {
       if (repairs->kind == Remedy::Kind::other_factor) repairs->nodes = {place_for_factor(repairs->nodes)};
       std::ranges::sort(blamed[side] = repairs->nodes);
       if (!is_narrow(blamed[side])) break;
-      remedy = {repairs->kind, side, repairs->call ? "call" : called_name(excerpt_[blamed[side].front()])};
+      remedy = repairs->remedy(excerpt_);
       call = repairs->call;
       break;
     }

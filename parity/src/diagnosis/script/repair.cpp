@@ -62,12 +62,15 @@ class RepairSearch {
     return found;
   }
 
+  /// The latest that was tried.
+  const std::optional<Attribute>& setting() const { return setting_; }
+
   bool is_mended_by(Slip slip, const Calls& calls) {
     const auto mends = [&](const Mutation& mutation) { return miss_with(mutation, calls).gap <= goal_.within; };
     const int node = calls.front();
     if (is_automatic(&excerpt_[node])) return false;
     switch (slip) {
-      case Slip::other_setting: return std::ranges::any_of(other_settings(node), mends) || has_solution(calls);
+      case Slip::other_setting: return has_setting(calls) || has_solution(calls);
       case Slip::other_reduction: return std::ranges::any_of(other_reductions(node), mends);
       case Slip::other_sign: return std::ranges::any_of(other_signs(node), mends);
       case Slip::left_out: return std::ranges::any_of(left_out(node), mends);
@@ -103,7 +106,7 @@ class RepairSearch {
         if (std::ranges::count(site_of(excerpt_[value.node]).lines, line) > 0 || shape(value) != excerpt_[last].shape)
           continue;
         if (goal_.miss([&](Trace& trace) { pass_on(trace, last, value); }).gap <= goal_.within)
-          return Repairs{Slip::left_out, {last}, line};
+          return Repairs{.kind = Slip::left_out, .nodes = {last}, .call = line};
       }
     }
     return std::nullopt;
@@ -170,26 +173,31 @@ class RepairSearch {
     return settings;
   }
 
-  Mutations other_settings(int node) const {
-    Mutations found;
-    for (const Attribute& attribute : settings_of(node)) {
+  Mutation trying(Attribute setting) {
+    setting_ = setting;
+    return with_setting(setting.name, std::move(setting.value));
+  }
+
+  bool has_setting(const Calls& calls) {
+    const int node = calls.front();
+    return std::ranges::any_of(settings_of(node), [&](const Attribute& attribute) {
       const bool is_guarded = !std::holds_alternative<double>(attribute.value) && must_keep_shapes(node);
-      for (const AttributeValue& value : alternatives(excerpt_[node], attribute)) {
-        found.emplace_back([is_guarded, set = with_setting(attribute.name, value)](Trace& trace, int each) {
+      return std::ranges::any_of(alternatives(excerpt_[node], attribute), [&](const AttributeValue& value) {
+        const auto mutation = [is_guarded, set = trying({attribute.name, value})](Trace& trace, int each) {
           set(trace, each);
           if (is_guarded) keep_shape(trace, each);
-        });
-      }
-    }
-    return found;
+        };
+        return miss_with(mutation, calls).gap <= goal_.within;
+      });
+    });
   }
 
   /// For a number that the other side has only inside a fused op.
   bool has_solution(const Calls& calls) {
     return std::ranges::any_of(settings_of(calls.front()), [&](const Attribute& attribute) {
       const auto* real = std::get_if<double>(&attribute.value);
-      return real != nullptr && std::isfinite(*real) &&
-             solves(calls, [&](double value) { return with_setting(attribute.name, value); }, *real);
+      const auto with = [&](double value) { return trying({attribute.name, value}); };
+      return real != nullptr && std::isfinite(*real) && solves(calls, with, *real);
     });
   }
 
@@ -349,6 +357,7 @@ class RepairSearch {
   const std::vector<int>& others_;
   const Goal& goal_;
   Miss unchanged_;
+  std::optional<Attribute> setting_;
 };
 
 }  // namespace
@@ -367,6 +376,12 @@ Goal goal_of(Excerpt& excerpt, int end, const Sketch& wanted, double within, boo
   return {miss, within};
 }
 
+Remedy Repairs::remedy(const Excerpt& excerpt) const {
+  const int node = nodes.front();
+  return {kind, excerpt.origin(node).side, call ? "call" : called_name(excerpt[node]),
+          settings.contains(node) ? std::optional(settings.at(node)) : std::nullopt};
+}
+
 std::optional<Repairs> find_repairs(Excerpt& excerpt, const std::vector<int>& ops, const std::vector<int>& others,
                                     const Goal& goal) {
   RepairSearch search(excerpt, ops, others, goal);
@@ -377,7 +392,9 @@ std::optional<Repairs> find_repairs(Excerpt& excerpt, const std::vector<int>& op
                           Slip::other_power, Slip::further_term, Slip::other_operand}) {
     Repairs repairs{slip};
     for (const Calls& calls : places) {
-      if (!excerpt.is_spent() && search.is_mended_by(slip, calls)) repairs.nodes.push_back(calls.front());
+      if (excerpt.is_spent() || !search.is_mended_by(slip, calls)) continue;
+      repairs.nodes.push_back(calls.front());
+      if (slip == Slip::other_setting) repairs.settings.emplace(calls.front(), *search.setting());
     }
     if (!repairs.nodes.empty()) return repairs;
     if (std::optional<Repairs> spare = slip == Slip::left_out ? search.spare_call() : std::nullopt) return spare;

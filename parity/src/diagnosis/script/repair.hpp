@@ -28,6 +28,11 @@ struct Repairs {
   std::vector<int> nodes;
   /// If all of a line's work is to be left out: that line, which may call the one that has the op.
   Source call;
+  /// By node, if it is another setting.
+  std::map<int, Attribute> settings;
+
+  /// At the first of the nodes.
+  Remedy remedy(const Excerpt& excerpt) const;
 };
 
 /// Tries the slips that people make on the `ops` of one side, the most telling kind first. `others` are the other

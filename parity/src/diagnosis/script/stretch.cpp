@@ -275,7 +275,7 @@ class StretchSearch {
       stretch.focus.own[side] = originals(ops[side]);
       std::erase_if(stretch.focus.own[side],
                     [&](const Node* node) { return std::ranges::count(lines, line_of(*node)) == 0; });
-      if (lines.size() == 1) stretch.remedy = {repairs->kind, side, called_name(original(repairs->nodes.front()))};
+      if (lines.size() == 1) stretch.remedy = repairs->remedy(excerpt_);
     }
     detail::log_debug(detail::text("the sides part on ", lines_of(stretch.focus.own.left).size(), " and ",
                                    lines_of(stretch.focus.own.right).size(), " lines"));

@@ -47,6 +47,10 @@ std::string data_text(const Tensor& data, const Tensor& other) {
               ours.size() == 1 ? "" : text(" at index ", here - ours.begin(), " of ", data.shape()));
 }
 
+bool is_plain_number(std::string_view attribute) {
+  return std::set<std::string_view>{"constant", "other", "value", "x", "y"}.contains(attribute);
+}
+
 std::string_view setting_name(std::string_view attribute) {
   return attribute == "before" || attribute == "after" ? "padding" : attribute == "key" ? "stream" : attribute;
 }

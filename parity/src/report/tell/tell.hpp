@@ -61,6 +61,8 @@ Texts one_sided(const Finding& finding, const std::string& own, const std::strin
 std::string number_text(double value, double other);
 /// One number, or the first that differs.
 std::string data_text(const Tensor& data, const Tensor& other);
+/// Whether the attribute is just a number that a line gives an op.
+bool is_plain_number(std::string_view attribute);
 /// What users call an attribute.
 std::string_view setting_name(std::string_view attribute);
 Texts settings_texts(const std::vector<NamedValues>& settings);

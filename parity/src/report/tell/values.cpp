@@ -30,8 +30,7 @@ Cause tell(const OtherSetting& setting, const Finding& /*finding*/) {
     return cause(CauseKind::data, "batches", values,
                  "The sides are given other examples." + loader_sentence(setting.settings));
   // What frameworks call the number that a tensor is added to or multiplied by.
-  const std::set<std::string_view> numbers{"constant", "other", "value", "x", "y"};
-  if (names.size() == 1 && numbers.contains(names[0]))
+  if (names.size() == 1 && is_plain_number(names[0]))
     return mismatch(CauseKind::constant, "constant", values, setting.owner);
   Cause told = mismatch(setting.role == Role::draw ? CauseKind::random : CauseKind::attribute, detail::join(names),
                         values, setting.owner);

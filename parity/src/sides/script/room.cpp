@@ -8,7 +8,7 @@ namespace lockstep::parity::script {
 namespace {
 
 /// A trained weight with Adam's two slots and its gradient: in f64 and as it ran, before a step and after it.
-constexpr double disk_per_trained = 75;
+constexpr double disk_per_trained = 95;
 constexpr double memory_per_trained = 24;
 /// A replay widens more weights than fit in here only while an op uses them.
 constexpr double most_widened = 1.5e9;

@@ -19,7 +19,10 @@ struct Use {
   int operand = none;
   Rows rows;
 
-  auto kind() const { return std::pair(weight, rows.width()); }
+  /// The name of an op with several matrices. It may do more to its operand, such as a norm, before it uses this one.
+  std::string_view fused;
+
+  auto kind() const { return std::tuple(weight, rows.width(), fused); }
 };
 
 int before_moves(const Trace& trace, int node) {
@@ -32,6 +35,7 @@ std::vector<Use> uses_of_weights(const Trace& trace, const Shadow& shadow) {
   Shadow::Request request;
   std::map<int, std::size_t> places;
   std::vector<int> weights;
+  std::vector<std::string_view> fused;
   for (const Node& node : trace.nodes) {
     int weight = none;
     int operand = none;
@@ -56,6 +60,10 @@ std::vector<Use> uses_of_weights(const Trace& trace, const Shadow& shadow) {
     if (places.emplace(weight, places.size()).second) request.sketched.push_back({weight});
     request.rows.push_back({operand});
     weights.push_back(weight);
+    const auto is_matrix = [&](Value input) {
+      return trace[input.node].shape.rank() == 2 && !trace[before_moves(trace, input.node)].op;
+    };
+    fused.push_back(std::ranges::count_if(node.inputs, is_matrix) > 2 ? node.op->name : "");
   }
   Shadow::Reply reply = shadow.run(trace, request);
   std::vector<Use> uses;
@@ -64,7 +72,8 @@ std::vector<Use> uses_of_weights(const Trace& trace, const Shadow& shadow) {
     if (!is_uniform(weight))
       uses.push_back({{weight.shape.count(), static_cast<float>(weight.squares)},
                       request.rows[place].node,
-                      std::move(reply.rows.at(place))});
+                      std::move(reply.rows.at(place)),
+                      fused[place]});
   }
   return uses;
 }
@@ -72,8 +81,7 @@ std::vector<Use> uses_of_weights(const Trace& trace, const Shadow& shadow) {
 /// Looks for the rows of one side's uses among the other's, up to the first use that has a row of its own.
 class Containment {
  public:
-  Containment(const Trace& trace, const Both<std::vector<Use>>& uses, Which small, double within)
-      : small_(small), within_(within) {
+  Containment(const Both<std::vector<Use>>& uses, Which small, double within) : small_(small), within_(within) {
     for (const Use& use : uses[opposite(small)]) holders_[use.kind()].emplace_back(use);
     std::map<decltype(Use().kind()), const Use*> latest;
     // By use: whether all its rows are found, and whether some are.
@@ -97,12 +105,12 @@ class Containment {
       for (const auto& [holder, row] : claims) holder->claimed.insert(row);
       if (outcomes[&use].second) agreed_.emplace(use.operand, claims.back().first->use->operand);
     }
-    // What has gone into rows that agree was only written otherwise, as a norm inside a fused op or before it.
-    const std::vector<bool> is_harmless = feeding_floats(trace);
+    // If the last agrees, what differs before it has no effect, as in padding that both sides have.
+    const bool ends_well = !outcomes.empty() && outcomes.rbegin()->second.first;
     for (const auto& [use, outcome] : outcomes) {
       if (outcome.first) {
         weights_.insert(use->weight);
-      } else if (!is_harmless[use->operand]) {
+      } else if (!ends_well) {
         std::tie(end_, some_rows_agree_) = std::pair(use, outcome.second);
         break;
       }
@@ -180,16 +188,6 @@ class Containment {
     return shortest > 0;
   }
 
-  /// By node: whether it leads to an operand that agrees, and not only by way of a token that it has decided.
-  std::vector<bool> feeding_floats(const Trace& trace) const {
-    std::vector<bool> feeds(trace.nodes.size());
-    for (int node = trace.size() - 1; node >= 0; --node) {
-      if (!(feeds[node] || agreed_.contains(node)) || !is_real(trace, node)) continue;
-      for (const Value input : trace[node].inputs) feeds[input.node] = true;
-    }
-    return feeds;
-  }
-
   static std::vector<int> nodes_between(const Trace& trace, const std::vector<bool>& is_before, int end) {
     std::vector<bool> reached(trace.nodes.size());
     reached[end] = true;
@@ -221,8 +219,7 @@ Landmarks find_landmarks(const OutputPair& pair) {
   const double within = std::max(pair.within, std::min(pair.gap / 100, Tolerance::same_row));
   const Both<std::vector<Use>> uses{uses_of_weights(pair.traces.left, pair.shadow(Which::left)),
                                     uses_of_weights(pair.traces.right, pair.shadow(Which::right))};
-  const Both<Containment> tried{{pair.traces.left, uses, Which::left, within},
-                                {pair.traces.right, uses, Which::right, within}};
+  const Both<Containment> tried{{uses, Which::left, within}, {uses, Which::right, within}};
   const auto fit = [&](Which side) {
     std::int64_t elements = 0;
     for (const Node& node : pair.traces[side].nodes) {

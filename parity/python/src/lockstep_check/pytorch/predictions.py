@@ -149,8 +149,6 @@ class Predictions:
                 session.is_tracing = False
             if outputs.calls < outputs.limits.first:
                 capture.in_lull, session.is_tracing = True, False
-            elif outputs.calls == outputs.limits.first > 1:
-                capture.wake()
             self._inner = []
             # Of such a call only the result is of any use, as long as that has floats.
             is_idle = capture.in_lull and outputs.is_open and not torch.is_grad_enabled()
@@ -176,6 +174,9 @@ class Predictions:
                     session.note_prediction(inputs, value, weights, bits, site)
             if outputs.is_recording and not (has_gradients and outputs.has_optimizer()):
                 outputs.entries += [self._describe("result", each, -1, site) for each in floats] or self._inner
+            # The lines that prepare the first traced call, such as its positions, are traced with it.
+            if outputs.calls + 1 == outputs.limits.first:
+                capture.wake()
 
     def announce(self, trains: bool) -> None:
         """Once before a model first runs, and once before the first backward pass."""

@@ -124,7 +124,9 @@ class Minimiser {
   /// Units with which the runs agree. Empty if not even all of them are enough.
   Units enough_of(const Units& units, bool is_last_level) {
     Units led = units;
-    std::erase_if(led, [&](const EditSet& unit) { return !has_lead(unit); });
+    // The parts of groups that were needed are all leads.
+    if (!outcomes_.contains(joined({}, units)))
+      std::erase_if(led, [&](const EditSet& unit) { return !has_lead(unit); });
     // Where most of the leads are causes, halving would find them all, one after the other.
     if (fixed_.empty() && leads_.differences > 1 && led.size() > 1 && led.size() <= 2 * leads_.differences &&
         agrees(joined({}, led), true))

@@ -59,14 +59,17 @@ class Insides:
 
     def of(self, node: Json, inputs: list[Any]) -> list[Any]:
         op = node["op"]
-        is_attention = op.startswith("scaled_dot_product") and "backward" not in op
-        is_norm = op.startswith("native_batch_norm") and "backward" not in op
-        inside: Callable[..., list[Any]] | None = {
+        # These have several forms, whose names begin alike.
+        kind = next((each for each in ("scaled_dot_product", "native_batch_norm") if op.startswith(each)), op)
+        insides: dict[str, Callable[..., list[Any]]] = {
+            "scaled_dot_product": _attention,
+            "native_batch_norm": self._folded,
             "native_multi_head_attention": _multi_head_attention,
             "transformer_encoder_layer_fwd": _encoder_layer,
             **dict.fromkeys(("convolution", "linear", "addmm"), self._keep_weights),
-        }.get(op, _attention if is_attention else self._folded if is_norm else None)
-        if inside is None:
+        }
+        inside = insides.get(kind)
+        if inside is None or "backward" in op:
             return []
         named = {name: inputs[place] for name, place in node["call"]["tensors"].items()}
         return inside(**named, **{name: decode(each, True) for name, each in node["attributes"].items()})

@@ -236,6 +236,7 @@ void attribute(const Edits& edits, const Minimal& minimal, std::int64_t turn, st
   }
   const bool one_at_first = std::ranges::count(std::views::values(causes), turn) == 1;
   std::vector<SourceEdit> all;
+  all.reserve(edits.size());
   for (std::size_t number = 0; number < edits.size(); ++number) all.push_back(edits[number]);
   std::vector<Finding> proven;
   for (const auto& [numbers, at] : causes) {

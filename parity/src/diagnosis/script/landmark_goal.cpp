@@ -71,6 +71,7 @@ Goal goal_at(const Landmarks& marks, Which side, const OutputPair& pair, Excerpt
       return own_miss;
     }
     std::vector<Rows::Row> open;
+    open.reserve(marks.places.size());
     for (const std::int64_t place : marks.places) open.push_back(own.rows.at(place));
     return miss_among(marks.rows[marks.small], open, own.width());
   };

@@ -52,7 +52,8 @@ TEST(Minimise, LeavesOutOneLeadAtATimeWhereTheReplayHasSeenSeveralFaults) {
   const auto [found, reruns] = search_edits(40, {{3, 1}, {17, 1}, {30, 1}}, 100, nullptr, {{3, 9, 17, 30}, 3});
   EXPECT_THAT(found.causes, UnorderedElementsAre(EditSet{3}, EditSet{17}, EditSet{30}));
   EXPECT_TRUE(found.passes);
-  EXPECT_EQ(reruns, 5);
+  // All four, without each of the last three in turn, and then without each of the three that are left.
+  EXPECT_EQ(reruns, 7);
 }
 
 TEST(Minimise, FindsAFaultThatTheReplayHasMissedBesideThoseThatItHasSeen) {

@@ -152,7 +152,10 @@ class Minimiser {
     if (needed.empty()) return {};
     narrow_candidates(joined({}, needed));
     for (std::size_t place = needed.size(); needed.size() > 1 && place-- > 0;) {
-      if (agrees(joined(fixed_, without(needed, place)), true)) needed = without(needed, place);
+      if (!agrees(joined(fixed_, without(needed, place)), true)) continue;
+      // The others have been shown to be needed only beside this one.
+      needed = without(needed, place);
+      place = needed.size();
     }
     narrow_candidates(joined({}, needed));
     return needed;

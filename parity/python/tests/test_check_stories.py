@@ -183,7 +183,7 @@ NORM_BY_HAND = edit(
     [
         ("square().mean(1, keepdim=True)", "square().sum(1, keepdim=True)", "a sum and a mean"),
         ("h - h.mean(1, keepdim=True)", "h + h.mean(1, keepdim=True)", "the other sign"),
-        ("1e-5).sqrt()", "0.037).sqrt()", "another setting"),
+        ("1e-5).sqrt()", "0.037).sqrt()", "with 1e-05 as the constant"),
     ],
 )
 def test_a_slip_in_code_by_hand_is_named_and_not_the_first_line_that_differs(check, tmp_path, old, new, change):

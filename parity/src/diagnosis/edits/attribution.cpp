@@ -147,7 +147,8 @@ bool changes_one_word(const SourceEdit& edit) {
 /// The edits choose another way to compute the same, which is meant, and the replay has found a fault along that way.
 bool only_switch_on(const std::vector<SourceEdit>& edits, const Finding& finding) {
   if (is_of_split(finding)) return true;
-  const bool is_mended = finding.is_in_own_code && finding.remedy && !std::ranges::all_of(edits, changes_one_word);
+  const bool is_mended =
+      finding.is_in_own_code.has_value() && finding.remedy && !std::ranges::all_of(edits, changes_one_word);
   return finding.confirmed() && (finding.is_in_own_code == true || is_mended || finding.as<Rounding>() != nullptr);
 }
 
@@ -162,7 +163,7 @@ Finding with_edits(Finding finding, std::vector<SourceEdit> edits, const std::ve
     return edit.holds(Which::left, finding.first_source) || edit.holds(Which::right, finding.first_source);
   });
   // An edit may take a script that predicts around the code that is at fault.
-  const bool may_go_around = finding.is_in_own_code && !is_edited;
+  const bool may_go_around = finding.is_in_own_code.has_value() && !is_edited;
   if (!is_edited && only_switch_on(edits, finding)) {
     const Source caller =
         std::ranges::all_of(edits, changes_one_word) ? Source() : line_within(all, finding, Which::right);

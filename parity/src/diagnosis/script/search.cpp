@@ -119,7 +119,7 @@ void find_causes(const Scripts& scripts, Tolerance& tolerance, Diagnosis& diagno
     }
     // Tokens that are sampled from other probabilities differ, though the generators agree.
     const auto is_of_sampling = [](const Finding& each) {
-      return each.is_in_own_code && each.as<OtherStream>() != nullptr &&
+      return each.is_in_own_code.has_value() && each.as<OtherStream>() != nullptr &&
              each.as<OtherStream>()->seeds.left == each.as<OtherStream>()->seeds.right;
     };
     if (!std::ranges::all_of(diagnosis.findings, is_of_sampling)) std::erase_if(diagnosis.findings, is_of_sampling);

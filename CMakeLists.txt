@@ -6,6 +6,7 @@ option(LOCKSTEP_BUILD_SAMPLES "Build the samples and parity-test" ${PROJECT_IS_T
 option(LOCKSTEP_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_WITH_MPI "Build lockstep::distributed if MPI is found" ON)
 option(LOCKSTEP_WITH_ONNX "Build lockstep::onnx if ONNX's library is found" ON)
+option(LOCKSTEP_WITH_TIFF "Read TIFF images" ON)
 option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 option(LOCKSTEP_UNITY_BUILD "Compile each folder as one unit, which halves the time of a clean build" ON)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")

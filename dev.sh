@@ -13,8 +13,9 @@ usage: ./dev.sh COMMAND [ARGUMENTS]
   test           build and run the tests; arguments go to ctest
   properties     hold every op against f64 on random shapes, 100 times as many as `test` does; or SCALE [SEED]
   test-python    test the recorder and the exports with PyTorch, Keras and ONNX Runtime; arguments go to pytest
-  wheel          leave a wheel in build/wheel/, with parity-test and the Python packages in it
-  test-wheel     install that wheel into a fresh environment and run a check; or name a git URL to install
+  wheel          leave two wheels in build/wheel/: parity-test with lockstep_check, and the recorder
+  test-wheel     install those into fresh environments and run a check; or name a git URL to install
+  test-gpu       check scripts on CUDA with the wheel and this machine's PyTorch; it installs and downloads nothing
   exam           plant faults in Python scripts and score the checks; see --help
   test-install   build a user's project against the installed package; or name ways: package, deb, fetch
   sanitize       run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
@@ -30,7 +31,7 @@ TEXT
 build_packages=(
   g++ cmake ninja-build ccache pkgconf
   libcli11-dev libdnnl-dev libeigen3-dev libgmock-dev libgtest-dev libhwy-dev libspdlog-dev nlohmann-json3-dev
-  libexif-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libzip-dev zlib1g-dev
+  libjpeg-dev libpng-dev libtiff-dev libwebp-dev libzip-dev zlib1g-dev
   libonnx-dev libprotobuf-dev libopenmpi-dev openmpi-bin dataset-fashion-mnist
 )
 python_packages=(python3 python3-dev python3-venv git)
@@ -95,12 +96,36 @@ demo() {
 
 wheel() {
   install "${build_packages[@]}" "${python_packages[@]}"
-  rm -rf build/wheel
+  rm -rf build/wheel build/wheel-parts
+  local tools=build/wheel-tools/bin
   python3 -m venv build/wheel-tools
+  $tools/pip install --quiet --requirement parity/python/requirements-wheel.txt
   # With the compiler and flags of the release build, and as deep in the tree, it finds that build's objects in ccache.
-  CXX=${CXX:-c++} build/wheel-tools/bin/pip wheel --quiet --no-deps --wheel-dir build/wheel . \
+  CXX=${CXX:-c++} $tools/pip wheel --quiet --no-deps --wheel-dir build/wheel-parts . \
     --config-settings=build-dir=build-wheel --config-settings=cmake.define.LOCKSTEP_WARNINGS_AS_ERRORS=ON
+  PATH=$PWD/$tools:$PATH python3 parity/python/bundle.py build/wheel-parts/*.whl build/wheel
+  # setuptools builds in the folder that it is given.
+  mkdir build/wheel-parts/recorder
+  cp -r parity/python/{LICENSE,pyproject.toml,src} build/wheel-parts/recorder
+  $tools/pip wheel --quiet --no-deps --wheel-dir build/wheel build/wheel-parts/recorder
   ls build/wheel/*.whl
+}
+
+# With the wheel in build/wheel/ if there is one, and else with the one that is installed.
+test_gpu() {
+  local python=${PYTHON:-python3} wheel
+  for wheel in build/wheel/lockstep_parity-*.whl; do
+    [[ -e $wheel ]] || break
+    rm -rf build/wheel-unpacked
+    "$python" -m zipfile --extract "$wheel" build/wheel-unpacked
+    chmod +x build/wheel-unpacked/lockstep_check/bin/parity-test
+    export PYTHONPATH=$PWD/build/wheel-unpacked${PYTHONPATH:+:$PYTHONPATH}
+  done
+  if ! "$python" -c 'import lockstep_check' 2>/dev/null; then
+    echo "Install the wheel lockstep-parity first, or put it into build/wheel/" >&2
+    exit 2
+  fi
+  "$python" parity/python/exam/on_device.py "$@"
 }
 
 # Our own files that match the patterns, committed or not, separated by null bytes.
@@ -147,14 +172,19 @@ case $command in
   test-python)
     install "${python_packages[@]}"
     build release
-    parity/python/test "$@"
-    (($#)) || parity/python/test "$PWD/tests/exchange"
+    if (($#)); then
+      parity/python/test "$@"
+    else
+      parity/python/test --numprocesses "$(nproc)" --dist loadfile
+      parity/python/test "$PWD/tests/exchange"
+    fi
     ;;
   wheel) wheel ;;
   test-wheel)
     (($#)) || wheel
-    parity/python/test-wheel "${1:-$(echo "$PWD"/build/wheel/*.whl)}"
+    parity/python/test-wheel "${1:-$PWD/build/wheel}"
     ;;
+  test-gpu) test_gpu "$@" ;;
   exam)
     install "${python_packages[@]}"
     build release parity-test

@@ -1,4 +1,4 @@
-# Lays out the wheel's bin/ and lib/. Every library but glibc's goes along, so the wheel needs no system package.
+# Lays out the wheel's bin/ and lib/, with our own libraries. `dev.sh wheel` then adds those of the system.
 
 # The older RPATH, unlike RUNPATH, also serves the libraries' own libraries.
 target_link_options(parity-test PRIVATE LINKER:--disable-new-dtags)
@@ -7,14 +7,7 @@ install(TARGETS parity-test DESTINATION bin)
 install(TARGETS lockstep_private_files DESTINATION lib/lockstep)
 
 # A wheel holds no symbolic links, so each library is copied under the name by which it is loaded.
-install(CODE [[
-  file(GET_RUNTIME_DEPENDENCIES EXECUTABLES $<TARGET_FILE:parity-test> RESOLVED_DEPENDENCIES_VAR libraries
-       PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|pthread|rt|mvec)\\.so")
-  file(MAKE_DIRECTORY ${CMAKE_INSTALL_PREFIX}/lib)
-  foreach(library IN LISTS libraries)
-    cmake_path(GET library FILENAME name)
-    file(COPY_FILE ${library} ${CMAKE_INSTALL_PREFIX}/lib/${name})
-    # Ours point into the build folder.
-    file(RPATH_REMOVE FILE ${CMAKE_INSTALL_PREFIX}/lib/${name})
-  endforeach()
-]])
+foreach(module IN ITEMS common data eager graph parity)
+  set_target_properties(lockstep_${module} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+  install(FILES $<TARGET_FILE:lockstep_${module}> DESTINATION lib RENAME $<TARGET_SONAME_FILE_NAME:lockstep_${module}>)
+endforeach()

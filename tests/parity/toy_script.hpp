@@ -34,7 +34,7 @@ class ToyScript final : public Channel {
     if (step_++ == 0) weight_ = data({0.5, -1.25, 2, 0.75}, 1, options_.weight_format);
     if (step_ > 1) nodes_.push_back(carried_);
     Json turn{
-        {"protocol", 3},
+        {"protocol", 4},
         {"tail", tail},
         {"digest", {{"tokens", Json::array()}, {"losses", Json::array()}, {"settings", Json::array()}, {"bits", 0}}},
         {"framework", "Toy"},

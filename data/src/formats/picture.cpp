@@ -1,7 +1,5 @@
 #include "formats/picture.hpp"
 
-#include <libexif/exif-data.h>
-
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -35,7 +33,14 @@ std::optional<Codec> find_codec(Bytes file) {
   if (as_text(file).starts_with("\x89PNG")) return Codec{read_png, "IEND\xAE\x42\x60\x82"};
   if (as_text(file).starts_with("\xFF\xD8\xFF")) return Codec{read_jpeg, "\xFF\xD9"};
   if (is_bmp(file)) return Codec{read_bmp, ""};
-  if (std::ranges::count(tiff_starts, as_text(file).substr(0, 4)) > 0) return Codec{read_tiff, ""};
+  if (std::ranges::count(tiff_starts, as_text(file).substr(0, 4)) > 0) {
+#ifdef LOCKSTEP_WITHOUT_TIFF
+    return Codec{
+        [](Bytes, Reading) -> Decoded { refuse("is a TIFF image, which this build of Lockstep does not read"); }, ""};
+#else
+    return Codec{read_tiff, ""};
+#endif
+  }
   if (as_text(file).starts_with("RIFF") && file.size() >= 12 && as_text(file).substr(8, 4) == "WEBP") {
     return Codec{read_webp, ""};
   }
@@ -87,18 +92,24 @@ std::span<std::byte> allocate_samples(Picture& picture) {
 
 int exif_orientation(Bytes exif) {
   constexpr std::string_view prefix("Exif\0\0", 6);
-  // libexif reads no further than a JPEG's marker could reach.
-  const std::string_view content = as_text(exif).substr(0, 0xFFFF);
-  const std::string whole = text(content.starts_with(prefix) ? "" : prefix, content);
-  const std::unique_ptr<ExifData, void (*)(ExifData*)> data(
-      exif_data_new_from_data(reinterpret_cast<const unsigned char*>(whole.data()),
-                              static_cast<unsigned>(whole.size())),
-      exif_data_unref);
-  if (!data) throw std::bad_alloc();
-  const ExifEntry* const entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
-  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
-  const int orientation = exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
-  return orientation >= 1 && orientation <= 8 ? orientation : 1;
+  constexpr int tag_of_orientation = 0x112;
+  constexpr int type_of_shorts = 3;
+  const Bytes content = as_text(exif).starts_with(prefix) ? exif.subspan(prefix.size()) : exif;
+  if (std::ranges::count(std::span(tiff_starts).first(2), as_text(content).substr(0, 4)) == 0) return 1;
+  try {
+    ByteReader reader(content, as_text(content).starts_with('M') ? ByteOrder::big : ByteOrder::little);
+    reader.seek(reader.skip(4).u32());
+    for (int entries = reader.u16(); entries > 0; --entries) {
+      const int tag = reader.u16();
+      const int type = reader.u16();
+      const int value = reader.skip(4).u16();
+      if (tag == tag_of_orientation) return type == type_of_shorts && value >= 1 && value <= 8 ? value : 1;
+      reader.skip(2);
+    }
+  } catch (const Error&) {
+    return 1;
+  }
+  return 1;
 }
 
 bool is_picture(Bytes file) { return find_codec(file).has_value(); }

@@ -37,3 +37,10 @@ def check(tmp_path, warm_torch):
         return report_of(tmp_path, *names, "--python", warm_torch, *flags)
 
     return check_texts
+
+
+@pytest.fixture(scope="session")
+def warm_ranks():
+    parts = ("fsdp", "optim", "pipelining", "tensor.parallel")
+    with warm_python("torch._dynamo", *(f"torch.distributed.{each}" for each in parts)) as python:
+        yield python

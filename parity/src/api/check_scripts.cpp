@@ -17,16 +17,10 @@ namespace fs = std::filesystem;
 using detail::text;
 using script::Version;
 
-void make_folder(const char* purpose, const fs::path& path) {
-  std::error_code error;
-  if (!exists(path, error)) create_directories(path, error);
-  if (error) throw Error(text("cannot make the folder ", path.string(), ' ', purpose, ": ", error.message()));
-}
-
 void prepare_keeping(const fs::path& folder) {
   for (const Which side : both_sides) {
     const fs::path kept = folder / text(side);
-    make_folder("to keep files in", kept);
+    script::make_folder("to keep files in", kept);
     if (!is_directory(kept) || !is_empty(kept))
       throw Error(text(kept.string(), " is not an empty folder, and a check overwrites nothing"));
   }
@@ -37,7 +31,6 @@ bool are_same(const Both<Version>& versions) {
          versions.left.folder() == versions.right.folder() && versions.left.files == versions.right.files;
 }
 
-constexpr script::WatchLimits default_watch{200, 60};
 /// Below this a check says nothing of what it needs.
 constexpr double notable_bytes = 1e9;
 constexpr std::int64_t most_traced_nodes = 15'000;
@@ -47,9 +40,10 @@ class ScriptCheck {
   ScriptCheck(Both<Version> versions, bool is_alone, const ScriptOptions& options)
       : versions_(std::move(versions)),
         is_alone_(is_alone),
-        repeats_(!is_alone && are_same(versions_) && options.skip_left == options.skip_right),
+        repeats_(!is_alone && !has_capture() && are_same(versions_) && options.skip_left == options.skip_right),
         options_(options) {
-    conditions_.watch = options.watch || options.steps ? script::WatchLimits{options.watch.value_or(0)} : default_watch;
+    conditions_.watch = script::watch_limits(options);
+    take_steps_from_captures();
     setup_.plan = {.steps = conditions_.steps(), .ignore = options.ignore, .watch = conditions_.watch};
     setup_.variations.right.is_eager_self = is_alone;
     using Chancy = Unseeded::Source;
@@ -62,20 +56,41 @@ class ScriptCheck {
   Report run() {
     CheckResult result = judge_all();
     try {
-      if (options_.reruns > 0 && !is_alone_ && !result.report.interrupted) rerun(result);
+      if (options_.reruns > 0 && !is_alone_ && !has_capture() && !result.report.interrupted) rerun(result);
     } catch (const script::Interrupted&) {
       result.report.interrupted = true;
     }
     for (const Which side : both_sides) {
+      auto& files = (side == Which::left ? result.report.left : result.report.right).files;
+      if (versions_[side].capture) files = versions_[side].capture->facts().sources;
       for (const auto& [path, bytes] : versions_[side].files) {
-        if (bytes && read_[side].contains(path))
-          (side == Which::left ? result.report.left : result.report.right).files[script::shown_name(path)] = *bytes;
+        if (bytes && read_[side].contains(path)) files[script::shown_name(path)] = *bytes;
       }
     }
     return build_report(std::move(result));
   }
 
  private:
+  bool has_capture() const { return versions_.left.capture || versions_.right.capture; }
+
+  void take_steps_from_captures() {
+    std::set<std::int64_t> steps;
+    for (const Which side : both_sides) {
+      if (!versions_[side].capture) continue;
+      const script::CaptureFacts& facts = versions_[side].capture->facts();
+      if (is_alone_) throw Error("a capture cannot run again, so it needs a second side to be checked against");
+      if (options_.steps > facts.steps && !facts.has_ended)
+        throw Error(
+            text(versions_[side].name, " has ", facts.steps, " steps that can be judged, and not ", *options_.steps));
+      steps.insert(facts.steps);
+    }
+    if (!steps.empty()) conditions_.default_steps = *steps.begin();
+  }
+
+  void stop_before(std::int64_t turn, CheckResult& result) const {
+    script::stop_at(turn, {.kind = ScriptNote::Kind::beyond_capture, .number = turn + options_.skip_left}, result);
+  }
+
   void say(const std::string& line) const {
     if (options_.status) options_.status(without_noted_secrets(line));
   }
@@ -99,6 +114,12 @@ class ScriptCheck {
         doubt = untraced.steps;
       }
       if (!doubt || (result && result->report.interrupted)) break;
+      if (has_capture() && !result)
+        throw Error("the outputs that the sides have in common come after the captured --steps");
+      if (has_capture()) {
+        stop_before(std::max(doubt->left, doubt->right), *result);
+        break;
+      }
       say(status_of_second_look(std::max(doubt->left, doubt->right)));
       trace_up_to(*doubt);
     }
@@ -120,6 +141,7 @@ class ScriptCheck {
   }
 
   void look_again(CheckResult& result) {
+    if (has_capture()) return stop_before(watched_.novel.begin()->first, result);
     say(status_of_second_look(watched_.novel.begin()->first + options_.skip_left));
     try {
       agreed_ = script::take_second_look(setup_, watched_, result, chances_);
@@ -203,9 +225,6 @@ class ScriptCheck {
 }  // namespace
 
 Report check_scripts(const std::string& left, const std::string& right, const ScriptOptions& options) {
-  if (options.steps.value_or(1) < 1) throw Error(text("the number of steps must be at least 1, not ", *options.steps));
-  if (options.watch.value_or(0) < 0)
-    throw Error(text("the number of steps to watch must be at least 0, not ", *options.watch));
   for (const std::string& command : {left, right}) note_secrets(command, Syntax::words);
   const bool is_alone =
       right.empty() && options.left_folder == options.right_folder && options.left_revision == options.right_revision;
@@ -213,7 +232,7 @@ Report check_scripts(const std::string& left, const std::string& right, const Sc
     Both<Version> versions{script::make_version(left, options.python, options.left_folder, options.left_revision),
                            script::make_version(right.empty() ? left : right, options.python, options.right_folder,
                                                 options.right_revision)};
-    for (const fs::path& path : options.writable) make_folder("to write in", path);
+    script::prepare_options(options);
     if (!options.keep.empty()) prepare_keeping(options.keep);
     return without_secrets(ScriptCheck(std::move(versions), is_alone, options).run());
   } catch (const script::Interrupted&) {

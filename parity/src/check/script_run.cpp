@@ -9,13 +9,34 @@ namespace {
 
 /// The share by which a nudged run's floats are moved: more than any format's rounding, so that it shows.
 constexpr double nudge = 0x1p-6;
+constexpr WatchLimits default_watch{200, 60};
 
 }  // namespace
+
+WatchLimits watch_limits(const ScriptOptions& options) {
+  return options.watch || options.steps ? WatchLimits{options.watch.value_or(0)} : default_watch;
+}
+
+void make_folder(const char* purpose, const std::filesystem::path& path) {
+  std::error_code error;
+  if (!exists(path, error)) create_directories(path, error);
+  if (error) throw Error(detail::text("cannot make the folder ", path.string(), ' ', purpose, ": ", error.message()));
+}
+
+void prepare_options(const ScriptOptions& options) {
+  if (options.steps.value_or(1) < 1)
+    throw Error(detail::text("the number of steps must be at least 1, not ", *options.steps));
+  if (options.watch.value_or(0) < 0)
+    throw Error(detail::text("the number of steps to watch must be at least 0, not ", *options.watch));
+  for (const std::filesystem::path& path : options.writable) make_folder("to write in", path);
+}
 
 ScriptRun::ScriptRun(Version version, Which side, const Conditions& conditions, Variation variation)
     : version_(std::move(version)),
       conditions_(conditions),
-      skip_(side == Which::left ? conditions.options.skip_left : conditions.options.skip_right),
+      skip_(version_.capture      ? version_.capture->facts().skip
+            : side == Which::left ? conditions.options.skip_left
+                                  : conditions.options.skip_right),
       side_(side),
       variation_(std::move(variation)) {}
 
@@ -74,6 +95,7 @@ Json ScriptRun::adapter_settings() const {
   Json settings{{"audit", {{"plain_ulps", Tolerance::audit_ulps}, {"flipping", Tolerance::flipping}}},
                 {"root", std::filesystem::current_path().string()},
                 {"pool", workspace_.pool().string()},
+                {"replay_on", conditions_.options.replay_on},
                 {"scrambles", variation_.scrambles},
                 {"outputs", outputs}};
   if (const std::optional<Chance>& chance = variation_.chance) {
@@ -88,6 +110,7 @@ Json ScriptRun::adapter_settings() const {
 }
 
 std::unique_ptr<Channel> ScriptRun::start(bool nudged) {
+  if (nudged && version_.capture) return version_.capture->play_nudged();
   Launch launch{.name = version_.name,
                 .command = version_.command.text(),
                 .folder = workspace_.folder() / (nudged ? "nudged" : "run"),
@@ -96,6 +119,7 @@ std::unique_ptr<Channel> ScriptRun::start(bool nudged) {
                 .skip = skip_,
                 .compile = !variation_.is_eager_self,
                 .differences = variation_.is_eager_self,
+                .is_captured = variation_.is_captured,
                 .adapter = adapter_settings(),
                 .timeout_seconds = conditions_.options.timeout_seconds,
                 .carry_on = conditions_.carry_on,
@@ -105,7 +129,9 @@ std::unique_ptr<Channel> ScriptRun::start(bool nudged) {
                 .heir = nudged ? nullptr : heir_};
   if (nudged) launch.adapter["nudge"] = nudge;
   if (nudged && heir_ != nullptr && skip_ == 0) launch.view->inherit(*heir_);
-  return std::make_unique<Process>(std::move(launch));
+  auto process = std::make_unique<Process>(std::move(launch));
+  if (version_.capture) return version_.capture->play(workspace_.folder() / "captured", std::move(process));
+  return process;
 }
 
 }  // namespace lockstep::parity::script

@@ -37,8 +37,15 @@ struct Conditions {
   /// Holds each run's own, so that no side finds another's among its temporary files.
   Workspace workspace = Workspace();
 
-  std::int64_t steps() const { return options.steps.value_or(5); }
+  std::int64_t default_steps = 5;
+
+  std::int64_t steps() const { return options.steps.value_or(default_steps); }
 };
+
+WatchLimits watch_limits(const ScriptOptions& options);
+/// Refuses numbers that make no sense, and makes the folders that are to be writable.
+void prepare_options(const ScriptOptions& options);
+void make_folder(const char* purpose, const std::filesystem::path& path);
 
 /// How one run differs from a plain one.
 struct Variation {
@@ -47,6 +54,7 @@ struct Variation {
   /// Changes all numbers that it reads of its models, to show whether any has a say in how it goes on.
   bool scrambles = false;
   std::optional<Chance> chance;
+  bool is_captured = false;
 };
 
 /// One run of one version, in files of its own. When it ends, so do its processes and its files.
@@ -62,10 +70,11 @@ class ScriptRun {
   Script& script();
   void stop() { script_.reset(); }
   const View& view() const { return *view_; }
+  /// For one who takes the turns without a `script`.
+  std::unique_ptr<Channel> start(bool nudged);
 
  private:
   std::shared_ptr<View> make_view() const;
-  std::unique_ptr<Channel> start(bool nudged);
   Json adapter_settings() const;
   void make_room(const ModelSize& size) const;
 

@@ -8,12 +8,6 @@
 #include "sides/script/process.hpp"
 
 namespace lockstep::parity::script {
-namespace {
-
-/// A script may take this many times the steps that are asked for, while some parameter waits for its updates.
-constexpr std::int64_t patience = 10;
-
-}  // namespace
 
 ScriptSides::Plan ScriptSides::Plan::for_rerun(std::int64_t most_turns, bool looks_for_cause) const {
   Plan plan = *this;
@@ -23,12 +17,13 @@ ScriptSides::Plan ScriptSides::Plan::for_rerun(std::int64_t most_turns, bool loo
 }
 
 ScriptSides::ScriptSides(Script& left, Script& right, Plan plan)
-    : left_(left), right_(right), plan_(std::move(plan)), inspection_({&left_, &right_}, [this](const Source& line) {
-        return matches(plan_.ignore, {Group::other, to_string(line)});
-      }) {}
+    : left_(left),
+      right_(right),
+      plan_(std::move(plan)),
+      inspection_({&left_, &right_}, [this](const Key& key) { return matches(plan_.ignore, key); }) {}
 
 bool ScriptSides::has_enough(const Script& script) const {
-  return script.fewest_updates() >= plan_.steps || script.turns() >= patience * plan_.steps;
+  return script.updates().has_enough(plan_.steps, script.turns());
 }
 
 bool ScriptSides::reach_late_turn() {
@@ -112,8 +107,9 @@ std::optional<PairedTurns> ScriptSides::next(bool together) {
     std::optional<PairedTurns> turns = is_over_ ? std::nullopt : advance(together);
     if (turns) return turns;
     is_over_ = true;
-    // A port is given the original's batches, which only a shadow can take.
-    return ended_ || has_ended_ || outputs_ || matcher_.port() ? std::nullopt : watch_.next(together);
+    // Only a shadow can take the other side's batches and draws.
+    return ended_ || has_ended_ || outputs_ || matcher_.port() || matcher_.shares_draws() ? std::nullopt
+                                                                                          : watch_.next(together);
   } catch (const Interrupted&) {
     if (taken == 0) throw;
     interrupted_ = true;
@@ -240,6 +236,7 @@ void ScriptSides::finish(Which side, Diagnosis& diagnosis) {
   const Matcher::Concessions& conceded = matcher_.concessions();
   for (const ScriptNote& each : notes_) note(true, each);
   note(matcher_.port() && matcher_.port()->original() != side, {Kind::shared_start, side});
+  note(matcher_.shares_draws(), {Kind::other_generators});
   note(conceded.losses_apart, {Kind::losses_apart});
   note(conceded.losses_scaled, {Kind::losses_scaled});
   note(conceded.by_hand, {Kind::by_hand});

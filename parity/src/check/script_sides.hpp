@@ -64,7 +64,7 @@ class ScriptSides final : public Sides {
   /// The turns before the first divergence, with any tail.
   std::int64_t agreed() const { return agreed_; }
   /// For a progress line.
-  std::int64_t updates() const { return std::min(std::max(left_.fewest_updates(), left_.turns() / 10), plan_.steps); }
+  std::int64_t updates() const { return std::min(std::max(left_.updates().fewest(), left_.turns() / 10), plan_.steps); }
 
  private:
   bool has_enough(const Script& script) const;

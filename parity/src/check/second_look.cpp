@@ -62,13 +62,6 @@ std::optional<ScriptNote> doubt_about(const PairSetup& setup, const Watched& wat
   return std::nullopt;
 }
 
-/// The check has got only as far as the turn before this.
-void stop_at(std::int64_t turn, const ScriptNote& why, CheckResult& result) {
-  result.diagnosis.notes.emplace_back(why);
-  result.report.watched_steps = std::max<std::int64_t>(turn - 1 - result.report.judged_steps, 0);
-  result.report.cut_short = true;
-}
-
 void take_over(CheckResult late, CheckResult& result) {
   Report& report = result.report;
   const std::int64_t judged = std::min(late.report.judged_steps, report.watched_steps);
@@ -86,6 +79,12 @@ void take_over(CheckResult late, CheckResult& result) {
 }
 
 }  // namespace
+
+void stop_at(std::int64_t turn, const ScriptNote& why, CheckResult& result) {
+  result.diagnosis.notes.emplace_back(why);
+  result.report.watched_steps = std::max<std::int64_t>(turn - 1 - result.report.judged_steps, 0);
+  result.report.cut_short = true;
+}
 
 std::int64_t take_second_look(PairSetup& setup, const Watched& watched, CheckResult& result, Chances& chances) {
   const auto taken = watched.novel | std::views::take(most_late_turns);

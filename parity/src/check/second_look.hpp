@@ -9,4 +9,7 @@ namespace lockstep::parity::script {
 /// returned.
 std::int64_t take_second_look(PairSetup& setup, const Watched& watched, CheckResult& result, Chances& chances);
 
+/// Says that the check has got only as far as the turn before this one.
+void stop_at(std::int64_t turn, const ScriptNote& why, CheckResult& result);
+
 }  // namespace lockstep::parity::script

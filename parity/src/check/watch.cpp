@@ -5,6 +5,13 @@
 
 namespace lockstep::parity::script {
 
+Order order_to_watch(const WatchLimits& limits) {
+  Order order{.watch = std::numeric_limits<std::int32_t>::max()};
+  if (limits.seconds)
+    order.deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(std::llround(1000 * *limits.seconds));
+  return order;
+}
+
 std::uint64_t course_of(const Digest& digest) {
   std::uint64_t hash = digest.losses.empty() ? digest.bits : 0;
   for (const double loss : digest.losses) hash = hash * 31 + std::hash<double>()(loss);
@@ -60,11 +67,8 @@ Turn Watch::turn_of(Which side) const {
 
 std::optional<PairedTurns> Watch::next(bool together) {
   if (std::exchange(is_over_, true) || limits_.steps == 0) return std::nullopt;
-  order_.watch = std::numeric_limits<std::int32_t>::max();
+  if (order_.watch == 0) order_ = order_to_watch(limits_);
   order_.curves = !together;
-  if (limits_.seconds && !order_.deadline)
-    order_.deadline =
-        std::chrono::steady_clock::now() + std::chrono::milliseconds(std::llround(1000 * *limits_.seconds));
   Both<bool> stepped{};
   Both<std::optional<Error>> failures;
   for (const Which side : both_sides) {

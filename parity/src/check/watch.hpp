@@ -12,6 +12,9 @@ struct WatchLimits {
   std::optional<double> seconds;
 };
 
+/// For all turns from now on, and with the time counted from now.
+Order order_to_watch(const WatchLimits& limits);
+
 /// What watching has shown.
 struct Watched {
   /// The turns that do something new, each with whether the real runs had parted before it.

@@ -58,11 +58,11 @@ Report compare_records(const Request& request, const std::vector<Scenario>& scen
   return compare(request.left_record, request.right_record, options);
 }
 
-Report check_request(const Request& request, const Progress& progress) {
+ScriptOptions script_options(const Request& request, const Progress& progress) {
   ScriptOptions options = request.scripts;
   options.progress = progress;
   options.status = print_status;
-  return check_scripts(request.left_script, request.right_script, options);
+  return options;
 }
 
 /// `progress`, which also notes whether it cut the work short.
@@ -111,12 +111,16 @@ Outcome describe(const Result& result, const Request& request, bool colour) {
 
 Outcome execute(std::string_view command, const Request& request, const std::vector<Scenario>& scenarios,
                 const Progress& progress, bool colour) {
-  if (command == "list" || command == "ops" || command == "compare" || command == "check") {
+  if (command == "list" || command == "ops" || command == "compare" || command == "check" || command == "capture") {
     if (!is_first_rank()) return {};
     const Alone alone;
     if (command == "list") return describe(scenarios, request, colour);
     if (command == "ops") return describe(check_every_op(progress), request, colour);
-    if (command == "check") return describe(check_request(request, progress), request, colour);
+    const ScriptOptions options = script_options(request, progress);
+    if (command == "capture")
+      return describe(capture_script(request.left_script, request.out, options), request, colour);
+    if (command == "check")
+      return describe(check_scripts(request.left_script, request.right_script, options), request, colour);
     return describe(compare_records(request, scenarios, progress), request, colour);
   }
   const Scenario& scenario = find_scenario(scenarios, request.scenario);

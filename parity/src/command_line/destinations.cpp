@@ -39,6 +39,9 @@ bool is_input(const fs::path& path, const Request& request) {
   const auto is = [](const fs::path& file, const fs::path& input) { return !input.empty() && resolved(input) == file; };
   if (is(path, request.check.checkpoint) || is(path, request.check.data)) return true;
   for (const std::string& side : {request.left_script, request.right_script}) {
+    // All that is in a capture's parts belongs to it.
+    const std::string inside = (resolved(side) / "ranks-").string();
+    if (!side.empty() && path.native().starts_with(inside)) return true;
     for (const fs::path& folder : {request.scripts.left_folder, request.scripts.right_folder}) {
       const script::Command command = script::parse_command(side, "", folder);
       const auto names_it = [&](const std::string& word) { return is(path, command.folder / word); };

@@ -163,32 +163,43 @@ void set_skips(ScriptOptions& options, Value skips) {
   options.skip_right = number_between<std::int64_t>(skips.substr(comma + 1), 0, 1'000'000'000);
 }
 
+/// What check and capture share, between their own arguments.
+std::vector<Argument> of_scripts(ScriptOptions& scripts, std::vector<Argument> first,
+                                 std::initializer_list<Argument> more) {
+  first.insert(first.end(),
+               {{"--steps", "N", "How often each optimizer is to update (default: 5)",
+                 [&](Value value) { scripts.steps = number_between<std::int64_t>(value, 1, 1'000'000'000); }},
+                {"--watch", "N|all", "How many more steps to watch (default: 200 or 60 seconds; none with --steps)",
+                 [&](Value value) {
+                   scripts.watch = value == "all" ? ScriptOptions::watch_all
+                                                  : number_between<std::int64_t>(value, 0, 1'000'000'000);
+                 }},
+                {"--timeout", "SECONDS", "How long a step may take (default: 600)",
+                 [&](Value value) { scripts.timeout_seconds = number_between(value, 0.001, 1e7); }},
+                {"--seed", "N", "For scripts that set none (default: 0)",
+                 [&](Value value) {
+                   scripts.seed = number_between<std::uint64_t>(value, 0, std::numeric_limits<std::uint64_t>::max());
+                 }},
+                {"--python", "PROGRAM", "Runs a side that is a .py file, and replays a capture (default: python3)",
+                 into(scripts.python)},
+                {"--writable", "PATH", "Let scripts really write below this path; may repeat",
+                 [&](Value value) { scripts.writable.emplace_back(some_path(value)); }, Count::repeated}});
+  first.insert(first.end(), more);
+  return first;
+}
+
 Subcommand check_command(const std::string& program, Request& request) {
   ScriptOptions& scripts = request.scripts;
-  return {
-      "check",
-      "Check unedited Python scripts against each other, or one against itself",
-      {{"LEFT", "", "A .py file, or a whole command in quotes", into(request.left_script), Count::required},
-       {"RIGHT", "", "Another; without it, LEFT is checked against its eager self and finite differences",
-        into(request.right_script)},
-       {"--steps", "N", "How often each optimizer is to update (default: 5)",
-        [&](Value value) { scripts.steps = number_between<std::int64_t>(value, 1, 1'000'000'000); }},
-       {"--watch", "N|all", "How many more steps to watch (default: 200 or 60 seconds; none with --steps)",
-        [&](Value value) {
-          scripts.watch =
-              value == "all" ? ScriptOptions::watch_all : number_between<std::int64_t>(value, 0, 1'000'000'000);
-        }},
-       {"--skip", "LEFT,RIGHT", "Steps that each side first takes unjudged",
+  const Argument left{"LEFT", "", "A .py file, a whole command in quotes, or a capture", into(request.left_script),
+                      Count::required};
+  const Argument right{"RIGHT", "",
+                       "Another; without it, LEFT is checked against its eager self and finite differences",
+                       into(request.right_script)};
+  const std::vector<Argument> arguments = of_scripts(
+      scripts, {left, right},
+      {{"--skip", "LEFT,RIGHT", "Steps that each side first takes unjudged",
         [&](Value value) { set_skips(scripts, value); }},
-       {"--timeout", "SECONDS", "How long a step may take (default: 600)",
-        [&](Value value) { scripts.timeout_seconds = number_between(value, 0.001, 1e7); }},
-       {"--seed", "N", "For scripts that set none (default: 0)",
-        [&](Value value) {
-          scripts.seed = number_between<std::uint64_t>(value, 0, std::numeric_limits<std::uint64_t>::max());
-        }},
-       {"--python", "PROGRAM", "Runs a side that is a .py file (default: python3)", into(scripts.python)},
-       {"--writable", "PATH", "Let both sides really write below this path; may repeat",
-        [&](Value value) { scripts.writable.emplace_back(some_path(value)); }, Count::repeated},
+       {"--replay-on", "DEVICE", "Where PyTorch replays in f64 (default: cpu)", into(scripts.replay_on)},
        {"--keep", "DIR", "Leave the files that the sides wrote in DIR/left and DIR/right",
         [&](Value value) { scripts.keep = some_path(value); }},
        {"--left-dir", "DIR", "Where the left side runs", [&](Value value) { scripts.left_folder = some_path(value); }},
@@ -203,9 +214,25 @@ Subcommand check_command(const std::string& program, Request& request) {
        ignore(scripts.ignore),
        require(scripts.require),
        json(request),
-       html(request)},
+       html(request)});
+  return {
+      "check", "Check unedited Python scripts against each other, or one against itself", arguments,
       examples(program, {"check train.py --left-rev v1.4 --patch fix.patch", "check old.py new.py --html report.html",
                          "check train.py", "check train.py \"torchrun --nproc-per-node 2 train.py\""})};
+}
+
+Subcommand capture_command(const std::string& program, Request& request) {
+  const Argument side{"SIDE", "", "A .py file, or a whole command in quotes", into(request.left_script),
+                      Count::required};
+  const Argument out{"--out", "DIR", "A new folder; all machines of one job may share it",
+                     [&](Value value) { request.out = some_path(value); }, Count::required};
+  const Argument skip{"--skip", "N", "Steps that it first takes unjudged", [&](Value value) {
+                        request.scripts.skip_left = number_between<std::int64_t>(value, 0, 1'000'000'000);
+                      }};
+  return {"capture", "Save a script's steps, to check them later or on another machine",
+          of_scripts(request.scripts, {side, out}, {skip, json(request)}),
+          examples(program,
+                   {"capture train.py --out gpu.capture --steps 3", "check gpu.capture \"train.py --device cpu\""})};
 }
 
 Subcommand bench_command(const std::string& program, Request& request) {
@@ -234,6 +261,7 @@ Grammar make_grammar(const std::string& program, Request& request) {
                         {json(request)},
                         examples(program, {"list --json -"})},
                        check_command(program, request),
+                       capture_command(program, request),
                        run_command(program, request),
                        record_command(program, request),
                        compare_command(program, request),

@@ -114,7 +114,13 @@ class FidelityTest {
       if (result.key.group == Group::grad) gradients.emplace(result.key, found);
     }
     std::vector<Damage> damage;
-    for (const StateTensor& tensor : script_.step().state) {
+    const Step& exact = script_.step();
+    std::vector<Value> values;
+    for (const StateTensor& tensor : exact.shards) {
+      if (tensor.gradient) values.push_back(*tensor.gradient);
+    }
+    script_.look_at(values);
+    for (const StateTensor& tensor : exact.ranks > 1 ? exact.shards : exact.state) {
       const Tensor* real = tensor.gradient ? find(gradients, {Group::grad, tensor.name}) : nullptr;
       if (real != nullptr)
         damage.push_back({gap_between(*real, script_.sketch(*tensor.gradient).values),
@@ -176,8 +182,27 @@ class FidelityTest {
           plain_gap(result) + Tolerance::reproduction_margin * std::max(std::isfinite(rounding) ? rounding : 0, least);
       const double gap = gap_between(result.found, replayed);
       if (gap > 0) detail::log_debug(detail::text(result.key, " is not replayed bit for bit: ", gap / allowed));
-      if (gap > allowed) fidelity_.unreproduced = {result.key, excess_of(gap, size)};
+      if (gap > allowed && gap > allowed + allowed_elsewhere(place))
+        fidelity_.unreproduced = {result.key, excess_of(gap, size)};
     }
+  }
+
+  /// Other kernels flip other ReLUs, which moves a gradient much further than their rounding does.
+  double allowed_elsewhere(std::size_t place) {
+    const RealResult& result = results_[place];
+    if (step_.ulp_elsewhere == 0 || result.start || result.key.group == Group::opt) return 0;
+    if (shaken_.empty()) {
+      Trace trace = step_.trace;
+      for (Node& node : trace.nodes) {
+        if (node.kind == Node::Kind::data && ulp_of(node) > 0)
+          node.uncertainty = std::max({Tolerance::flipping, step_.coarsest_ulp / 2, step_.ulp_elsewhere});
+      }
+      Shadow::Request request{.jitter = Jitter{1}, .given = given_};
+      for (const RealResult& each : results_) request.sketched.push_back(each.value);
+      shaken_ = script_.shadow().run(trace, request).sketches;
+    }
+    const double moved = gap_between(shaken_.at(place).values, result.exact.values);
+    return std::isfinite(moved) ? Tolerance::reproduction_margin * moved : 0;
   }
 
   const Script& script_;
@@ -185,6 +210,7 @@ class FidelityTest {
   std::vector<RealResult> results_;
   std::map<Value, Value> given_;
   std::map<Group, double> largest_;
+  std::vector<Sketch> shaken_;
   Fidelity fidelity_;
 };
 

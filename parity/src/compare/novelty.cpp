@@ -13,19 +13,23 @@ bool Novelty::has_news(Which side, const Digest& own, const Digest& other, bool 
   const auto tokens = std::views::values(other.tokens);
   const std::set<std::int64_t> theirs(tokens.begin(), tokens.end());
   bool tells = false;
+  bool has_new_place = false;
   std::uint64_t course = 0;
   for (const auto& [number, token] : own.tokens) {
     course = course * 1'000'003 + static_cast<std::uint64_t>(number) + 1;
     const bool is_matched = theirs.contains(token);
     const auto [known, is_first] = places_[side].try_emplace(number, Place{token, is_matched});
     Place& place = known->second;
+    has_new_place = has_new_place || is_first;
     // A place that is unlike the other side's and changes at every turn is only written another way.
     if (!is_matched && !is_judged && (is_first || place.was_matched || (place.is_constant && token != place.token)))
       tells = !std::exchange(place.has_told, true) || tells;
     place = {token, is_matched, place.is_constant && token == place.token, place.has_told};
   }
+  // What follows the last update is mostly what has followed the others, without a next step.
+  const bool is_new_course = own.is_tail ? has_new_place : courses_[side].insert(course).second;
   // Ops that both sides begin to run alike need no look while the bits show that they do the same.
-  return (courses_[side].insert(course).second && have_parted_) || tells;
+  return (is_new_course && have_parted_) || tells;
 }
 
 bool Novelty::losses_jump(const Both<const Digest*>& digests) {

@@ -248,6 +248,26 @@ struct OtherExamples {
   std::vector<NamedValues> loader_settings;
 };
 
+/// Ranks do not work out together what the other side does.
+struct RankFault {
+  enum class Kind {
+    spare_reduction,
+    sum_for_mean,
+    mean_for_sum,
+    missing_reduction,
+    norm_of_shard,
+    drifting_replica,  ///< of the weight `op`
+    other_number,      ///< `rank` gives `op` the right of the `numbers`, and the first rank the left
+    own_line,
+  };
+
+  Kind kind;
+  std::string op;
+  /// If only one rank has it.
+  std::optional<int> rank;
+  Both<AttributeValue> numbers;
+};
+
 /// Nothing is known of it but the finding's edits.
 struct Edited {};
 
@@ -256,7 +276,7 @@ using Disagreement =
                  OtherOps, OtherArguments, OtherInput, SumAgainstMean, Broadcast, KernelFault, OtherRule, GradientStop,
                  GradientKept, WrongGradient, ScaledLoss, WriteCount, WriteOrder, NotTrained, Untied, OptimizerRestart,
                  FurtherCall, OtherStream, PartWeights, MixesExamples, OtherExamples, OtherIndex, Unseeded, Rounding,
-                 Edited>;
+                 RankFault, Edited>;
 
 /// The attributes with these names, of two ops that both have them.
 inline std::vector<NamedValues> values_of(const std::vector<std::string_view>& names, const OpInfo& left,

@@ -27,8 +27,8 @@ Loose loose_state(const Step& step, const Givens& other, const std::set<std::int
   for (int index = 0; index < step.trace.size(); ++index) {
     const Node& node = step.trace[index];
     const bool is_earlier = node.kind == Node::Kind::data && payload_of(node).origin.kind == DataOrigin::Kind::earlier;
-    if (is_earlier && format_of(step.trace, {index}).find("float") != std::string_view::npos &&
-        !other.data.contains(identity_at(step, index)) && seen.insert(identity_at(step, index)).second)
+    if (is_earlier && is_float(step.trace, {index}) && !other.data.contains(identity_at(step, index)) &&
+        seen.insert(identity_at(step, index)).second)
       loose[{to_string(node.shape), feeds[index]}].push_back(index);
   }
   return loose;

@@ -41,9 +41,9 @@ class Leftovers {
 
   /// Counters and running sums for a log may differ without any fault, and so may the statistics of a split batch.
   bool is_comparable(Which side, const StateTensor& tensor) const {
-    const bool is_float = format_of(step(side).trace, tensor.after).find("float") != std::string_view::npos;
     const bool same_batches = step(Which::left).losses.size() == step(Which::right).losses.size();
-    return !tensor.lineage.feeds && is_float && sketch(side, tensor.after).shape.count() > 1 &&
+    return !tensor.lineage.feeds && is_float(step(side).trace, tensor.after) &&
+           sketch(side, tensor.after).shape.count() > 1 &&
            (same_batches || tensor.lineage.is_average || tensor.layer != nullptr);
   }
 
@@ -110,7 +110,9 @@ class Leftovers {
 
   /// An average of the weights, or a trained model's statistics, is what the training is for: it must not be lacking.
   void leave(Which side, const StateTensor& own) {
-    if (step(side).is_tail()) return;
+    // An optimizer's count of steps shows in its updates, and each rank has counts of its own.
+    const Node& node = step(side).trace[own.after.node];
+    if (step(side).is_tail() || (site_of(node).stage == Stage::update && node.shape.count() == 1)) return;
     const bool is_statistic = !own.is_parameter && is_in_trained_model(step(side), own);
     if (own.changed && is_comparable(side, own) &&
         (is_statistic || (own.lineage.is_average && own.lineage.is_steady))) {

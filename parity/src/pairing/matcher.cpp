@@ -58,6 +58,7 @@ Both<Turn> Matcher::match() {
   }
   if (scripts_.left->turns() == 1) port_ = Port::between(scripts);
   if (port_) port_->share(*scripts_[port_->original()], *scripts_[opposite(port_->original())]);
+  if (!port_) draws_.share(*scripts_.left, *scripts_.right);
   matches_ = pair_results(scripts, port_.has_value());
   names_ = matches_.pairs;
   is_in_step_ = step(Which::left).updates.front()->type.empty() == step(Which::right).updates.front()->type.empty();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compare/comparison.hpp"
+#include "pairing/draws.hpp"
 #include "pairing/port.hpp"
 
 namespace lockstep::parity::script {
@@ -27,6 +28,8 @@ class Matcher {
   /// Set if the scripts use two frameworks.
   const std::optional<Port>& port() const { return port_; }
 
+  bool shares_draws() const { return draws_.is_on(); }
+
   /// What it has had to leave out or to share, in any step so far.
   struct Concessions {
     bool losses_apart = false;
@@ -46,6 +49,7 @@ class Matcher {
 
   Both<Script*> scripts_;
   std::optional<Port> port_;
+  SharedDraws draws_;
   Matches matches_;
   Concessions concessions_;
   /// How often each parameter has been updated, and the step that each result of this turn belongs to.

@@ -8,15 +8,6 @@
 namespace lockstep::parity::script {
 namespace {
 
-using Extents = std::vector<std::int64_t>;
-
-/// A tensor is viewed as `split`, its axes are put in `order`, and the result is viewed as `size`.
-struct Layout {
-  Extents split;
-  Extents order;
-  Extents size;
-};
-
 Extents extents_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
 Value first_value(const StateTensor& tensor) { return tensor.update != nullptr ? tensor.before : tensor.after; }
 
@@ -36,15 +27,6 @@ Extents channels_last(int rank) {
 Extents squeezed(Extents extents) {
   std::erase(extents, 1);
   return extents;
-}
-
-Value laid_out(Trace& trace, Value value, const Layout& layout) {
-  const Value made =
-      append_op(trace, layout_op, {value}, {{"split", layout.split}, {"order", layout.order}, {"size", layout.size}});
-  Payload payload = payload_of(trace[made.node]);
-  payload.outputs = {trace.nodes.back().shape = Shape(layout.size)};
-  trace.nodes.back().payload = std::make_shared<const Payload>(std::move(payload));
-  return made;
 }
 
 /// What a step's trace says of where its state and its batch are used.
@@ -177,11 +159,11 @@ std::int64_t flattened_channels(const Both<const PortSide*>& sides, const Both<c
 }
 
 /// From the original, which is on the left, to the port. Nothing if the two cannot be one tensor.
-std::optional<Layout> layout_between(const Both<const PortSide*>& sides, const StateTensor& ours,
-                                     const StateTensor& theirs) {
+std::optional<Relayout> layout_between(const Both<const PortSide*>& sides, const StateTensor& ours,
+                                       const StateTensor& theirs) {
   const Shape& shape = sides.left->shape(ours.after);
   const Shape& other = sides.right->shape(theirs.after);
-  Layout layout{extents_of(shape), ours.axes, extents_of(other)};
+  Relayout layout{extents_of(shape), ours.axes, extents_of(other)};
   if (ours.is_parameter != theirs.is_parameter || shape.count() != other.count() || shape.rank() != other.rank())
     return std::nullopt;
   // A depthwise kernel's last two axes are grouped differently.
@@ -194,18 +176,18 @@ std::optional<Layout> layout_between(const Both<const PortSide*>& sides, const S
   if (layout.order == Extents{1, 0}) {
     const std::int64_t made = channels(shape[0], true);
     const std::int64_t taken = channels(shape[1], false);
-    return Layout{{made, shape[0] / made, taken, shape[1] / taken}, {3, 2, 1, 0}, layout.size};
+    return Relayout{{made, shape[0] / made, taken, shape[1] / taken}, {3, 2, 1, 0}, layout.size};
   }
   if (shape.rank() != 1) return layout;
   const bool is_bias = std::ranges::any_of(sides.left->script.step().state, [&](const StateTensor& each) {
     return each.layer == ours.layer && each.axes.size() > 1;
   });
   const std::int64_t count = std::max(channels(shape[0], true), is_bias ? 1 : channels(shape[0], false));
-  return Layout{{count, shape[0] / count}, {1, 0}, layout.size};
+  return Relayout{{count, shape[0] / count}, {1, 0}, layout.size};
 }
 
-Layout layout_between(const Shape& ours, const Shape& theirs) {
-  Layout layout{extents_of(ours), channels_last(ours.rank()), extents_of(theirs)};
+Relayout layout_between(const Shape& ours, const Shape& theirs) {
+  Relayout layout{extents_of(ours), channels_last(ours.rank()), extents_of(theirs)};
   const bool fits = squeezed(permuted(layout.split, layout.order)) == squeezed(layout.size);
   if (!fits || (ours == theirs && ours.rank() < 4)) std::ranges::sort(layout.order);
   return layout;
@@ -214,7 +196,7 @@ Layout layout_between(const Shape& ours, const Shape& theirs) {
 struct TensorPair {
   const StateTensor* ours;
   const StateTensor* theirs;
-  Layout layout;
+  Relayout layout;
 };
 
 [[noreturn]] void refuse(const PortSide& side, const std::string& what, const Shape& shape, const PortSide& other) {
@@ -226,7 +208,7 @@ std::vector<TensorPair> pair_tensors(const Both<const PortSide*>& sides) {
   std::vector<const StateTensor*> free = sides.left->flow.tensors();
   std::vector<TensorPair> pairs;
   for (const StateTensor* theirs : sides.right->flow.tensors()) {
-    std::optional<Layout> layout;
+    std::optional<Relayout> layout;
     const auto ours = std::ranges::find_if(
         free, [&](const StateTensor* each) { return (layout = layout_between(sides, *each, *theirs)).has_value(); });
     if (layout) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lockstep/detail/text.hpp"
+#include "report/source.hpp"
 #include "report/wording.hpp"
 
 namespace lockstep::parity {
@@ -64,9 +65,13 @@ std::vector<DiffLine> diff_lines(const Cause& cause, std::size_t most) {
   return lines;
 }
 
-CauseLayout layout_of(const Cause& cause) {
+CauseLayout layout_of(const Report& report, const Cause& cause) {
+  // A revision or a capture may have another line under the same number.
+  const bool has_other_text =
+      !std::ranges::equal(read_source(cause.left_source, 0, report.left),
+                          read_source(cause.right_source, 0, report.right), {}, &SourceLine::text, &SourceLine::text);
   const bool is_edited = std::ranges::count(cause.edits, EditKind::lines, &CauseEdit::kind) > 0;
-  const bool own_lines = cause.left_source != cause.right_source;
+  const bool own_lines = cause.left_source != cause.right_source || has_other_text;
   const bool is_apart = cause.source != cause.left_source && cause.source != cause.right_source;
   return {own_lines && !is_edited, is_apart || (!own_lines && !is_edited), cause.subject != edit_subject};
 }

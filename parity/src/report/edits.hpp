@@ -23,7 +23,7 @@ struct CauseLayout {
   bool source;
   bool values;
 };
-CauseLayout layout_of(const Cause& cause);
+CauseLayout layout_of(const Report& report, const Cause& cause);
 
 /// The lines that are shown while the reruns go on.
 /// For both sides of a check, in bytes.

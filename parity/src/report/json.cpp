@@ -156,6 +156,15 @@ std::string to_json(const std::vector<Scenario>& scenarios) {
   return dump({{"scenarios", entries}});
 }
 
+std::string to_json(const CaptureSummary& capture) {
+  return dump({{"out", capture.folder},
+               {"steps", capture.steps},
+               {"watched_steps", capture.watched_steps},
+               {"cut_short", capture.cut_short},
+               {"ranks", capture.ranks},
+               {"job_ranks", capture.job_ranks}});
+}
+
 std::string to_json(const Recording& recording) {
   return dump({{"scenario", recording.scenario},
                {"out", recording.folder},

@@ -28,6 +28,16 @@ std::string to_text(const Recording& recording, bool colour) {
               recording.interrupted ? ", then was interrupted\n" : "\n");
 }
 
+std::string to_text(const CaptureSummary& capture, bool colour) {
+  return text("Captured ", counted(capture.steps, "step"),
+              capture.watched_steps > 0 ? text(", and watched ", capture.watched_steps, " more,") : "", " in ",
+              inked(capture.folder, Ink::cyan, colour), '\n',
+              capture.ranks < capture.job_ranks
+                  ? text("This machine had ", capture.ranks, " of the ", capture.job_ranks,
+                         " ranks. A check needs the other machines' parts in the same folder.\n")
+                  : "");
+}
+
 std::string to_text(const Benchmark& benchmark, bool colour) {
   std::vector<std::string> losses;
   losses.reserve(benchmark.first_losses.size());

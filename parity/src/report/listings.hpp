@@ -6,6 +6,7 @@
 
 #include "bench/bench.hpp"
 #include "lockstep/parity/scenario.hpp"
+#include "lockstep/parity/scripts.hpp"
 #include "ops/op_table.hpp"
 
 // The results of the commands that give no `Report`, as text and as JSON.
@@ -30,11 +31,13 @@ struct OpReport {
 
 std::string to_text(const std::vector<Scenario>& scenarios, bool colour);
 std::string to_text(const Recording& recording, bool colour);
+std::string to_text(const CaptureSummary& capture, bool colour);
 std::string to_text(const Benchmark& benchmark, bool colour);
 std::string to_text(const OpReport& report, bool colour);
 
 std::string to_json(const std::vector<Scenario>& scenarios);
 std::string to_json(const Recording& recording);
+std::string to_json(const CaptureSummary& capture);
 std::string to_json(const Benchmark& benchmark);
 std::string to_json(const OpReport& report);
 

@@ -36,6 +36,18 @@ std::string text_of(const ScriptNote& note) {
     case ScriptNote::Kind::shared_start:
       return text("Two frameworks draw other numbers, so the ", note.side, " was given the ", opposite(note.side),
                   "'s first weights, batches and random masks. How each makes those is not judged.");
+    case ScriptNote::Kind::other_generators:
+      return "The sides' devices or kernels draw other numbers from one seed, so the right's shadow was given the "
+             "left's "
+             "draws wherever seed, distribution and size were the same. Run alone, the two part as two seeds do.";
+    case ScriptNote::Kind::unaudited:
+      return text("What the compiler made of the graph called at ", note.source,
+                  " could not be held against f64: ", note.name);
+    case ScriptNote::Kind::beyond_capture:
+      return text("Step ", note.number,
+                  " does something new, and could not be judged, since a capture has only watched it. "
+                  "Capture with --steps ",
+                  note.number, " to judge it.");
     case ScriptNote::Kind::uncompiled:
       return text(
           "The graph called at ", note.source, " ran op by op, ",
@@ -86,7 +98,7 @@ std::string text_of(const ScriptNote& note) {
              "were not compared, and an average of the weights only at the end.";
     case ScriptNote::Kind::ranks:
       return text("The ", note.side, " runs on ", note.number,
-                  " ranks, and the first one's gradients and state were compared.");
+                  " ranks. All were judged: shards as the tensors that they make up, and replicas against each other.");
     case ScriptNote::Kind::nothing_compiled:
       return "The script compiles nothing, so this shows that it repeats itself, and that its ops and gradients are "
              "right.";

@@ -72,7 +72,7 @@ std::string edits_text(const Cause& cause, bool colour) {
 std::string cause_text(const Report& report, std::size_t index, bool colour) {
   const Cause& cause = report.causes[index];
   constexpr std::string_view indent = "           ";
-  const auto [own_lines, quotes_source, values] = layout_of(cause);
+  const auto [own_lines, quotes_source, values] = layout_of(report, cause);
   std::string lines = text("\n ", index + 1, ". ", inked(cause_title(report, cause), Ink::yellow, colour),
                            inked(cause_tags(cause), Ink::faint, colour), '\n');
   if (values) lines += text("    left   ", inked(cause.left, Ink::bold, colour), '\n');

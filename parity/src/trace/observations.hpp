@@ -42,6 +42,9 @@ struct ScriptNote {
   enum class Kind {
     shared_draws,
     shared_start,
+    other_generators,
+    unaudited,
+    beyond_capture,
     uncompiled,
     unwatched,
     unjudged_op,

@@ -49,13 +49,32 @@ struct ScriptOptions {
   /// otherwise 200 or as many as take 60 seconds.
   std::optional<std::int64_t> watch;
 
+  /// The device that the replays in f64 run on, as PyTorch names it.
+  std::string replay_on = "cpu";
+
   static constexpr std::int64_t watch_all = std::numeric_limits<std::int64_t>::max();
 };
 
-/// Checks two unedited Python scripts, each a file or a command for the shell, against each other. If `right` is
-/// empty, both sides run `left` where a folder or revision is given. Otherwise it is then checked against itself
-/// without compilation, and its gradients against finite differences. A script that crashes, hangs or takes no step is
-/// an `Error`.
+/// Checks two unedited Python scripts, each a file, a command for the shell or a capture's folder, against each other.
+/// If `right` is empty, both sides run `left` where a folder or revision is given. Otherwise it is then checked against
+/// itself without compilation, and its gradients against finite differences. A script that crashes, hangs or takes no
+/// step is an `Error`.
 Report check_scripts(const std::string& left, const std::string& right = {}, const ScriptOptions& options = {});
+
+struct CaptureSummary {
+  std::string folder;
+  std::int64_t steps = 0;
+  std::int64_t watched_steps = 0;
+  /// Whether the script had more to do.
+  bool cut_short = false;
+  /// The ranks that ran on this machine, and on all.
+  std::int64_t ranks = 1;
+  std::int64_t job_ranks = 1;
+};
+
+/// Saves the steps of one script in a folder, which `check_scripts` then takes in its place. Of the options that are
+/// for one side, the left's count. Whatever goes wrong is an `Error`, and leaves nothing behind.
+CaptureSummary capture_script(const std::string& side, const std::filesystem::path& folder,
+                              const ScriptOptions& options = {});
 
 }  // namespace lockstep::parity

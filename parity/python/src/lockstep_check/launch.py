@@ -12,8 +12,10 @@ from .uncaught import note_exceptions_in
 # The module that a script imports, and the subpackage whose `install(session)` watches it.
 ADAPTERS = {"torch": "pytorch", "tensorflow": "tensorflow"}
 
+session = Session(Settings(**json.loads(os.environ["LOCKSTEP_CHECK"])))
 
-def _note_keras(keras: Any, session: Session) -> None:
+
+def _note_keras(keras: Any) -> None:
     session.note_framework("keras")
     if keras.backend.backend() == "jax":
         session.fail(
@@ -23,13 +25,11 @@ def _note_keras(keras: Any, session: Session) -> None:
 
 
 def start() -> None:
-    settings = Settings(**json.loads(os.environ["LOCKSTEP_CHECK"]))
-    session = Session(settings)
-    note_exceptions_in(settings.folder)
+    note_exceptions_in(session.settings.folder)
     session.seeds.install()
     if session.repeats is not None:
         session.repeats.install()
-    when_imported("keras", lambda keras: _note_keras(keras, session))
+    when_imported("keras", _note_keras)
     when_imported("jax", lambda _: session.note_framework("jax"))
 
     def watch(framework: str, adapter: str) -> None:

@@ -24,26 +24,29 @@ class _Deferred(NamedTuple):
     output: int
 
 
-class _Replay:
+class Replay:
     """With a "twin", each value has a second form, in which the nodes that are marked "narrow" have rounded."""
 
     def __init__(self, backend: Backend, request: Json) -> None:
         self._backend = backend
-        self._nodes: list[Json] = request["nodes"]
+        self.nodes: list[Json] = request["nodes"]
         self._wide: bool = request.get("wide", True)
         self._twin: bool = request.get("twin", False)
         self._summarises: bool = request.get("summaries", False)
         self._keeps_shapes: bool = request.get("keeps_shapes", False)
-        self._last_use = {tuple(place): index for index, node in enumerate(self._nodes) for place in node["inputs"]}
-        self._values: dict[Place, Any] = {}
-        self._twins: dict[Place, Any] = {}
+        self._last_use = {tuple(place): index for index, node in enumerate(self.nodes) for place in node["inputs"]}
+        self.values: dict[Place, Any] = {}
+        self.twins: dict[Place, Any] = {}
         self._aliased: set[Place] = set()
         self._used: dict[int, list[int]] = defaultdict(list)
         for index, output in self._last_use:
             self._used[index].append(output)
-        narrow = [node["data"] for node in self._nodes if "data" in node and node["data"]["dtype"] != "float64"]
+        narrow = [node["data"] for node in self.nodes if "data" in node and node["data"]["dtype"] != "float64"]
         self._defers = self._wide and sum(math.prod(data["shape"]) for data in narrow) > _MOST_WIDENED
-        self.reply: Json = {"summaries": [], "inner": [], "rounded": [], "progress": []}
+        moves = [index for index, node in enumerate(self.nodes) if node["op"] == "@progress"]
+        self._movements = {index: place for place, index in enumerate(moves)}
+        summaries = [None] * len(self.nodes) * self._summarises
+        self.reply: Json = {"summaries": summaries, "inner": [], "rounded": [], "progress": [None] * len(moves)}
         # By node: the list that an answer goes into, its place there, the output, and what else was asked.
         self._wanted: dict[int, list[tuple[str, int, int, Any]]] = defaultdict(list)
         for name in ("sketches", "rows", "saved", "damage"):
@@ -55,10 +58,7 @@ class _Replay:
         backend, attributes = self._backend, node.get("attributes", {})
         if "data" in node:
             return [backend.load(node["data"], wide)], False
-        if node["op"] in ("@stop", "@real"):
-            return inputs, False
-        if node["op"] == "@progress":
-            self.reply["progress"].append(backend.arrays.progress(*inputs))
+        if node["op"] in ("@stop", "@real", "@progress"):
             return inputs[:1], False
         own: dict[str, Callable[[], Any]] = {
             "@nudge": lambda: inputs[0] + attributes["step"] * backend.direction(inputs[0], attributes["seed"]),
@@ -84,11 +84,11 @@ class _Replay:
         """Decisions keep their exact outcome unless the node is "free": one flipped ReLU is no fault of a format."""
         backend, narrow, free = self._backend, node.get("narrow", False), node.get("free", False)
         kinks = () if free or "data" in node else backend.kinks(node)
-        moved = [place not in kinks and source in self._twins for place, source in enumerate(sources)]
+        moved = [place not in kinks and source in self.twins for place, source in enumerate(sources)]
         if not any(moved) and (not narrow or (kinks and len(kinks) == len(sources))):
             return exact
         inputs = [
-            self._twins[source] if own else self._at_hand(self._values[source])
+            self.twins[source] if own else self.at_hand(self.values[source])
             for own, source in zip(moved, sources, strict=True)
         ]
         outputs = self._compute(node, inputs, [False] * len(inputs), not narrow)[0]
@@ -115,10 +115,10 @@ class _Replay:
             return backend.save(exact)
         return backend.arrays.damage(backend.cast(exact, detail) if detail else twin, exact)
 
-    def _at_hand(self, value: Any) -> Any:
+    def at_hand(self, value: Any) -> Any:
         if not isinstance(value, _Deferred):
             return value
-        inputs = [self._at_hand(each) for each in value.inputs]
+        inputs = [self.at_hand(each) for each in value.inputs]
         tensor = self._compute(value.node, inputs, [False] * len(inputs), True)[0][value.output]
         return self._jittered(tensor, *value.node["jitter"]) if "jitter" in value.node else tensor
 
@@ -131,23 +131,26 @@ class _Replay:
 
     def run_node(self, index: int) -> None:
         """Each value is measured or saved as soon as it exists, and freed after its last use."""
-        node = self._nodes[index]
+        node = self.nodes[index]
         sources = [(source, output) for source, output in node["inputs"]]
-        if not all(source in self._values for source in sources):
+        if not all(source in self.values for source in sources):
             raise CannotRun("an op before it gives fewer results than it takes")
-        inputs = [self._values[source] for source in sources]
+        inputs = [self.values[source] for source in sources]
         defers = self._can_defer(node, inputs)
         if not defers or self._summarises or index in self._wanted:
-            self._run(index, sources, [self._at_hand(each) for each in inputs])
+            self._run(index, sources, [self.at_hand(each) for each in inputs])
         for output in self._used[index] if defers else ():
-            self._values[index, output] = _Deferred(node, inputs, output)
-        for source in sources:
+            self.values[index, output] = _Deferred(node, inputs, output)
+        self.release_inputs(index)
+
+    def release_inputs(self, index: int) -> None:
+        for source in map(tuple, self.nodes[index]["inputs"]):
             if self._last_use[source] == index:
-                self._values.pop(source, None)
-                self._twins.pop(source, None)
+                self.values.pop(source, None)
+                self.twins.pop(source, None)
 
     def _run(self, index: int, sources: list[Place], inputs: list[Any]) -> None:
-        backend, node, reply = self._backend, self._nodes[index], self.reply
+        backend, node, reply = self._backend, self.nodes[index], self.reply
         spent = [
             not self._twin and self._last_use[each] == index and each not in self._aliased and sources.count(each) == 1
             for each in sources
@@ -156,6 +159,8 @@ class _Replay:
         if shapes is not None and shapes != [list(each.shape) for each in inputs]:
             raise CannotRun("a fused op is given other shapes than it had")
         outputs, rounded = self._compute(node, inputs, spent, self._wide)
+        if index in self._movements:
+            reply["progress"][self._movements[index]] = backend.arrays.progress(*inputs)
         if rounded:
             reply["rounded"].append(index)
         if "jitter" in node:
@@ -168,14 +173,14 @@ class _Replay:
                 raise CannotRun("it gives fewer results than were asked for")
             reply[name][place] = self._answer(name, outputs[output], twins[output], detail)
         if self._summarises:
-            reply["summaries"].append(None if outputs[0] is None else backend.arrays.summary(outputs[0]))
+            reply["summaries"][index] = None if outputs[0] is None else backend.arrays.summary(outputs[0])
             for each in backend.inner_values(node, inputs):
                 reply["inner"].append([math.prod(each.shape), backend.arrays.summary(each)])
         for output, (each, twin) in enumerate(zip(outputs, twins, strict=True)):
             if (index, output) in self._last_use:
-                self._values[index, output] = each
+                self.values[index, output] = each
                 if twin is not each:
-                    self._twins[index, output] = twin
+                    self.twins[index, output] = twin
 
 
 def _shifted(array: Any, offset: int) -> Any:
@@ -190,12 +195,16 @@ def _shape(tensor: Any) -> Any:
     return None if tensor is None else tuple(tensor.shape)
 
 
+def failure(index: int, error: CannotRun) -> Json:
+    return {"failed": {"node": index, "reason": str(error).partition("\n")[0]}}
+
+
 def replay(backend: Backend, request: Json) -> Json:
-    run = _Replay(backend, request)
+    run = Replay(backend, request)
     with backend.replaying():
         for index in range(len(request["nodes"])):
             try:
                 run.run_node(index)
             except CannotRun as error:
-                return {"failed": {"node": index, "reason": str(error).partition("\n")[0]}}
+                return failure(index, error)
     return run.reply

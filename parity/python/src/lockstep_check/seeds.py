@@ -68,8 +68,7 @@ class Seeds:
             original(generator, a, version)
 
         around_libraries(self._overlooking_draws)
-        if self._repeats is not None:
-            os.register_at_fork(after_in_child=self._after_fork)
+        os.register_at_fork(after_in_child=self._after_fork)
 
     @contextmanager
     def _overlooking_draws(self) -> Iterator[None]:
@@ -88,8 +87,10 @@ class Seeds:
         """Python seeds its own generator anew in each child, by chance."""
         if "python" in self._free:
             self._unseeded.add("python")
-        else:
+        elif self._repeats is not None:
             random.seed(self._renew())
+        elif _PYTHON in self._watched:
+            self._watched[_PYTHON] = random.getstate, random.getstate()
 
     def learn_rank(self) -> None:
         """Python's generator is seeded before a spawned process knows its number."""

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import sources
+from .arrays import FORMATS
 from .audit import Auditor
 from .backend import Backend
 from .digest import Digest
@@ -24,9 +25,10 @@ from .outputs import Limits, Outputs
 from .repeats import Repeats, Trial
 from .replay import replay
 from .seeds import Seeds
+from .shared_replay import Peers, replay_together
 from .trace import Json, Node, Site, Trace, Value, roles_in
 
-PROTOCOL = 3
+PROTOCOL = 4
 _MOST_PREDICTIONS = 8
 _FEW_WEIGHTS = 10**7
 # In seconds. A shorter one has not taken much memory.
@@ -45,7 +47,7 @@ class Settings:
     compile: bool
     # Whether to note what finite differences need.
     differences: bool
-    # For this side's ranks to meet at.
+    # For this side's ranks to meet at. With 0 they keep their own.
     port: int
     # The fields of an `Auditor`.
     audit: dict[str, float]
@@ -63,6 +65,10 @@ class Settings:
     repeats: Json | None = None
     # A folder that both sides share, with a second name for each large tensor's file. By default it is `folder`.
     pool: str | None = None
+    # The device that replays run on.
+    replay_on: str = "cpu"
+    # Whether the turns are saved, to be replayed where only the framework's own ops are known.
+    is_captured: bool = False
 
 
 @dataclass
@@ -121,6 +127,12 @@ class Session:
         self.snapshot: Callable[[], Snapshot] = lambda: Snapshot({}, [])
         # Has all that exists count as data from here on, with `True` because a trace begins.
         self.restart: Callable[[bool], None] = lambda _: None
+        # Joins the job's other ranks, given this one's number, their count and a file to meet at.
+        self.meet: Callable[[int, int, str], Peers] | None = None
+        # If any op has run on kernels that a replay does not have: the relative step in which those round f32.
+        self.ulp_elsewhere = FORMATS["float32"].ulp if settings.is_captured else 0.0
+        # Each adapter's, whether or not the script trains with it.
+        self.backends: dict[str, Backend] = {}
         self.repeats = None if settings.repeats is None else Repeats(Trial(**settings.repeats), settings.folder)
         self.seeds = Seeds(settings.seed, self.repeats)
         self.digest = Digest()
@@ -222,6 +234,13 @@ class Session:
         if weights > _FEW_WEIGHTS and self.backend is not None and not self.is_watched:
             self._announced = True
             self._send({"size": {"weights": weights, "bytes": weight_bytes, "trained": trained}})
+            self._serve()
+
+    def only_replay(self, framework: str) -> None:
+        """For a process that has no script."""
+        self.backend = self.backends[framework]
+        with self.watching():
+            self._send({"turn": {"rank": 0, "ranks": 1}})
             self._serve()
 
     def fail(self, reason: str) -> NoReturn:
@@ -362,7 +381,7 @@ class Session:
             for node in nodes
         ]
         turn["sites"] = [{**site._asdict(), "text": "".join(map(sources.code_at, site.lines[:1]))} for site in sites]
-        turn.update(exported=self.has_exported, unseeded=self.seeds.used())
+        turn.update(ulp_elsewhere=self.ulp_elsewhere, exported=self.has_exported, unseeded=self.seeds.used())
         turn["packages"] = sources.package_versions()
         return {**turn, **({} if self.repeats is None else {"repeats": self.repeats.findings()})}
 
@@ -388,7 +407,11 @@ class Session:
                 self.wants_only_curves = request.get("curves", False)
                 return
             start = time.monotonic()
-            reply = replay(self.backend, request["replay"])
+            if "meeting" in request and self.meet is not None:
+                peers = self.meet(self.identity()["rank"], self.identity()["ranks"], request["meeting"])
+                reply = replay_together(self.backend, request["replay"], peers)
+            else:
+                reply = replay(self.backend, request["replay"])
             if time.monotonic() - start > _LONG_REPLAY:
                 _release_memory()
             self._send(reply)

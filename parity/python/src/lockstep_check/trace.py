@@ -126,7 +126,7 @@ class Trace:
         del self.nodes[: len(taken)]
         needed = {value.node for value in roots}
         for node in reversed(taken):
-            if node in needed or "collective" in node.extra:
+            if node in needed or "posts" in node.extra:
                 needed.add(node)
                 needed.update(value.node for value in node.inputs)
         return sorted(needed, key=lambda node: node.number), [node for node in taken if node not in needed]

@@ -20,7 +20,8 @@ def note_exceptions_in(folder: str) -> None:
     def note(error: BaseException) -> None:
         places = [(*classify(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
         lines = [f" ({name}:{line})" for owner, name, line in places if owner == USER]
-        first_line = str(error).partition("\n")[0]
+        # One that only passes another process's on ends with that.
+        first_line = str(error).partition("\n")[0] or str(error).strip().rpartition("\n")[2]
         facts = f"{os.getpid()} {outermost != str(os.getpid()):d} {bool(lines):d}"
         with Path(folder, "exceptions").open("a", encoding="utf-8", errors="replace") as notes:
             notes.write(f"{facts} {type(error).__name__}: {first_line}{''.join(lines[-1:])}\n")

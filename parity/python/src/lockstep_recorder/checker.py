@@ -6,13 +6,12 @@ import json
 import os
 import shutil
 import subprocess
+import sysconfig
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-from lockstep_check.program import find_program
 
 from .errors import RecorderError
 
@@ -47,7 +46,8 @@ def compare(
     strict: bool = False,
 ) -> Report:
     """Runs `parity-test compare`: `program`, or else $LOCKSTEP_PARITY_TEST, the wheel's, or the one on the PATH."""
-    wanted = os.fspath(program or find_program())
+    installed = shutil.which("parity-test", path=sysconfig.get_path("scripts"))
+    wanted = os.fspath(program or os.environ.get("LOCKSTEP_PARITY_TEST") or installed or "parity-test")
     found = shutil.which(wanted)
     if found is None:
         raise RecorderError(f"cannot run {wanted}; build Lockstep, and set LOCKSTEP_PARITY_TEST to build/parity-test")

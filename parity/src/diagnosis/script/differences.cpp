@@ -89,7 +89,9 @@ class GradientCheck {
   std::vector<bool> behind_unjudged_ops() const {
     const auto is_unjudged = [&](int node) {
       const DataOrigin::Kind origin = payload_of(trace_[node]).origin.kind;
-      return trace_[node].op ? trace_[node].uncertainty > 0
+      // The gradient that comes back through a collective is that of all ranks' losses.
+      const bool is_collective = !collective_of(trace_[node]).empty() && script_.step().ranks > 1;
+      return trace_[node].op ? trace_[node].uncertainty > 0 || is_collective
                              : origin == DataOrigin::Kind::opaque || origin == DataOrigin::Kind::unseen;
     };
     const std::vector<bool> in_loss = ancestors_of(trace_, {loss_.root});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compare/replicas.hpp"
 #include "compare/tolerance.hpp"
 #include "diagnosis/alignment.hpp"
 #include "diagnosis/script/differences.hpp"
@@ -29,6 +30,7 @@ void Inspection::inspect(const StepPair& step, Comparison& comparison, Diagnosis
   for (const Which side : both_sides) {
     note_events(side);
     watch_statistics(side);
+    judge_replicas(side, comparison);
     judge_audits(side, comparison, diagnosis);
   }
   if (!comparison.diverged()) judge_real_steps(step, comparison, diagnosis);
@@ -54,6 +56,7 @@ void Inspection::note_events(Which side) {
     compiled_ = compiled_ || event.kind == Event::Kind::compiled || event.kind == Event::Kind::uncompiled;
     if (event.kind == Event::Kind::shared_draws) note({NoteKind::shared_draws});
     if (event.kind == Event::Kind::uncompiled) note({NoteKind::uncompiled, side, event.op, line});
+    if (event.kind == Event::Kind::unaudited) note({NoteKind::unaudited, side, event.op, line});
     if (event.kind == Event::Kind::unwatched) note({NoteKind::unwatched, side, event.op, line});
     overflows_[side] += event.kind == Event::Kind::overflow && !has_overflowed ? 1 : 0;
     has_overflowed = event.kind == Event::Kind::overflow;
@@ -67,7 +70,8 @@ void Inspection::note_events(Which side) {
     };
     if ((is_rounded || origin.kind == DataOrigin::Kind::opaque) && std::ranges::none_of(notes_, is_named))
       note({NoteKind::unjudged_op, side, op, innermost(site_of(node).lines)});
-    if (origin.kind == DataOrigin::Kind::unseen)
+    // Libraries write the whole numbers that their ranks tell each other so.
+    if (origin.kind == DataOrigin::Kind::unseen && (step.ranks == 1 || ulp_of(node) > 0))
       note({NoteKind::unseen_write, side, "", innermost(site_of(node).lines)});
   }
 }
@@ -92,6 +96,14 @@ void Inspection::watch_statistics(Which side) {
                                                    .source = innermost(lines),
                                                    .side = side});
     }
+  }
+}
+
+void Inspection::judge_replicas(Which side, Comparison& comparison) const {
+  for (const Replica* replica : drifting_replicas(*scripts_[side])) {
+    const std::string& name = replica->tensor.local_name;
+    if (ignored_(Key{Group::param, name}) || comparison.diverged()) continue;
+    comparison.condemn({Group::param, name}, {Remark::Kind::replica_drift, static_cast<double>(replica->tensor.rank)});
   }
 }
 
@@ -149,7 +161,7 @@ void Inspection::judge_rounding(Finding finding, bool is_shared, const StepPair&
                                 Diagnosis& diagnosis) {
   const Rounding rounding = std::get<Rounding>(finding.what);
   const Source line = finding.first_source;
-  if (is_shared || ignored_(line)) {
+  if (is_shared || is_ignored(line)) {
     const auto is_known = [&](const Symptom& other) { return other.rounding && other.source == line; };
     if (std::ranges::any_of(diagnosis.symptoms, is_known)) return;
     diagnosis.symptoms.push_back({.kind = HealthKind::precision,
@@ -212,7 +224,7 @@ void Inspection::judge_gradients(Comparison& comparison, Diagnosis& diagnosis) {
   std::optional<Proposal> proposal = propose_wrong_gradient(*scripts_.right);
   if (!proposal) return;
   const Finding finding = prove(proposal->hypotheses.front(), std::move(proposal->experiment));
-  if (ignored_(finding.first_source) || ignored_(finding.sources.right))
+  if (is_ignored(finding.first_source) || is_ignored(finding.sources.right))
     return note({NoteKind::ignored_gradient, Which::right, "", finding.first_source});
   comparison.condemn(first_of_group(comparison, Group::grad), {Remark::Kind::not_the_slope});
   diagnosis.findings.push_back(finding);

@@ -8,8 +8,9 @@ namespace lockstep::parity::script {
 /// differences, and its real step against its trace. It also keeps what a reader of the verdict must know of each.
 class Inspection {
  public:
-  /// The scripts must outlive it. A fault at a line which `ignored` selects is noted, and is no divergence.
-  Inspection(const Both<const Script*>& scripts, std::function<bool(const Source&)> ignored)
+  /// The scripts must outlive it. A fault at a line, or of a weight, which `ignored` selects is noted, and is no
+  /// divergence.
+  Inspection(const Both<const Script*>& scripts, std::function<bool(const Key&)> ignored)
       : scripts_(scripts), ignored_(std::move(ignored)) {}
 
   /// It is an `Error` if the sides would pass, but a real step is not what its trace gives.
@@ -17,10 +18,12 @@ class Inspection {
   void finish(Which side, Diagnosis& diagnosis) const;
 
  private:
+  bool is_ignored(const Source& line) const { return ignored_({Group::other, to_string(line)}); }
   void note(const ScriptNote& note);
   void note_events(Which side);
   void note_packages(Diagnosis& diagnosis) const;
   void watch_statistics(Which side);
+  void judge_replicas(Which side, Comparison& comparison) const;
   void judge_audits(Which side, Comparison& comparison, Diagnosis& diagnosis) const;
   void judge_real_steps(const StepPair& step, Comparison& comparison, Diagnosis& diagnosis);
   void judge_rounding(Finding finding, bool is_shared, const StepPair& step, Comparison& comparison,
@@ -30,7 +33,7 @@ class Inspection {
   void judge_gradients(Comparison& comparison, Diagnosis& diagnosis);
 
   Both<const Script*> scripts_;
-  std::function<bool(const Source&)> ignored_;
+  std::function<bool(const Key&)> ignored_;
   Both<PrecisionSearch> precision_;
   bool compiled_ = false;
   std::vector<ScriptNote> notes_;

@@ -40,7 +40,7 @@ std::vector<Use> uses_of_weights(const Trace& trace, const Shadow& shadow) {
     int weight = none;
     int operand = none;
     for (const Value input : node.op && !only_moves(node) ? node.inputs : std::vector<Value>()) {
-      if (!is_real(trace, input.node)) continue;
+      if (!is_float(trace, {input.node})) continue;
       const int root = before_moves(trace, input.node);
       if (trace[root].op) {
         operand = operand == none ? input.node : operand;

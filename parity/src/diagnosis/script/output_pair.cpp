@@ -32,7 +32,6 @@ Value output_of(const Trace& trace) {
 }
 
 bool is_whole(const Trace& trace, int node) { return format_of(trace, {node}).starts_with("int"); }
-bool is_real(const Trace& trace, int node) { return format_of(trace, {node}).find("float") != std::string_view::npos; }
 
 const Result* first_differing_output(const Scripts& scripts, Tolerance& tolerance) {
   if (!scripts[Which::left].predicts()) return nullptr;

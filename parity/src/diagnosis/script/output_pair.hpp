@@ -23,7 +23,6 @@ struct OutputPair {
 /// Of a trace with one result.
 Value output_of(const Trace& trace);
 bool is_whole(const Trace& trace, int node);
-bool is_real(const Trace& trace, int node);
 
 /// The first output that differs, and of floats if there is one. Null for scripts that train.
 const Result* first_differing_output(const Scripts& scripts, Tolerance& tolerance);

@@ -33,7 +33,7 @@ class Parting {
       prefer(repairs->nodes, [&](int node) { return !region_.has_twin(node); });
       // Floats that the small side takes from elsewhere are likely to be some of the large side's.
       const bool is_too_easy = side == marks_.small && repairs->kind == Remedy::Kind::other_part &&
-                               is_real(excerpt_.trace(), repairs->nodes[0]);
+                               is_float(excerpt_.trace(), {repairs->nodes[0]});
       if ((is_too_easy || !is_narrow(repairs->nodes)) && !keep_those_that_mend_the_output(side, repairs->nodes) &&
           is_too_easy)
         continue;

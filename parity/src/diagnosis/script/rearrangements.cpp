@@ -6,8 +6,6 @@
 namespace lockstep::parity::script {
 namespace {
 
-using Extents = std::vector<std::int64_t>;
-
 /// With more axes only two are exchanged at a time, and a longer axis is rolled only by one.
 constexpr std::size_t most_permuted = 4;
 constexpr std::int64_t most_rolled = 16;

@@ -50,7 +50,7 @@ void Region::look_at_rows() {
     const Node& own = excerpt_[node];
     const bool is_data = !pair_.traces[side_of(node)][excerpt_.origin(node).node].op;
     is_given_[node] = is_data || (excerpt_.is_own(node) && only_moves(own) && is_given_[own.inputs.back().node]);
-    if (!is_given_[node] && !has_several_values(own) && is_real(excerpt_.trace(), node) && own.shape.count() > 0)
+    if (!is_given_[node] && !has_several_values(own) && is_float(excerpt_.trace(), {node}) && own.shape.count() > 0)
       nodes.push_back(node);
   }
   std::optional<std::vector<Rows>> rows = excerpt_.rows(nodes);

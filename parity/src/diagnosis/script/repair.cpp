@@ -114,7 +114,6 @@ class RepairSearch {
 
  private:
   const Shape& shape(Value value) const { return excerpt_[value.node].shape; }
-  bool is_real(Value value) const { return format_of(excerpt_.trace(), value).find("float") != std::string::npos; }
 
   bool is_fused(int node) const { return excerpt_[node].inputs.size() > most_checked_inputs; }
 
@@ -204,7 +203,7 @@ class RepairSearch {
   /// For a factor that was left out. Of an op's operands it is enough to try the first.
   bool has_factor(const Calls& calls) {
     const Node& own = excerpt_[calls.front()];
-    return !own.inputs.empty() && !payload_of(own).is_view && is_real(own.inputs[0]) &&
+    return !own.inputs.empty() && !payload_of(own).is_view && is_float(excerpt_.trace(), own.inputs[0]) &&
            solves(calls, std::bind_front(scaling, 0), 1);
   }
 
@@ -236,7 +235,7 @@ class RepairSearch {
 
   Mutations other_reductions(int node) const {
     const Node& own = excerpt_[node];
-    if (own.inputs.size() != 1 || payload_of(own).is_view || !is_real(own.inputs[0])) return {};
+    if (own.inputs.size() != 1 || payload_of(own).is_view || !is_float(excerpt_.trace(), own.inputs[0])) return {};
     const double terms = static_cast<double>(shape(own.inputs[0]).count()) / static_cast<double>(own.shape.count());
     return terms > 1 ? Mutations{scaling(0, terms), scaling(0, 1 / terms)} : Mutations();
   }
@@ -290,14 +289,16 @@ class RepairSearch {
   Mutations other_factors(int node) const {
     Mutations found;
     for (std::size_t slot = 0; slot < excerpt_[node].inputs.size() && !payload_of(excerpt_[node]).is_view; ++slot) {
-      if (is_real(excerpt_[node].inputs[slot])) found.insert(found.end(), {scaling(slot, 2), scaling(slot, 0.5)});
+      if (is_float(excerpt_.trace(), excerpt_[node].inputs[slot]))
+        found.insert(found.end(), {scaling(slot, 2), scaling(slot, 0.5)});
     }
     return found;
   }
 
   /// As between a variance and a deviation, or a scale and its inverse.
   Mutations other_powers(int node) const {
-    if (only_moves(excerpt_[node]) || has_several_values(excerpt_[node]) || !is_real({node})) return {};
+    if (only_moves(excerpt_[node]) || has_several_values(excerpt_[node]) || !is_float(excerpt_.trace(), {node}))
+      return {};
     Mutations found;
     for (const double power : {0.5, 2.0, -1.0})
       found.emplace_back([=](Trace& trace, int each) { follow_with(trace, each, power_op, {{"exponent", power}}); });
@@ -325,7 +326,8 @@ class RepairSearch {
   /// As a residual connection that was forgotten. It is one of the latest tensors of this shape.
   Mutations further_terms(int node) const {
     Mutations found;
-    if (only_moves(excerpt_[node]) || has_several_values(excerpt_[node]) || !is_real({node})) return found;
+    if (only_moves(excerpt_[node]) || has_several_values(excerpt_[node]) || !is_float(excerpt_.trace(), {node}))
+      return found;
     for (int other = node - 1; other >= 0 && found.size() < most_terms; --other) {
       if (excerpt_.origin(other).side != excerpt_.origin(node).side || excerpt_[other].shape != excerpt_[node].shape ||
           only_moves(excerpt_[other]) || has_several_values(excerpt_[other]))

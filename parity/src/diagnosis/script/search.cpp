@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 
+#include "compare/replicas.hpp"
 #include "diagnosis/script/batching.hpp"
 #include "diagnosis/script/describe.hpp"
 #include "diagnosis/script/differences.hpp"
 #include "diagnosis/script/parting.hpp"
 #include "diagnosis/script/port.hpp"
+#include "diagnosis/script/ranks.hpp"
 #include "diagnosis/script/split_batch.hpp"
 
 namespace lockstep::parity::script {
@@ -78,12 +80,20 @@ Proposals propose_other_values(const Scripts& scripts, Tolerance& tolerance) {
       is_mended = is_located_by_rows() && parting->experiment.evidence == Evidence::replay;
     return is_mended ? std::nullopt : describe_stretch(scripts, round, doubtful);
   };
-  const Proposals proposals = propose_by_value(
+  // Between other layouts a patch takes over a whole pass, which mends anything and so shows nothing.
+  const bool is_regrouped = are_sharded_otherwise(scripts);
+  if (is_regrouped && !has_unpaired_results(scripts)) return {};
+  Proposals proposals = propose_by_value(
       tolerance, {summarise,
                   [&](const Alignment& alignment, const Both<NodeValues>& values, std::vector<Change> changes) {
                     return describe(scripts, alignment, values, std::move(changes));
                   },
                   refine});
+  for (Proposal& proposal : proposals.all) {
+    for (Finding& finding : proposal.hypotheses)
+      finding.is_unlocated = finding.is_unlocated ||
+                             (is_regrouped && finding.as<NotTrained>() == nullptr && finding.as<Untied>() == nullptr);
+  }
   // Code that both sides run only shows the difference that the code of one has made.
   const auto is_plain = [&](const Proposal& proposal) {
     const Finding& finding = proposal.hypotheses.front();
@@ -96,14 +106,29 @@ Proposals propose_other_values(const Scripts& scripts, Tolerance& tolerance) {
   return takes_parting ? Proposals{{*parting}} : proposals;
 }
 
+/// Ranks that split only the batch are first taken for its parts.
+Proposals propose_for_parts(const Scripts& scripts, Tolerance& tolerance) {
+  if (!needs_search_of_ranks(scripts)) return propose_for_split(scripts, tolerance);
+  const Comparison shadows = judged_shadows(tolerance);
+  const bool is_sharded = scripts[Which::left].is_sharded || scripts[Which::right].is_sharded;
+  const auto is_confirmed = [](const Proposal& each) {
+    return std::ranges::any_of(prove(each).findings, &Finding::confirmed);
+  };
+  Proposals split = is_sharded || !shadows.diverged() ? Proposals() : propose_for_split(scripts, tolerance);
+  if (std::ranges::any_of(split.all, is_confirmed)) return split;
+  const Proposals ranks = propose_for_ranks(scripts, shadows);
+  return !ranks.all.empty() || !shadows.diverged() ? ranks : is_sharded ? propose_for_split(scripts, tolerance) : split;
+}
+
 /// The first that has anything to say is heard.
-constexpr std::array proposers{propose_for_port, propose_for_batching, propose_refuted_rule, propose_for_split,
+constexpr std::array proposers{propose_for_port, propose_for_batching, propose_refuted_rule, propose_for_parts,
                                propose_other_values};
 
 }  // namespace
 
 void find_causes(const Scripts& scripts, Tolerance& tolerance, Diagnosis& diagnosis) {
-  diagnosis.complete = !judged_shadows(tolerance).diverged();
+  const auto drifts = [&](Which side) { return !drifting_replicas(*scripts.sides[side]).empty(); };
+  diagnosis.complete = !judged_shadows(tolerance).diverged() && std::ranges::none_of(both_sides, drifts);
   if (diagnosis.complete) return;
   try {
     Proposals proposals;

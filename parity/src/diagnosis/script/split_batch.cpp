@@ -40,29 +40,20 @@ class Split {
       found.push_back(std::move(*proposal));
     }
     if (found.empty()) return {};
-    if (std::optional<Proposal> proposal = by_update()) found.push_back(std::move(*proposal));
+    const bool weights_agree = apart_ && !apart_->contains(Group::param);
+    if (std::optional<Proposal> update =
+            weights_agree ? std::nullopt : propose_other_update(scripts_, gradients_agree()))
+      found.push_back(std::move(*update));
     return {std::move(found), apart_ && apart_->empty()};
   }
 
  private:
   bool gradients_agree() const { return apart_ && !apart_->contains(Group::grad); }
 
-  /// Other settings of the optimizer are confirmed where equal gradients have given other weights.
-  std::optional<Proposal> by_update() const {
-    const auto trained = std::ranges::find_if(results_, [](const Result& result) {
-      return result.key.group == Group::param && result.tensors.left != nullptr && result.tensors.right != nullptr;
-    });
-    if (trained == results_.end() || (apart_ && !apart_->contains(Group::param))) return std::nullopt;
-    Focus focus;
-    for (const Which side : both_sides)
-      focus.own[side] = {focus.user[side] = &scripts_[side].trace[trained->tensors[side]->after.node]};
-    std::optional<Suspect> suspect = other_optimizer(scripts_, focus);
-    if (!suspect) return std::nullopt;
-    return Proposal{{suspect->finding}, tried(Evidence::replay, Outcome::apart, together_if(gradients_agree()))};
-  }
-
   /// Solves for the weight that each part's gradient has on each side, and replays with the whole batch's weights.
   std::optional<Proposal> by_weights() {
+    // A backward pass gives a shard's gradient, which is no term of the whole's.
+    if (parts_.step().is_sharded) return std::nullopt;
     Shadow::Request request;
     std::vector<const Result*> gradients;
     for (const Result& result : results_) {
@@ -140,6 +131,7 @@ class Split {
       if (!std::ranges::all_of(parts, [&](const auto& part) { return part.contains(identity); })) continue;
       std::vector<int> pieces(parts.size());
       std::ranges::transform(parts, pieces.begin(), [&, &key = identity](const auto& part) { return part.at(key); });
+      shares_examples_ = shares_examples_ || is_repeated(whole, node, split, pieces);
       if (!differs(node, pieces)) continue;
       const Node& first = split[pieces.front()];
       if (site_of(first).loader != nullptr) return at_input({whole, node}, {split, pieces.front()});
@@ -206,7 +198,7 @@ class Split {
     // A script that sums the ranks' gradients itself most likely errs there.
     for (const Node* node = &step.trace[gradient.values[side_][0].node];
          site_of(*node).stage == Stage::forward && !node->inputs.empty(); node = &step.trace[node->inputs[0].node]) {
-      if (node->op->find("collective") != nullptr) add_first(site_of(*node));
+      if (!collective_of(*node).empty()) add_first(site_of(*node));
     }
     add_first(site_of(step.trace[step.losses.front().root.node]));
     add_first(site_of(step.trace[gradient.values[side_][0].node]));
@@ -277,6 +269,14 @@ class Split {
                                [&](int each) { return before[each] && trace[each].kind == Node::Kind::read; });
   }
 
+  /// Whether each part has all of an activation, as ranks do that split the weights and not the batch.
+  bool is_repeated(const Trace& whole, int node, const Trace& split, const std::vector<int>& pieces) const {
+    std::int64_t count = 0;
+    for (const int piece : pieces) count += split[piece].shape.count();
+    return parts_.step().is_sharded && whole[node].shape.count() > 1 && count > whole[node].shape.count() &&
+           is_of_weights(whole, node);
+  }
+
   /// For an op whose inputs the replays have shown to be the same examples, and its results not.
   static Experiment first_apart(Evidence evidence) { return tried(evidence, Outcome::apart, Outcome::together); }
 
@@ -345,7 +345,7 @@ class Split {
     finding.what = MixesExamples{called_name(part)};
     finding.side = side_;
     finding.stage = Finding::Stage::step;
-    finding.is_unlocated = part.op == nullptr || layer == nullptr;
+    finding.is_unlocated = part.op == nullptr || layer == nullptr || shares_examples_;
     if (!finding.is_unlocated && layer->built_in && !layer->made.empty()) finding.first_source = layer->made.front();
     return {{finding}, first_apart(Evidence::measurement)};
   }
@@ -368,11 +368,42 @@ class Split {
   Trace aligned_;
   /// Whether the latest finding came with a patch, so that the search can go on behind it.
   bool has_patched_ = false;
+  bool shares_examples_ = false;
   /// The groups that the latest patched replay has left apart.
   std::optional<std::set<Group>> apart_;
 };
 
 }  // namespace
+
+std::optional<Proposal> propose_other_update(const Scripts& scripts, bool gradients_agree) {
+  for (Result result : scripts.results) {
+    if (result.key.group != Group::param || result.tensors.left == nullptr || result.tensors.right == nullptr ||
+        !result.tensors.left->gradient || !result.tensors.right->gradient)
+      continue;
+    // One rank's optimizer may be the odd one.
+    for (const Which side : both_sides) {
+      for (const StateTensor& shard : scripts[side].shards) {
+        const StateTensor& first = *result.tensors[side];
+        const bool is_part = first.placements.contains("") || shard.start == first.start;
+        if (shard.local_name == first.local_name && is_part && shard.gradient &&
+            shard.settings != result.tensors[opposite(side)]->settings)
+          result.tensors[side] = &shard;
+      }
+    }
+    Focus focus;
+    for (const Which side : both_sides) {
+      const Trace& trace = scripts[side].trace;
+      const Node* node = &trace[result.tensors[side]->after.node];
+      while (site_of(*node).stage != Stage::update && !node->inputs.empty()) node = &trace[node->inputs[0].node];
+      focus.own[side] = {focus.user[side] = node};
+    }
+    const std::vector<Result> alone{result};
+    const std::optional<Suspect> suspect = other_optimizer({scripts.sides, alone}, focus);
+    if (suspect && suspect->finding.as<OptimizerRestart>() == nullptr)
+      return Proposal{{suspect->finding}, tried(Evidence::replay, Outcome::apart, together_if(gradients_agree))};
+  }
+  return std::nullopt;
+}
 
 Proposals propose_for_split(const Scripts& scripts, Tolerance& tolerance) {
   const bool is_split = scripts[Which::left].losses.size() != scripts[Which::right].losses.size();

@@ -9,4 +9,7 @@ namespace lockstep::parity::script {
 /// Nothing if the sides make as many backward passes, or their gradients agree.
 Proposals propose_for_split(const Scripts& scripts, Tolerance& tolerance);
 
+/// Other settings of the optimizer are confirmed where equal gradients have given other weights.
+std::optional<Proposal> propose_other_update(const Scripts& scripts, bool gradients_agree);
+
 }  // namespace lockstep::parity::script

@@ -69,7 +69,7 @@ std::string diff(const Cause& cause) {
 }
 
 std::string cause_card(const Report& report, const Cause& cause) {
-  const auto [own_lines, quotes_source, values] = layout_of(cause);
+  const auto [own_lines, quotes_source, values] = layout_of(report, cause);
   std::string card =
       text("<article class='card cause'><h3><span>", escape(cause_title(report, cause)), "</span><small class=tag>",
            cause.kind, "</small><small class='tag ",

@@ -40,6 +40,8 @@ Cause tell(const PartWeights& parts, const Finding& finding);
 Cause tell(const MixesExamples& mixing, const Finding& finding);
 Cause tell(const OtherExamples& examples, const Finding& finding);
 
+Cause tell(const RankFault& fault, const Finding& finding);
+
 // The phrases that they share.
 
 using detail::text;

@@ -33,7 +33,7 @@ class Channel {
 
   /// Each rank's next turn, or none once the script has ended.
   virtual std::vector<Json> next_turn(const Order& order) = 0;
-  /// Has the first rank replay a graph.
+  /// Has a graph replayed: by the first rank, or if it `is_large` by all together.
   virtual Json replay(const Json& request) = 0;
 };
 

@@ -160,7 +160,6 @@ void Lineages::follow(Steps& steps) {
 
   std::map<Reference, Known> known;
   for (const auto& [reference, value] : step.alive) {
-    if (std::get<0>(reference) != 0) continue;
     const Site& site = site_of(step.trace[value.node]);
     const bool is_gradient = site.stage == Stage::backward || site.stage == Stage::accumulate;
     const auto old = known_.find(reference);
@@ -176,11 +175,12 @@ void Lineages::follow(Steps& steps) {
     const Known before = is_carried ? known_.at(earlier) : Known();
     own.feeds = own.feeds || before.feeds || descent.feeds(*predecessor);
     for (Step* form : {&steps.exact, &steps.as_run}) {
-      StateTensor& tensor =
-          state.contains(value)
-              ? form->state[state.at(value)]
-              : form->kept.emplace_back(StateTensor{
-                    .name = to_string(own.written_at), .changed = true, .after = form->alive.at(reference)});
+      StateTensor& tensor = state.contains(value)
+                                ? form->state[state.at(value)]
+                                : form->kept.emplace_back(StateTensor{.name = to_string(own.written_at),
+                                                                      .changed = true,
+                                                                      .after = form->alive.at(reference),
+                                                                      .rank = std::get<0>(reference)});
       tensor.lineage = {(is_carried ? form->carried : form->entered).at(earlier), own.feeds, descent.is_average(value),
                         before.written_at == own.written_at};
       if (own.feeds && state.contains(value)) feeding_.insert(tensor.name);

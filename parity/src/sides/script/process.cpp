@@ -13,6 +13,7 @@
 #include <cstring>
 #include <fstream>
 #include <map>
+#include <span>
 
 #include "lockstep/detail/text.hpp"
 #include "lockstep/error.hpp"
@@ -71,7 +72,8 @@ Variables environment_for(const Launch& launch) {
                    {"skip", launch.skip},
                    {"compile", launch.compile},
                    {"differences", launch.differences},
-                   {"port", free_port()}});
+                   {"is_captured", launch.is_captured},
+                   {"port", launch.is_captured ? 0 : free_port()}});
   variables[adapter_variable] = settings.dump();
   return variables;
 }
@@ -206,6 +208,16 @@ bool Process::has_imported(const char* framework) const {
   return fs::exists(launch_.folder / text("imported-", framework));
 }
 
+bool Process::has_all_ranks(std::size_t count, std::size_t ranks) const {
+  if (count == ranks) return true;
+  const auto is_rank = [](const fs::path& file) { return file.filename().native().starts_with("rank-"); };
+  if (std::ranges::count_if(fs::directory_iterator(launch_.folder), is_rank) != static_cast<std::ptrdiff_t>(count))
+    return false;
+  if (launch_.is_captured) return true;
+  throw Error(text(launch_.name, " has only ", count, " of its ", ranks,
+                   " ranks on this machine: run `capture` on each machine, and check the folder that they write"));
+}
+
 void Process::stop_if_unwatched() {
   // Once a watched script has its framework, other Pythons are its helpers.
   if (stepped_ || has_imported("torch") || has_imported("tensorflow")) return;
@@ -252,7 +264,7 @@ std::vector<Json> Process::next_turn(const Order& order) {
         since = Clock::now();
       }
     }
-    if (!turns.empty() && turns.size() == turns.begin()->second.second.at("ranks")) break;
+    if (!turns.empty() && has_all_ranks(turns.size(), turns.begin()->second.second.at("ranks"))) break;
     if (has_exited() && *status_ != 0)
       fail(*status_ > 128 ? text("was killed: ", strsignal(*status_ - 128)) : text("failed with status ", *status_));
     const bool has_ended = status_ || (rank_has_ended && !turns.empty());
@@ -273,13 +285,20 @@ std::vector<Json> Process::next_turn(const Order& order) {
 }
 
 Json Process::replay(const Json& request) {
-  send_line(paused_.at(0), text("{\"replay\":", request.dump(), '}'));
-  while (true) {
-    const auto connection = std::ranges::find(connections_, paused_[0], &Connection::socket);
+  const bool is_shared = paused_.size() > 1 && request.value("is_large", false);
+  const Json meeting = (launch_.folder / text("meeting-", peer_of(paused_.at(0)))).string();
+  const std::string line = text("{\"replay\":", request.dump(), is_shared ? ",\"meeting\":" + meeting.dump() : "", '}');
+  const std::span<const int> sockets = std::span(paused_).first(is_shared ? paused_.size() : 1);
+  for (const int socket : sockets) send_line(socket, line);
+  const auto connection_of = [&](int socket) -> Connection& {
+    const auto connection = std::ranges::find(connections_, socket, &Connection::socket);
     if (connection == connections_.end()) fail("died while it replayed a step, perhaps for lack of memory");
-    if (connection->message) return *std::exchange(connection->message, std::nullopt);
-    poll();
-  }
+    return *connection;
+  };
+  while (std::ranges::count_if(sockets, [&](int socket) { return !connection_of(socket).message; }) > 0) poll();
+  Json reply = *std::exchange(connection_of(sockets[0]).message, std::nullopt);
+  for (const int socket : sockets) connection_of(socket).message.reset();
+  return reply;
 }
 
 }  // namespace lockstep::parity::script

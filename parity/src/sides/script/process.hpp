@@ -34,6 +34,8 @@ struct Launch {
   std::int64_t skip = 0;
   bool compile = true;
   bool differences = false;
+  /// Then it keeps its own ports, and some of its ranks may run on other machines.
+  bool is_captured = false;
   /// Further settings of the adapter's.
   Json adapter = Json::object();
   double timeout_seconds = 0;
@@ -75,6 +77,7 @@ class Process final : public Channel {
   bool has_exited();
   [[noreturn]] void fail(const std::string& what) const;
   bool has_imported(const char* framework) const;
+  bool has_all_ranks(std::size_t count, std::size_t ranks) const;
   void stop_if_unwatched();
   void explain_no_step() const;
 

@@ -5,6 +5,7 @@
 
 #include "lockstep/detail/log.hpp"
 #include "lockstep/detail/text.hpp"
+#include "sides/script/shards.hpp"
 
 namespace lockstep::parity::script {
 namespace {
@@ -33,7 +34,10 @@ bool Script::advance(bool tail) {
   steps_ = read_turns(turns, inheritance_);
   digest_ = read_digest(turns);
   lineages_.follow(steps_);
+  updates_.add(turns);
   note_updates();
+  note_real_bits();
+  join_shards(steps_.exact, std::bind_front(&Script::real_bits, this));
   replay();
   inherit_real_values();
   for (const auto& [value, real] : step().reads) {
@@ -79,9 +83,9 @@ std::vector<Value> Script::select(const std::vector<std::pair<Value, std::vector
   for (const auto& [output, runs] : spans) {
     std::int64_t count = 0;
     for (std::size_t place = 1; place < runs.size(); place += 2) count += runs[place];
-    request.sketched.push_back(append_op(trace, select_op, {output}, {{"spans", runs}}));
+    request.sketched.push_back(append_op(trace, select_op, {output}, {{"spans", runs}}, Shape{count}));
     Payload payload = payload_of(trace.nodes.back());
-    payload.outputs = {trace.nodes.back().shape = Shape{count}};
+
     payload.is_view = true;
     trace.nodes.back().payload = std::make_shared<const Payload>(std::move(payload));
   }
@@ -116,20 +120,13 @@ void Script::note_updates() {
     while (tensor.lineage.master && site_of(trace[first.node]).stage == Stage::update &&
            !trace[first.node].inputs.empty())
       first = trace[first.node].inputs[0];
-    const Source made = innermost(site_of(trace[first.node]).lines);
-    ++parameters_.try_emplace(tensor.name, 0, made).first->second.first;
+    made_at_.emplace(tensor.name, innermost(site_of(trace[first.node]).lines));
   }
 }
 
-std::int64_t Script::fewest_updates() const {
-  const auto is_waiting = [](const auto& optimizer) { return optimizer.second == 0; };
-  if (parameters_.empty() || std::ranges::any_of(step().optimizers, is_waiting)) return 0;
-  return std::ranges::min(std::views::keys(std::views::values(parameters_)));
-}
-
 Source Script::made_at(const std::string& parameter) const {
-  const auto found = parameters_.find(parameter);
-  return found == parameters_.end() ? Source() : found->second.second;
+  const auto found = made_at_.find(parameter);
+  return found == made_at_.end() ? Source() : found->second;
 }
 
 void Script::look_at(const std::vector<Value>& values) const {
@@ -193,30 +190,40 @@ void Script::replay() {
   }
 }
 
-/// Where the adapter had no tensor at hand, the shadow's value stands in.
-void Script::inherit_real_values() {
+void Script::note_real_bits() {
   const Step& real = as_run();
-  inheritance_.as_run = inheritance_.exact;
   real_bits_.clear();
   const auto note_bits = [&](Value exact, Value value) {
     if (const std::optional<Value> seen = real.real(value))
       real_bits_[exact] = identity_of(payload_of(real.trace[seen->node]).stored->description());
   };
-  for (const auto& [reference, value] : real.alive) {
-    note_bits(step().alive.at(reference), value);
-    if (const std::optional<Value> seen = real.real(value))
-      inheritance_.as_run[reference].stored = payload_of(real.trace[seen->node]).stored;
-  }
+  for (const auto& [reference, value] : real.alive) note_bits(step().alive.at(reference), value);
   for (std::size_t place = 0; place < real.state.size(); ++place) {
     const StateTensor& tensor = real.state[place];
     note_bits(step().state[place].after, tensor.after);
     if (tensor.gradient) note_bits(*step().state[place].gradient, *tensor.gradient);
+    if (tensor.rank > 0) steps_.exact.checksum += static_cast<std::uint64_t>(real_bits(step().state[place].after));
+  }
+}
+
+/// Where the adapter had no tensor at hand, the shadow's value stands in.
+void Script::inherit_real_values() {
+  const Step& real = as_run();
+  inheritance_.as_run = inheritance_.exact;
+  for (const auto& [reference, value] : real.alive) {
+    if (const std::optional<Value> seen = real.real(value))
+      inheritance_.as_run[reference].stored = payload_of(real.trace[seen->node]).stored;
   }
 }
 
 std::int64_t Script::real_bits(Value value) const {
-  const auto found = real_bits_.find(value);
-  return found == real_bits_.end() ? 0 : found->second;
+  const Node& node = step().trace[value.node];
+  std::uint64_t bits = 0;
+  for (const Value part : node.op&& node.op->name == whole_op ? node.inputs : std::vector{value}) {
+    const auto found = real_bits_.find(part);
+    bits = bits * 31 + static_cast<std::uint64_t>(found == real_bits_.end() ? 0 : found->second);
+  }
+  return static_cast<std::int64_t>(bits);
 }
 
 const Givens& Script::resting_on_reads() const {

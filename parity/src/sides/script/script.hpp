@@ -3,6 +3,7 @@
 #include "sides/script/digest.hpp"
 #include "sides/script/lineage.hpp"
 #include "sides/script/shadow.hpp"
+#include "sides/script/update_counts.hpp"
 
 namespace lockstep::parity::script {
 
@@ -53,8 +54,7 @@ class Script {
   const ScriptSetup& setup() const { return setup_; }
   /// The turns that it has taken, without tails.
   std::int64_t turns() const { return turns_; }
-  /// The fewest updates that a parameter has had, if it has had any; 0 while an optimizer waits for its first.
-  std::int64_t fewest_updates() const;
+  const UpdateCounts& updates() const { return updates_; }
   /// Where a parameter, or its master, was given its first values and its format.
   Source made_at(const std::string& parameter) const;
 
@@ -73,6 +73,7 @@ class Script {
  private:
   void replay();
   void replay_outputs();
+  void note_real_bits();
   void inherit_real_values();
   void note_updates();
 
@@ -92,7 +93,8 @@ class Script {
   std::multimap<Value, Reference> references_;
   std::map<Value, std::int64_t> real_bits_;
   std::int64_t turns_ = 0;
-  std::map<std::string, std::pair<std::int64_t, Source>> parameters_;
+  UpdateCounts updates_;
+  std::map<std::string, Source> made_at_;
   double read_error_ = 0;
   bool rewound_ = false;
   /// Whether its shadow has been given another script's values.

@@ -14,6 +14,9 @@ constexpr double least_jitter = 0x1p-50;
 /// Moving larger data too would add nothing to that but time.
 constexpr std::int64_t most_least_jittered = 1 << 16;
 
+/// Ranks share a replay whose data has more elements. One alone is quicker at a smaller one.
+constexpr std::int64_t most_for_one_rank = 1 << 22;
+
 /// The part of a trace that a request needs, as an adapter takes it.
 class Encoder {
  public:
@@ -44,6 +47,7 @@ class Encoder {
     for (const Value value : request_.rows) json["rows"].push_back(ask(value, nullptr));
     for (const Value value : request_.saved) json["saved"].push_back(ask(value, nullptr));
     for (const auto& [value, format] : request_.damaged) json["damage"].push_back(ask(value, format));
+    json["is_large"] = elements_ > most_for_one_rank;
     json["nodes"] = std::move(nodes_);
     return json;
   }
@@ -72,6 +76,8 @@ class Encoder {
       json["inputs"].push_back({places_[taken.node], taken.output});
     }
     if (is_data) json["data"] = payload_of(node).stored->description();
+    if (node.payload && payload_of(node).rank > 0) json["rank"] = payload_of(node).rank;
+    elements_ += is_data ? node.shape.count() : 0;
     if (node.op) {
       json["call"] = payload_of(node).call;
       json["attributes"] = Json::object();
@@ -91,6 +97,7 @@ class Encoder {
   const Shadow::Request& request_;
   std::vector<int> places_;
   Json nodes_ = Json::array();
+  std::int64_t elements_ = 0;
 };
 
 Summary summary_of(const Json& json) { return {true, json[0], json[1], json[2], json[3] != 0, json[4] != 0}; }

@@ -38,9 +38,9 @@ Tensor digest_of(std::string_view text) {
 }
 
 Value append_op(Trace& trace, std::string_view name, const std::vector<Value>& inputs,
-                std::vector<Attribute> attributes) {
+                std::vector<Attribute> attributes, const std::optional<Shape>& given) {
   const Payload& first = payload_of(trace[inputs[0].node]);
-  const Shape shape = first.outputs[inputs[0].output];
+  const Shape shape = given.value_or(first.outputs[inputs[0].output]);
   const auto payload = std::make_shared<const Payload>(Payload{.site = first.site,
                                                                .call = Json::object(),
                                                                .outputs = {shape},
@@ -53,6 +53,16 @@ Value append_op(Trace& trace, std::string_view name, const std::vector<Value>& i
                          .op = std::make_shared<const OpInfo>(OpInfo{name, std::move(attributes), detail::inexact_op}),
                          .payload = payload});
   return {trace.size() - 1};
+}
+
+Value laid_out(Trace& trace, Value value, const Relayout& layout) {
+  return append_op(trace, layout_op, {value}, {{"split", layout.split}, {"order", layout.order}, {"size", layout.size}},
+                   Shape(layout.size));
+}
+
+std::string_view collective_of(const Node& node) {
+  const auto* kind = node.op ? std::get_if<std::string>(node.op->find("collective")) : nullptr;
+  return kind != nullptr ? std::string_view(*kind) : "";
 }
 
 std::vector<bool> ancestors_of(const Trace& trace, const std::vector<Value>& values) {

@@ -93,6 +93,9 @@ struct DataOrigin {
   std::string op;
   Settings settings;
   std::string seed;
+  /// Of a draw: equal for two from one distribution, and for two that one seed gives the same numbers.
+  std::string law;
+  std::string generator;
   /// The value itself, if it is small and the adapter gives it.
   std::string text;
 };
@@ -130,6 +133,9 @@ inline const Shape& shape_of(const Trace& trace, Value value) {
 inline std::string_view format_of(const Trace& trace, Value value) {
   return payload_of(trace[value.node]).formats[value.output];
 }
+inline bool is_float(const Trace& trace, Value value) {
+  return format_of(trace, value).find("float") != std::string_view::npos;
+}
 /// The relative distance between a format's neighbouring values; 0 for f64 and for whole numbers.
 double ulp_of(std::string_view format);
 /// Of its coarsest output.
@@ -154,9 +160,22 @@ inline constexpr std::string_view shift_op = "@shift";
 inline constexpr std::string_view stop_op = "@stop";
 inline bool is_stop(const Node& node) { return node.op != nullptr && node.op->name == stop_op; }
 
-/// Appends such an op, with the site and shape of its first input.
+/// Appends such an op, with the site of its first input, and its shape unless one is given.
 Value append_op(Trace& trace, std::string_view name, const std::vector<Value>& inputs,
-                std::vector<Attribute> attributes = {});
+                std::vector<Attribute> attributes = {}, const std::optional<Shape>& given = std::nullopt);
+
+using Extents = std::vector<std::int64_t>;
+
+/// The attributes of a `layout_op` that does not roll.
+struct Relayout {
+  Extents split;
+  Extents order;
+  Extents size;
+};
+Value laid_out(Trace& trace, Value value, const Relayout& layout);
+
+/// Of an op that takes values from several ranks: "sum", "avg", "join", "receive" or the like. Otherwise empty.
+std::string_view collective_of(const Node& node);
 
 struct Update {
   /// The optimizer's class; empty for an update by hand.
@@ -186,6 +205,19 @@ struct Lineage {
   std::optional<Value> master;
 };
 
+/// Where a rank's part of a tensor lies in the whole.
+struct Placement {
+  Shape whole;
+  /// Its first element's index; if `is_flat`, in the flattened whole.
+  Extents start;
+  bool is_flat = false;
+  /// The ranks whose parts add up to `divisor` times the whole.
+  std::vector<int> ranks;
+  std::int64_t divisor = 1;
+  /// Equal for copies that the framework means to keep equal.
+  std::optional<int> mesh;
+};
+
 /// A parameter, a buffer, or any other tensor that a script carries from step to step.
 struct StateTensor {
   std::string name;
@@ -205,6 +237,20 @@ struct StateTensor {
   std::map<std::string, Value> slots;
   Settings settings;
   Conventions conventions;
+
+  // With several ranks, `name` says which, and `local_name` is what that rank calls it.
+  int rank = 0;
+  std::string local_name;
+  /// A checksum of a weight as it was first seen, unless all its elements were equal.
+  std::int64_t start = 0;
+  /// Under "" the tensor's own, and under "gradient" and "slots/NAME" those that may differ from it.
+  std::map<std::string, Placement> placements;
+};
+
+/// Another rank's copy of a weight in a step's `state`.
+struct Replica {
+  std::size_t original;
+  StateTensor tensor;
 };
 
 struct Gradient {
@@ -232,7 +278,7 @@ struct Loss {
 
 /// A call that leaves no node.
 struct Event {
-  enum class Kind { seed, draw, clearing, compiled, shared_draws, uncompiled, unwatched, overflow };
+  enum class Kind { seed, draw, clearing, compiled, shared_draws, uncompiled, unwatched, overflow, unaudited };
   Kind kind;
   std::shared_ptr<const Site> site;
   /// Of the generator, and how many numbers were drawn.
@@ -311,14 +357,17 @@ struct Carried {
   DataOrigin origin;
 };
 
-/// A rank, and the adapter's numbers of a node and of its output.
+/// A rank, and the adapter's numbers of a node and of its output. The rank of what is joined from shards is -1.
 using Reference = std::tuple<int, std::int64_t, int>;
 
 struct Step {
   /// The ops of all ranks, joined by their collectives.
   Trace trace;
-  /// These are of the first rank.
+  /// As it ran, each rank's own tensors. For the shadow, those of one model, whatever ranks hold them.
   std::vector<StateTensor> state;
+  /// Only for the shadow of several ranks: their own tensors, in the order of the other form's `state`.
+  std::vector<StateTensor> shards;
+  std::vector<Replica> replicas;
   /// The state outside layers and optimizers, each named by the line that wrote it.
   std::vector<StateTensor> kept;
   std::vector<std::shared_ptr<const Update>> updates;
@@ -360,6 +409,11 @@ struct Step {
   /// Of the formats that its ops give, and no finer than f32's.
   double coarsest_ulp = ulp;
   int ranks = 1;
+  /// Whether the ranks hold other weights, or other parts of them, and whether any sends to a single other.
+  bool is_sharded = false;
+  bool has_stages = false;
+  /// If it ran on other kernels than its replays do: the relative step in which those round f32. Otherwise 0.
+  double ulp_elsewhere = 0;
 
   /// Whether it is only what has followed the last update.
   bool is_tail() const { return updates.empty() && !predicts(); }

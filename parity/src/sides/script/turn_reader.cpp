@@ -1,6 +1,7 @@
 #include "sides/script/turn_reader.hpp"
 
 #include <algorithm>
+#include <list>
 
 #include "lockstep/detail/context.hpp"
 #include "lockstep/detail/text.hpp"
@@ -10,7 +11,7 @@ namespace {
 
 using detail::intern;
 
-constexpr int protocol = 3;
+constexpr int protocol = 4;
 /// No tensor has more elements, and sums of such counts do not overflow.
 constexpr double most_elements = 1e15;
 
@@ -71,11 +72,30 @@ AttributeValue attribute_of(const Json& json) {
   return json.get<std::string>();
 }
 
+Placement placement_of(const Json& json, int ranks) {
+  Placement placement{shape_from(json.at("shape")), json.at("start"), json.value("flat", false), json.at("ranks"),
+                      json.value("divisor", std::int64_t{1})};
+  if (json.contains("mesh")) placement.mesh = json.at("mesh").get<int>();
+  if (placement.ranks.empty() || std::ssize(placement.ranks) > ranks)
+    throw Error("the adapter sent the impossible placement " + json.dump());
+  return placement;
+}
+
+/// What the ranks have given to their collectives so far, by key.
+using Posts = std::map<std::string, Value>;
+
 /// Reads one rank's message into the step that all share.
 class RankReader {
  public:
-  RankReader(const Json& turn, const std::map<Reference, Carried>& carried, bool as_run, Files& files, Step& step)
-      : turn_(turn), carried_(carried), as_run_(as_run), files_(files), step_(step), rank_(turn.at("rank")) {
+  RankReader(const Json& turn, const std::map<Reference, Carried>& carried, bool as_run, Files& files, Posts& posts,
+             Step& step)
+      : turn_(turn),
+        carried_(carried),
+        as_run_(as_run),
+        files_(files),
+        posts_(posts),
+        step_(step),
+        rank_(turn.at("rank")) {
     if (turn.value("protocol", 0) != protocol) throw Error("the adapter is not of this release");
     for (const auto& [number, layer] : turn.at("layers").items()) {
       layers_[number] = std::make_shared<const Layer>(
@@ -84,22 +104,34 @@ class RankReader {
                 layer.value("conventions", Conventions()), lines_at(layer, "frozen"), writers_of(layer),
                 layer.value("statistics", false)});
     }
+    for (const Json& node : turn.at("nodes")) unread_.push_back(&node);
     for (const Json& site : turn.at("sites")) sites_.push_back(std::make_shared<const Site>(read_site(site)));
   }
 
-  /// Reads nodes up to the next collective, and returns that rank's part in it.
-  std::optional<Value> read_to_collective() {
-    for (; next_ < turn_.at("nodes").size(); ++next_) {
-      const Json& node = turn_.at("nodes").at(next_);
-      if (node.contains("collective")) return value_of(node.at("inputs").at(0));
-      std::vector<Value> inputs;
-      for (const Json& input : node.at("inputs")) inputs.push_back(value_of(input));
-      read_node(node, std::move(inputs));
-    }
-    return std::nullopt;
+  bool is_done() const { return unread_.empty(); }
+
+  /// Reads on for as long as the nodes are ready, and take from other ranks or do not. False if it has read none.
+  bool read_run(bool of_takers) {
+    const std::size_t before = unread_.size();
+    while (!is_done() && unread_.front()->contains("takes") == of_takers && is_ready(*unread_.front()))
+      read(unread_.begin());
+    return unread_.size() < before;
   }
 
-  void read_collective(const std::vector<Value>& parts) { read_node(turn_.at("nodes")[next_++], parts); }
+  /// A rank that receives without waiting may go on to send what its sender waits for.
+  bool read_ahead() {
+    const auto ready = std::ranges::find_if(unread_, [&](const Json* node) { return is_ready(*node); });
+    if (ready == unread_.end()) return false;
+    read(ready);
+    return true;
+  }
+
+  [[noreturn]] void refuse() const {
+    const Json& node = *unread_.front();
+    if (!node.contains("takes")) throw Error("the script uses a tensor of an earlier step that the adapter has lost");
+    throw Error(detail::text("the ranks do not call the same collectives between two updates: nothing answers rank ",
+                             rank_, "'s ", node.at("op").get<std::string>(), " at ", innermost(site_at(node)->lines)));
+  }
 
   void read_rest() {
     for (const Json& value : turn_.at("alive")) step_.alive.emplace(reference_of(value), value_of(value));
@@ -110,30 +142,51 @@ class RankReader {
     for (const Json& loss : list_at(turn_, "losses")) read_loss(loss);
     for (const Json& audit : list_at(turn_, "audits"))
       step_.audits.push_back({audit.at("op"), site_at(audit), audit.at("error"), audit.at("noise"), audit.at("size")});
+    for (const auto& [number, layer] : layers_) step_.layers.push_back(layer);
+    for (const Json& read : list_at(turn_, "reads"))
+      step_.reads.emplace_back(value_of(read.at("value")), number_of(read.at("real")));
+    step_.exported = step_.exported || turn_.at("exported");
+    step_.ulp_elsewhere = std::max(step_.ulp_elsewhere, turn_.value("ulp_elsewhere", 0.0));
+    read_state();
     if (rank_ != 0) return;
     step_.framework = turn_.at("framework");
     step_.packages = turn_.value("packages", Settings());
     step_.threads = turn_.value("threads", 0);
     step_.ended = turn_.value("ended", false);
-    step_.exported = turn_.at("exported");
     step_.unseeded = turn_.at("unseeded");
-    for (const auto& [number, layer] : layers_) step_.layers.push_back(layer);
-    for (const Json& read : list_at(turn_, "reads"))
-      step_.reads.emplace_back(value_of(read.at("value")), number_of(read.at("real")));
     for (const Json& event : list_at(turn_, "events")) {
       step_.events.push_back(
           {choice_of<Event::Kind>(event.at("what"), {"seed", "draw", "clearing", "compiled", "shared draws",
-                                                     "uncompiled", "unwatched", "overflow"}),
+                                                     "uncompiled", "unwatched", "overflow", "unaudited"}),
            site_at(event), event.value("seed", ""), event.value("count", std::int64_t{0}), event.value("op", "")});
     }
     for (const Json& optimizer : turn_.at("optimizers")) {
       step_.optimizers.emplace_back(innermost(lines_at(optimizer, "made")), optimizer.at("updates"));
     }
-    read_state();
     read_outputs();
   }
 
  private:
+  bool is_ready(const Json& node) const {
+    return std::ranges::all_of(node.at("inputs"),
+                               [&](const Json& input) { return values_.contains(reference_of(input)); }) &&
+           std::ranges::all_of(list_at(node, "takes"), [&](const Json& key) { return posts_.contains(key); });
+  }
+
+  void read(std::list<const Json*>::iterator place) {
+    const Json& node = **place;
+    unread_.erase(place);
+    std::vector<Value> inputs;
+    for (const Json& input : node.at("inputs")) inputs.push_back(value_of(input));
+    for (const Json& key : list_at(node, "takes")) inputs.push_back(posts_.at(key));
+    if (node.contains("posts")) {
+      posts_[node.at("posts")] = inputs.at(0);
+      return;
+    }
+    read_node(node, std::move(inputs));
+    step_.has_stages = step_.has_stages || node.at("attributes").value("collective", Json()) == "receive";
+  }
+
   std::shared_ptr<const Layer> layer_at(const Json& json, const char* name = "layer") const {
     const auto found = layers_.find(json.value(name, Json()).dump());
     return found == layers_.end() ? nullptr : found->second;
@@ -198,12 +251,17 @@ class RankReader {
     const Json& origin = node.at("origin");
     Carried data = saved(node.at("data"));
     data.origin = {choice_of<DataOrigin::Kind>(origin.at("what"), {"data", "draw", "opaque", "earlier", "unseen"}),
-                   origin.value("op", ""), origin.value("settings", Settings()), origin.value("seed", ""),
+                   origin.value("op", ""),
+                   origin.value("settings", Settings()),
+                   origin.value("seed", ""),
+                   origin.value("law", ""),
+                   origin.value("generator", ""),
                    node.value("text", "")};
     // It is as rounded as the ops before it, whatever its own format.
     if (data.origin.kind == DataOrigin::Kind::opaque || data.origin.kind == DataOrigin::Kind::unseen ||
         origin.contains("untraced"))
-      data.uncertainty = data.uncertainty > 0 ? std::max(data.uncertainty, step_.coarsest_ulp) : 0;
+      data.uncertainty =
+          data.uncertainty > 0 ? std::max({data.uncertainty, step_.coarsest_ulp, origin.value("ulps", 1) * ulp}) : 0;
     return add_data(data, node, 0);
   }
 
@@ -315,16 +373,20 @@ class RankReader {
     std::map<std::string, std::size_t> places;
     const auto tensor_named = [&](const std::string& name) -> StateTensor& {
       const auto [place, first] = places.emplace(name, step_.state.size());
-      return first ? step_.state.emplace_back(StateTensor{name}) : step_.state[place->second];
+      const std::string unique = rank_ == 0 ? name : detail::text(name, " (rank ", rank_, ')');
+      return first ? step_.state.emplace_back(StateTensor{.name = unique, .rank = rank_, .local_name = name})
+                   : step_.state[place->second];
     };
     for (const Json& json : turn_.at("variables")) {
-      tensor_named(json.at("name")) = {json.at("name"),
-                                       json.at("role") == "parameter",
-                                       json.value("frozen", false),
-                                       json.at("changed"),
-                                       layer_at(json),
-                                       value_of(json.at("value")),
-                                       json.value("axes", std::vector<std::int64_t>())};
+      StateTensor& tensor = tensor_named(json.at("name"));
+      tensor.is_parameter = json.at("role") == "parameter";
+      tensor.frozen = json.value("frozen", false);
+      tensor.changed = json.at("changed");
+      tensor.layer = layer_at(json);
+      tensor.after = value_of(json.at("value"));
+      tensor.axes = json.value("axes", Extents());
+      tensor.start = json.value("start", std::int64_t{0});
+      if (json.contains("placement")) tensor.placements[""] = placement_of(json.at("placement"), step_.ranks);
     }
     for (const Json& json : turn_.at("updates")) {
       step_.checksum += json.value("checksum", std::uint64_t{0});
@@ -339,6 +401,9 @@ class RankReader {
         tensor.gradient = value_if_any(parameter.at("gradient"));
         tensor.settings = parameter.at("settings").get<Settings>();
         tensor.conventions = parameter.value("conventions", Conventions());
+        const Json placements = parameter.value("placements", Json::object());
+        for (const auto& [part, placement] : placements.items())
+          tensor.placements[part] = placement_of(placement, step_.ranks);
         for (const auto& [name, slot] : parameter.at("slots").items()) tensor.slots[name] = value_of(slot);
       }
     }
@@ -348,6 +413,7 @@ class RankReader {
   const std::map<Reference, Carried>& carried_;
   bool as_run_;
   Files& files_;
+  Posts& posts_;
   Step& step_;
   int rank_;
   std::map<std::string, std::shared_ptr<const Layer>> layers_;
@@ -355,22 +421,24 @@ class RankReader {
   std::map<Reference, Value> values_;
   /// Of the parameters, by their values before their updates.
   std::map<std::string, std::string> names_;
-  std::size_t next_ = 0;
+  /// The nodes that have not been read.
+  std::list<const Json*> unread_;
 };
 
 Step read_step(const std::vector<Json>& turns, const std::map<Reference, Carried>& carried, bool as_run, Files& files) {
   Step step{.ranks = static_cast<int>(turns.size())};
+  Posts posts;
   std::vector<RankReader> ranks;
   ranks.reserve(turns.size());
-  for (const Json& turn : turns) ranks.emplace_back(turn, carried, as_run, files, step);
-  while (true) {
-    std::vector<Value> parts;
-    for (RankReader& rank : ranks) {
-      if (const std::optional<Value> part = rank.read_to_collective()) parts.push_back(*part);
+  for (const Json& turn : turns) ranks.emplace_back(turn, carried, as_run, files, posts, step);
+  // All ranks take from a collective before any goes on, so that they can replay side by side.
+  while (!std::ranges::all_of(ranks, &RankReader::is_done)) {
+    bool has_read = false;
+    for (const bool of_takers : {false, true}) {
+      for (RankReader& rank : ranks) has_read = rank.read_run(of_takers) || has_read;
     }
-    if (parts.empty()) break;
-    if (parts.size() < ranks.size()) throw Error("the ranks do not call the same collectives between two updates");
-    for (RankReader& rank : ranks) rank.read_collective(parts);
+    for (RankReader& rank : ranks) has_read = has_read || rank.read_ahead();
+    if (!has_read) std::ranges::find_if_not(ranks, &RankReader::is_done)->refuse();
   }
   for (RankReader& rank : ranks) rank.read_rest();
   return step;

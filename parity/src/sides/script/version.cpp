@@ -11,6 +11,7 @@
 
 #include "lockstep/detail/text.hpp"
 #include "lockstep/error.hpp"
+#include "sides/script/installed.hpp"
 #include "sides/script/workspace.hpp"
 
 namespace lockstep::parity::script {
@@ -97,6 +98,13 @@ std::string shown_name(const std::filesystem::path& file) {
 
 Version make_version(const std::string& side, const std::string& python, const std::filesystem::path& folder,
                      const std::string& revision) {
+  if (std::error_code error; !side.empty() && is_directory(folder / side, error)) {
+    if (!revision.empty()) throw Error(side + " is a capture, which has no other revision");
+    const auto capture = std::make_shared<const Capture>(folder / side);
+    Command command = parse_command(adapter_folder() / "replayer.py", python, {});
+    command.arguments.push_back({"", capture->facts().framework});
+    return {.name = capture->facts().name + " in " + side, .command = command, .capture = capture};
+  }
   Version version{side, revision, parse_command(side, python, folder)};
   if (!is_directory(version.folder())) throw Error("there is no folder " + version.command.folder.string());
   if (!folder.empty()) version.name += " in " + folder.string();

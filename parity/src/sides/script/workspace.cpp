@@ -74,11 +74,15 @@ int checked(int result, const char* what) {
   return result;
 }
 
-Workspace::Workspace(const Workspace* outer) {
-  std::string name = (outer != nullptr ? outer->folder_ : fs::temp_directory_path()) / "lockstep-XXXXXX";
+Workspace::Workspace(const Workspace* outer)
+    : Workspace(outer != nullptr ? outer->folder_ : fs::temp_directory_path()) {
+  if (outer != nullptr) outermost_ = outer->outermost_;
+}
+
+Workspace::Workspace(const fs::path& parent) {
+  std::string name = parent / "lockstep-XXXXXX";
   checked(mkdtemp(name.data()) == nullptr ? -1 : 0, "make a temporary folder");
-  folder_ = fs::canonical(name);
-  outermost_ = outer != nullptr ? outer->outermost_ : folder_;
+  outermost_ = folder_ = fs::canonical(name);
   std::array<int, 2> ends{};
   checked(pipe2(ends.data(), O_CLOEXEC), "make a pipe");
   cleaner_ = checked(fork(), "start a process");

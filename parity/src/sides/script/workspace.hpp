@@ -15,6 +15,8 @@ class Workspace {
  public:
   /// Inside the `outer` one, if there is any, which must outlive it.
   explicit Workspace(const Workspace* outer = nullptr);
+  /// An outermost one inside `parent`.
+  explicit Workspace(const std::filesystem::path& parent);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   ~Workspace();

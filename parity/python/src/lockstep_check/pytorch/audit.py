@@ -9,12 +9,15 @@ import torch
 from ..audit import Auditor, coarsest_ulp
 from ..trace import Json
 from .operators import schema_of, tensors_in
+from .stand_ins.attention import FUSED
 from .tensors import direction, dtype_name, widen
 
 # Where these saturate, they subtract terms of their first input's size, whose rounding stays in a tiny result.
 _CANCELLING = {"gelu", "gelu_backward", "binary_cross_entropy_with_logits"}
 # Outputs that the inputs do not determine: a table that is written only in part, and vectors with free signs.
 _UNDETERMINED = {("ctc_loss", 1), ("linalg_eigh", 1), ("linalg_eig", 1), ("linalg_svd", 0), ("linalg_svd", 2)}
+# Of these only so many results mean anything outside their own backward kernels.
+_WITH_SCRATCH = {**dict.fromkeys(FUSED, 1), "cudnn_rnn": 3}
 
 
 # A larger call is held against f64 in so many of its rows, and of a product's columns.
@@ -84,6 +87,7 @@ def measure_op(
     in_f64: Callable[[list[Any]], list[Any]],
 ) -> list[Json]:
     determined = [None if (name, index) in _UNDETERMINED else each for index, each in enumerate(real)]
+    determined = determined[: _WITH_SCRATCH.get(name)]
     ulp = ulp_of([*inputs, *real])
     found = auditor.measure(determined, inputs, lambda wide, _: in_f64(wide), ulp)
     if found and torch.Tag.pointwise not in operator.tags and (reduced := ulp_of_products(real)) > ulp:

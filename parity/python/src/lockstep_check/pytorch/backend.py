@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from ..arrays import MASKED, Arrays
 from ..backend import CannotRun
 from ..trace import Json
-from . import stand_ins, tensors
+from . import devices, stand_ins, tensors
 from .insides import Insides
 from .operators import decode, invoke, operator_named
 
@@ -49,16 +49,23 @@ def _scatter(node: Json, inputs: list[Any], spent: Sequence[bool]) -> Any:
     return whole
 
 
-def _collective(attributes: Json, inputs: list[Any]) -> list[Any]:
-    """The inputs are one tensor from each rank."""
-    kind = attributes["collective"]
-    if kind == "broadcast":
-        return [inputs[attributes["root"]].clone()]
-    if kind == "gather":
-        return [torch.stack(inputs)]
+def _collective(attributes: Json, call: Json, inputs: list[Any], wide: bool) -> Any:
+    """The inputs are what the ranks have given."""
+    kind, parts = attributes["collective"], [each.reshape(-1).to(decode(call["dtype"], wide)) for each in inputs]
+    if kind in ("join", "receive"):
+        return torch.cat(parts).view(call["shape"])
     combine = {"max": torch.maximum, "min": torch.minimum, "product": torch.mul}.get(kind, torch.add)
-    total = functools.reduce(combine, inputs[1:], inputs[0].clone())
-    return [total / len(inputs) if kind == "avg" else total]
+    total = functools.reduce(combine, parts[1:], parts[0].clone()).view(call["shape"])
+    total = total * attributes["factor"] if "factor" in attributes else total
+    return total / len(inputs) if kind == "avg" else total
+
+
+def _whole(attributes: Json, shards: list[Any]) -> Any:
+    whole, starts = shards[0].new_zeros(attributes["size"]), iter(attributes["starts"])
+    for shard in shards:
+        target = whole.view(-1) if attributes["flat"] else whole
+        target[tuple(slice(start := next(starts), start + size) for size in shard.shape)] += shard
+    return whole / attributes["divisor"] if attributes["divisor"] > 1 else whole
 
 
 def _run_sparse(node: Json, inputs: list[Any]) -> Any:
@@ -74,11 +81,17 @@ class TorchBackend:
     direction = staticmethod(tensors.direction)
     widen = staticmethod(tensors.widen)
 
-    def __init__(self, new_file: Callable[[], str], pool: Path) -> None:
+    def __init__(self, new_file: Callable[[], str], pool: Path, find_device: Callable[[], Any]) -> None:
+        self._find_device = find_device
         self._new_file = new_file
         self._pool = pool
         self.thread = _Thread()
         self._insides = Insides()
+
+    @functools.cached_property
+    def device(self) -> Any:
+        """A library may register it long after PyTorch's import."""
+        return self._find_device()
 
     @contextmanager
     def replaying(self) -> Iterator[None]:
@@ -120,7 +133,7 @@ class TorchBackend:
         return self._insides.of(node, inputs)
 
     def load(self, data: Json, wide: bool) -> Any:
-        tensor = tensors.load(data)
+        tensor = tensors.load(data).to(self.device)
         if wide:
             return tensors.widen(tensor)
         return _laid_out(tensor, data["strides"], False) if "strides" in data else tensor
@@ -143,7 +156,9 @@ class TorchBackend:
         if node["op"] in ("sparse", "sparse_part"):
             return [_run_sparse(node, inputs)], False
         if "collective" in attributes:
-            return _collective(attributes, inputs), False
+            return [_collective(attributes, call, inputs, wide)], False
+        if node["op"] == "@whole":
+            return [_whole(attributes, inputs)], False
         if node["op"] == "part":
             same = list(inputs[0].stride()) == call["strides"]
             return [_part_of(_laid_out(inputs[0], call["strides"], same), attributes)], False
@@ -154,7 +169,7 @@ class TorchBackend:
         if len(strides) != len(size):
             # A patch has given it the other side's size.
             strides = torch.empty(size, device="meta").stride()
-        result = torch.empty_strided(size, strides, dtype=dtype, device=call["device"])
+        result = torch.empty_strided(size, strides, dtype=dtype, device=self.device)
         return [result.copy_(inputs[0]) if inputs else result.fill_(decode(attributes["value"], wide))], False
 
     def _run_operator(
@@ -165,19 +180,36 @@ class TorchBackend:
             if not spent[place]:
                 inputs[place] = inputs[place].clone()
 
+        def in_f64(given: list[Any]) -> list[Any]:
+            given = [each.double() for each in given] if call.get("promotes") else given
+            return invoke(
+                stand_ins.IN_F64.get(name) or operator_named(name), attributes, call, given, True, self.device
+            )
+
         def as_it_ran() -> list[Any]:
             narrow = [self.cast(each, dtype) for each, dtype in zip(inputs, call["dtypes"], strict=True)]
-            return invoke(stand_ins.IN_ANY_DTYPE.get(name) or operator_named(name), attributes, call, narrow, False)
+            function = stand_ins.IN_ANY_DTYPE.get(name) or operator_named(name)
+            return invoke(function, attributes, call, narrow, False, self.device)
 
-        if not wide:
-            return as_it_ran(), False
+        def rounded_alike() -> list[Any]:
+            """Another device's kernels take formats that this one's may not."""
+            narrow = [self.cast(each, dtype) for each, dtype in zip(inputs, call["dtypes"], strict=True)]
+            exact = in_f64([tensors.widen(devices.in_tf32(each) if "tf32" in call else each) for each in narrow])
+            return [
+                self.cast(each, dtype) if dtype and isinstance(each, torch.Tensor) else None
+                for each, dtype in zip(exact, call["results"], strict=False)
+            ]
+
         try:
-            given = [each.double() for each in inputs] if call.get("promotes") else inputs
-            outputs = invoke(stand_ins.IN_F64.get(name) or operator_named(name), attributes, call, given, True)
+            if not wide:
+                return rounded_alike() if "results" in call else as_it_ran(), False
+            outputs = in_f64(inputs)
         except Exception as error:
-            if self.is_out_of_memory(error):
+            if self.is_out_of_memory(error) or not (wide or "results" in call):
                 raise
             outputs = as_it_ran()
+        if not wide:
+            return outputs, False
         widened = [tensors.widen(each) if isinstance(each, torch.Tensor) else None for each in outputs]
         rounded = any(new is not None and new is not old for new, old in zip(widened, outputs, strict=True))
         return widened, rounded or call.get("rounds", False)

@@ -1,7 +1,6 @@
 """Watches every op that a script runs, and changes none."""
 
 import functools
-import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -16,8 +15,11 @@ from ..backend import CannotRun
 from ..hooks import around
 from ..session import Session
 from ..trace import Json, Site, Value
-from . import audit, higher_order, ranks
+from . import audit, compound, devices
 from .backend import TorchBackend
+from .collectives import NAMESPACES, Collectives
+from .cuda_graphs import Graph
+from .draws import Draws, draws
 from .memory import Memory, View, has_memory, is_followed, is_plain
 from .modules import Modules
 from .operators import (
@@ -34,7 +36,7 @@ from .operators import (
 from .predictions import Predictions
 from .preparation import Preparation
 from .sites import Sites
-from .tensors import checksum, has_own_dispatch, type_of, with_memory
+from .tensors import checksum, has_own_dispatch, held_by, type_of, unwrapped, with_memory
 from .watching import note_op
 
 _META = torch.device("meta")
@@ -47,13 +49,15 @@ _FILLS: dict[str, float | str] = {
     "fill": "value",
     "scalar_tensor": "s",
 }
-_COPIES = {"copy", "to_copy", "clone", "convert_element_type", "lift_fresh_copy"}
+_COPIES = {"copy", "to_copy", "clone", "convert_element_type", "lift_fresh_copy", "pin_memory"}
 # Views that the layout of their result says all about.
 _UNRECORDED = {"detach", "alias", "as_strided", "lift_fresh", "set", "resize", "resize_as", "record_stream"}
 # They put a sparse tensor together, or take it apart, without touching its memory.
 _UNRECORDED |= {"indices", "values", "coalesced", "sparse_coo_tensor_with_dims_and_tensors"}
 # Their results' shapes would change if f64 took a comparison the other way.
-_SHAPED_BY_VALUES = {"nonzero", "unique2", "unique_dim", "unique_consecutive"}
+_KEPT_AS_DATA = {"nonzero", "unique2", "unique_dim", "unique_consecutive"}
+# They only set memory up for cuDNN.
+_KEPT_AS_DATA |= {"cudnn_rnn_flatten_weight", "cudnn_init_dropout_state"}
 _COMMUTATIVE = {"add", "mul", "maximum", "minimum"}
 # Functions that are written in C++ are not on the stack. Their ops tell what the user called.
 _FUNCTIONS = {
@@ -67,18 +71,6 @@ _FUNCTIONS = {
 }
 
 
-def _draws(schema: Schema, named: Json) -> bool:
-    """Attention and recurrent kernels count as random even where their dropout is off."""
-    off = named.get("dropout_p", named.get("dropout")) == 0 or False in (named.get("train"), named.get("training"))
-    return schema.is_random and not off
-
-
-def _is_forward(schema: Schema, tensors: list[Any]) -> bool:
-    if not torch.is_grad_enabled() or schema.written or schema.is_view:
-        return False
-    return any(each.requires_grad for each in tensors) and torch._C._current_autograd_node() is None
-
-
 def _one_by_one(schema: Schema, named: Json) -> list[Json]:
     """A foreach op as one call for each tensor, so that it lines up with a loop over them."""
     count = len(named["self"]) if schema.takes_lists and isinstance(named.get("self"), list | tuple) else 0
@@ -88,6 +80,12 @@ def _one_by_one(schema: Schema, named: Json) -> list[Json]:
     return [{**named, **{name: [named[name][index]] for name in lists}} for index in range(count)]
 
 
+def _computes_nothing(types: Any) -> bool:
+    """Such tensors stand for others while a model is exported, or while the shapes of sharded results are worked out."""
+    is_fake = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    return is_fake or any(each.__name__ in ("FakeTensor", "FunctionalTensor") for each in types)
+
+
 def _in_turn(first: Callable[[Any], Any], second: Callable[[Any], None], result: Any) -> None:
     first(result)
     second(result)
@@ -95,6 +93,9 @@ def _in_turn(first: Callable[[Any], Any], second: Callable[[Any], None], result:
 
 class _Thread(threading.local):
     paused = False
+    # Inside an op on tensor subclasses: whether each that they hold needs a gradient, by its identity.
+    held: dict[int, bool] | None = None
+    is_handing_over = False
 
 
 class Capture(TorchDispatchMode):
@@ -116,8 +117,10 @@ class Capture(TorchDispatchMode):
         # For finite differences: the values of the tensors that ops have used, by autograd's node and output.
         self.differentiated: dict[tuple[int, int], Value] = {}
         self.without_differences: set[Value] = set()
-        self.collectives = 0
-        self._first_seed = torch.initial_seed()
+        self.collectives = Collectives(self)
+        self.draws = Draws(self)
+        # Set while a CUDA graph is being recorded, when ops compute nothing and no tensor may be read.
+        self.graph: Graph | None = None
         self.auditor = session.auditor(backend)
         self._thread = _Thread()
         # For each kind of call that has been tried in f64: what joins its "call", or None if it cannot be replayed.
@@ -137,6 +140,14 @@ class Capture(TorchDispatchMode):
             finally:
                 _pop_mode()
 
+        @around(torch.UntypedStorage, "resize_")
+        def resize(original: Any, storage: Any, size: int) -> Any:
+            if not size and not self.is_idle:
+                with self.aside():
+                    self.memory.note_freed(storage, self.sites.here())
+            return original(storage, size)
+
+        self.collectives.install()
         self.predictions.install()
         # Slicing a list of layers makes a module too.
         self.modules.on_new = lambda: None if self.predictions.in_call else self.wake()
@@ -157,7 +168,7 @@ class Capture(TorchDispatchMode):
     def is_idle(self) -> bool:
         """Whether the present ops are the adapter's own, or a loader's worker's, whose results arrive as data."""
         in_worker = sys.modules["torch.utils.data._utils.worker"]._worker_info is not None
-        return self._thread.paused or self.backend.thread.is_replaying or in_worker
+        return self._thread.paused or self.backend.thread.is_replaying or in_worker or self.graph is not None
 
     @contextmanager
     def paused(self, paused: bool = True) -> Iterator[None]:
@@ -175,14 +186,22 @@ class Capture(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Json | None = None) -> Any:
         kwargs = kwargs or {}
-        if self.predictions.is_passed_over or self.is_idle or func.namespace in ("profiler", "prim"):
+        if self.graph is not None:
+            self.graph.note_op(func, args, kwargs, result := func(*args, **kwargs))
+            return result
+        if self.is_idle or func.namespace in ("profiler", "prim"):
             return func(*args, **kwargs)
-        if any(each.__name__ in ("FakeTensor", "FunctionalTensor") for each in types):
-            # They stand for tensors while a model is exported, and compute nothing.
+        if func.namespace in NAMESPACES:
+            # The other ranks may be tracing, and need what this one gives.
+            self.wake()
+        if self.predictions.is_passed_over or _computes_nothing(types):
             return func(*args, **kwargs)
         if any(map(has_own_dispatch, types)):
-            # A tensor subclass turns the op into ops on plain tensors, which come here in turn.
-            return NotImplemented
+            return self._run_on_subclass(func, args, kwargs)
+        if (body := compound.in_plain_ops(func)) is not None:
+            with self:
+                if (result := body(*args, **kwargs)) is not NotImplemented:
+                    return result
         if isinstance(func, torch._ops.HigherOrderOperator):
             return self._run_higher_order(func, args, kwargs)
         with self.session.watching():
@@ -194,10 +213,38 @@ class Capture(TorchDispatchMode):
             replacement = finish(result)
         return result if replacement is None else replacement
 
-    def _run_higher_order(self, func: Any, args: Sequence[Any], kwargs: Json) -> Any:
-        if (body := higher_order.in_plain_ops(func)) is not None:
+    def _run_on_subclass(self, func: Any, args: Sequence[Any], kwargs: Json) -> Any:
+        """It turns the op into ops on plain tensors, which come here in turn, and know nothing of gradients."""
+        thread = self._thread
+        if thread.is_handing_over:
+            thread.is_handing_over = False
+            return NotImplemented
+        wrappers = [each for each in tensors_in([args, list(kwargs.values())]) if has_own_dispatch(type(each))]
+        held = {id(part): each.requires_grad for each in wrappers for part in held_by(each).values()}
+        for each in wrappers:
+            if isinstance(each, torch.nn.Parameter) and has_memory(part := unwrapped(each)):
+                self.memory.contents(part).is_weight = True
+                self.memory.contents(part).is_parameter |= each.requires_grad
+        outer, thread.held, thread.is_handing_over = thread.held, held | (thread.held or {}), True
+        try:
             with self:
-                return body(*args, **kwargs)
+                return func(*args, **kwargs)
+        finally:
+            thread.held, thread.is_handing_over = outer, False
+
+    def _needs_gradient(self, tensor: Any) -> bool:
+        """What a subclass makes on its way counts as its operands do."""
+        held = self._thread.held
+        if held is None or tensor.requires_grad:
+            return bool(tensor.requires_grad)
+        return held.get(id(tensor), tensor.is_floating_point() and any(held.values()))
+
+    def _is_forward(self, schema: Schema, tensors: list[Any]) -> bool:
+        if not torch.is_grad_enabled() or schema.written or schema.is_view:
+            return False
+        return any(map(self._needs_gradient, tensors)) and torch._C._current_autograd_node() is None
+
+    def _run_higher_order(self, func: Any, args: Sequence[Any], kwargs: Json) -> Any:
         result = func(*args, **kwargs)
         with self.session.watching():
             for tensor in tensors_in(tree_leaves(result)) if self.session.is_tracing else ():
@@ -210,20 +257,20 @@ class Capture(TorchDispatchMode):
         tensors = tensors_in(list(named.values()))
         if any(each.is_meta for each in tensors) or named.get("device") == _META:
             return None
-        is_forward = _is_forward(schema, tensors)
+        is_forward = self._is_forward(schema, tensors)
         if is_forward:
             self.preparation.is_on = False
             self.wake()
             if self.on_forward is not None:
                 self.on_forward()
         if self.sites.thread.fixed is None:
-            note_op(self.session.digest, schema.name, named, tensors, is_forward)
+            note_op(self.session.digest, schema.name, named, tensors, is_forward and self._thread.held is None)
         if schema.name == "local_scalar_dense":
             return self._read_number(tensors[0])
         follow = self.predictions.note_op(schema, named, tensors)
         if not self.session.is_tracing:
             if schema.is_random:
-                self._note_generator(named)
+                self.draws.note_generator(named)
             return follow
         site = self.sites.here()
         if not site.function and schema.name in _FUNCTIONS:
@@ -258,8 +305,8 @@ class Capture(TorchDispatchMode):
     def _prepare(self, func: Any, schema: Schema, named: Json, tensors: list[Any], site: Site) -> Callable[[Any], Any]:
         """Reads the inputs before the op can overwrite them. Returns a hook for its result, which may replace it."""
         name = schema.name
-        if func.namespace in ("c10d", "_c10d_functional"):
-            return ranks.prepare_collective(self, schema, named, site)
+        if func.namespace in NAMESPACES:
+            return self.collectives.prepare(schema, named, site)
         if any(each._is_zerotensor() for each in tensors):
             named = tree_map_only(torch.Tensor, with_memory, named)
             tensors = tensors_in(list(named.values()))
@@ -269,7 +316,7 @@ class Capture(TorchDispatchMode):
             return lambda result: self._note_alias(name, tensors[0], result, site)
         if name in _EMPTY:
             return lambda result: self.memory.note_empty(result, site) if is_plain(result) else None
-        if not _draws(schema, named) and self.preparation.takes(schema, named, tensors, site):
+        if not draws(schema, named) and self.preparation.takes(schema, named, tensors, site):
             return self._unknown(schema, named, {"what": "data"}, site, self.memory.forget_as)
         if any(each.is_sparse for each in tensors):
             return self._operator(func, schema, named, site)
@@ -279,13 +326,15 @@ class Capture(TorchDispatchMode):
         if name in _COPIES and not schema.takes_lists and len(tensors) > (name == "copy"):
             source = self._operand(named.get("src", tensors[0]), site)
             return lambda result: self._copy(result, source, named.get("src", tensors[0]), site)
-        if name == "native_dropout" and _draws(schema, named):
+        if name == "native_dropout" and draws(schema, named):
             source = self._operand(tensors[0], site)
             return lambda result: self._dropout(source, named, result, site)
-        if _draws(schema, named):
-            return self._unknown(schema, named, self._draw(name, named, site), site)
-        if name in _SHAPED_BY_VALUES:
+        if (masked := self.draws.with_mask(func, schema, named, site)) is not None:
+            return functools.partial(_in_turn, masked[1], self._operator(func, schema, masked[0], site))
+        if name in _KEPT_AS_DATA:
             return self._unknown(schema, named, {"what": "data", "op": name}, site)
+        if draws(schema, named):
+            return self._unknown(schema, named, self.draws.origin(name, named, site), site)
         if schema.is_view and self.memory.is_foreign(tensors[0]):
             return lambda _: None
         return self._operator(func, schema, named, site)
@@ -320,7 +369,7 @@ class Capture(TorchDispatchMode):
         # Inside an autograd.Function gradients are off as well, and so is forward-mode differentiation.
         if not (value.differentiable or contents.is_parameter) or not torch._C._is_fwd_grad_enabled():
             return value
-        flows = tensor.requires_grad and torch.is_grad_enabled() and not starts_anew
+        flows = self._needs_gradient(tensor) and torch.is_grad_enabled() and not starts_anew
         if flows or site.compiled or site.stage != "forward":
             return value
         detached = None if tensor.requires_grad and not starts_anew else contents.detached
@@ -344,7 +393,7 @@ class Capture(TorchDispatchMode):
 
     def _stored_like(self, tensor: Any) -> Json:
         strides = tensor.stride() if View.of(tensor).is_dense else torch.empty(tensor.shape, device="meta").stride()
-        return {"dtype": str(tensor.dtype), "strides": list(strides), "device": str(tensor.device)}
+        return {"dtype": str(tensor.dtype), "strides": list(strides)}
 
     def _fill(self, result: Any, value: Any, site: Site) -> None:
         if not is_plain(result):
@@ -359,29 +408,14 @@ class Capture(TorchDispatchMode):
             return
         floats = result.is_floating_point() and original.is_floating_point()
         same = result.shape == original.shape and (floats or result.dtype == original.dtype)
-        traits = ["identity"] if same and result.device == original.device else []
+        traits = ["identity"] if same else []
         attributes, call = {"size": list(result.shape)}, self._stored_like(result)
         made = self.session.trace.add("copy", [source], [type_of(result)], site, attributes, call, traits=traits)
-        self._deliver([result], made, source.differentiable or original.requires_grad, site)
-
-    def _note_generator(self, named: Json) -> Any:
-        generator = named.get("generator") or torch.default_generator
-        self.session.seeds.note_draw("PyTorch's generator", generator.initial_seed())
-        if generator.initial_seed() == self._first_seed:
-            self.session.seeds.note_chance("framework")
-        return generator
-
-    def _draw(self, name: str, named: Json, site: Site) -> Json:
-        numbers = {key: repr(value) for key, value in named.items() if type(value) in (int, float)}
-        generator = self._note_generator(named)
-        origin = {"what": "draw", "op": name, "settings": numbers, "seed": str(generator.initial_seed())}
-        shape = next((each.shape for each in tensors_in(list(named.values()))), named.get("size", [named.get("n", 1)]))
-        self.session.note("events", {**origin, "count": math.prod(shape), "site": site})
-        return origin
+        self._deliver([result], made, source.differentiable or self._needs_gradient(original), site)
 
     def _dropout(self, source: Value, named: Json, result: Any, site: Site) -> None:
         output, mask = result
-        self.memory.forget(mask, (self._draw("dropout", named, site), site))
+        self.memory.forget(mask, (self.draws.origin("dropout", named, site), site))
         scale = 0.0 if named["p"] == 1 else 1 / (1 - named["p"])
         # Scaling by a mask is its own gradient.
         operator = torch.ops.aten.native_dropout_backward.default
@@ -407,14 +441,16 @@ class Capture(TorchDispatchMode):
         inputs, attributes, call = describe(func, named)
         values = [self.memory.read(each, site) if schema.is_view else self._operand(each, site) for each in inputs]
         written = [inputs[place] for place in call["writes"]] + [named[name] for name in schema.outs]
-        kind = (func, *((each.shape, each.is_sparse or each.stride(), each.dtype) for each in inputs))
+        kind = (func, *((each.shape, each.is_sparse or each.stride(), each.dtype, each.device) for each in inputs))
+        # One call of a recurrence may have dropout where another has none.
+        kind += (attributes.get("train"), attributes.get("dropout"))
         # PyTorch's own kernels are tried once for each kind of call. Any other may go wrong at any call.
         is_foreign = func.namespace not in ("aten", "prims")
         is_new = not schema.is_view and (kind not in self._tried or is_foreign)
         # An input may share its memory with one that is written, as in `x -= x`.
         sample = audit.sampler(func, schema.name, attributes, inputs if is_new and not schema.outs else [])
         before = [sample(each, place) for place, each in enumerate(inputs) if is_new]
-        before = [each.clone() for each in before] if written else before
+        before = [each.to(self.backend.device, copy=bool(written)) for each in before]
 
         def finish(fresh: list[Any]) -> None:
             outputs = [each if isinstance(each, torch.Tensor) else None for each in fresh] + written
@@ -422,7 +458,12 @@ class Capture(TorchDispatchMode):
                 return
             all_followed = all(is_followed(each) for each in tensors_in(outputs))
             spell_out_default_dtype(call, inputs, outputs)
-            if is_new and all_followed:
+            if not schema.is_view and (rounding := devices.rounding_of(schema.name, call, inputs, outputs)):
+                call.update(rounding)
+                self.session.ulp_elsewhere = max(self.session.ulp_elsewhere, 2**-10 if "tf32" in call else 2**-23)
+            if is_foreign and not self._travels(func, call):
+                self._tried[kind] = None
+            elif is_new and all_followed:
                 node = {"op": schema.name, "attributes": attributes, "call": call}
                 self._tried[kind] = self._audit(
                     func, node, before, [sample(each, None) for each in outputs], site, is_foreign
@@ -440,7 +481,7 @@ class Capture(TorchDispatchMode):
             made = self.session.trace.add(schema.name, values, types, site, attributes, call, traits=traits)
             if self.session.repeats is not None and not schema.is_view and outputs[0] is not None:
                 made[0].node.extra["bits"] = checksum(outputs[0])
-            differentiable = any(value.differentiable for value in values) or any(x.requires_grad for x in inputs)
+            differentiable = any(value.differentiable for value in values) or any(map(self._needs_gradient, inputs))
             # These leave out or scale gradients on purpose.
             if schema.name == "embedding" and (attributes["padding_idx"] >= 0 or attributes["scale_grad_by_freq"]):
                 self.without_differences.add(values[0])
@@ -455,6 +496,12 @@ class Capture(TorchDispatchMode):
                 self.memory.alias(tensor, value)
 
         return finish
+
+    def _travels(self, func: Any, call: Json) -> bool:
+        """Whether the process that replays a library's own op will have a kernel for it."""
+        key = self.backend.device.type.upper()
+        has_kernel = "results" not in call or torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key)
+        return bool(has_kernel) and not self.session.settings.is_captured
 
     def _deliver(self, tensors: Sequence[Any], values: Sequence[Value], differentiable: bool, site: Site) -> None:
         tracked = torch.is_grad_enabled() or not torch._C._is_fwd_grad_enabled()

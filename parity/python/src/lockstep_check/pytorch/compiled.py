@@ -16,9 +16,11 @@ from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
 from torch._inductor.codecache import FxGraphCache
 from torch._inductor.output_code import CompiledFxGraph
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
+from ..backend import CannotRun
 from ..trace import Json, Site, Value
-from . import audit
+from . import audit, devices, stand_ins
 from .capture import Capture
 from .operators import describe, flatten, named_arguments, schema_of, tensors_in
 from .tensors import widen
@@ -38,7 +40,8 @@ class _InF64(TorchDispatchMode):
         if isinstance(func, torch._ops.HigherOrderOperator):
             return func(*args, **(kwargs or {}))
         schema = schema_of(func)
-        if schema.is_random or schema.is_view or schema.written or not schema.fresh:
+        runs_as_it_is = schema.is_random or schema.is_view or schema.written or not schema.fresh
+        if runs_as_it_is and str(func) not in stand_ins.OF_ACCELERATORS:
             return func(*args, **(kwargs or {}))
         inputs, attributes, call = describe(func, named_arguments(schema, args, kwargs or {}))
         node = {"op": schema.name, "attributes": attributes, "call": call}
@@ -114,15 +117,18 @@ class Region:
             self._capture.sites.thread.fixed = None
 
     def _in_f64(self, inputs: list[Any], move: Callable[[Any], Any]) -> list[Any]:
-        inputs = [each.clone() if index in self._written else each for index, each in enumerate(inputs)]
+        def in_replay(item: Any) -> Any:
+            return tree_map_only(torch.Tensor, lambda each: widen(each.to(self._capture.backend.device)), item)
+
+        inputs = [each.clone() if index in self._written else each for index, each in enumerate(in_replay(inputs))]
 
         def run(node: Any, compute: Callable[[], Any]) -> Any:
             if node not in self._draws or "attention" in str(node.target):
                 return compute()
             if node.target is torch.ops.aten.native_dropout.default:
-                mask = self._draws[node][1]
+                mask = in_replay(self._draws[node][1])
                 return interpreter.env[node.args[0]] * mask / max(1 - node.args[1], 1e-30), mask
-            return torch.utils._pytree.tree_map_only(torch.Tensor, widen, self._draws[node])
+            return in_replay(self._draws[node])
 
         interpreter = _Interpreter(self._module, self._graph, run)
         with _InF64(self._capture):
@@ -159,8 +165,7 @@ class Region:
             self._find_owners(inputs)
             # The kernels may overwrite any input that they no longer need.
             before = [each.detach().clone() if isinstance(each, torch.Tensor) else each for each in inputs]
-            devices = {each.device.index for each in tensors_in(inputs) if each.is_cuda}
-            with torch.random.fork_rng(devices), torch.no_grad(), torch._C._DisableAutocast():
+            with devices.forked_generators(tensors_in(inputs)), torch.no_grad(), torch._C._DisableAutocast():
                 expected, values = self._rehearse(inputs, before, outer)
         with capture.paused():
             result = compiled(arguments)
@@ -206,7 +211,11 @@ class Region:
         with self._capture.backend.replaying():
             if all(auditor.plainly_agree(one, other, ulp) for one, other in zip(real, expected, strict=True)):
                 return
-            found = auditor.measure(real, inputs, self._in_f64, max(ulp, audit.ulp_of_products(real)), expected)
+            try:
+                found = auditor.measure(real, inputs, self._in_f64, max(ulp, audit.ulp_of_products(real)), expected)
+            except CannotRun as error:
+                self._capture.session.note("events", {"what": "unaudited", "op": str(error), "site": outer})
+                return
         makers = self._results + [self._placeholders[index] for index in self._written]
         order = {node: index for index, node in enumerate(self._graph.nodes)}
         for entry in sorted(found, key=lambda entry: order[makers[entry["output"]]]):

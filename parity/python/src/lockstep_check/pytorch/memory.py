@@ -113,6 +113,10 @@ def is_followed(tensor: Any) -> bool:
     return is_plain(tensor) or bool(tensor.is_sparse)
 
 
+def tensor_in(storage: Any, view: View) -> Any:
+    return torch.empty(0, dtype=view.dtype, device=storage.device).set_(storage, view.offset, view.size, view.stride)
+
+
 def _dense_parts(tensor: Any) -> list[Any]:
     return [tensor._indices(), tensor._values()] if tensor.is_sparse else [tensor] if is_plain(tensor) else []
 
@@ -179,6 +183,11 @@ class Memory:
         self.contents(tensor).uninitialized = site
         self.seal(tensor)
 
+    def note_freed(self, storage: Any, site: Site) -> None:
+        """Sharded models free their gathered weights in place, and later fill the same storage again."""
+        if storage in self._storages:
+            self._storages[storage] = Contents(uninitialized=site, is_weight=self._storages[storage].is_weight)
+
     def seal(self, tensor: Any) -> None:
         self.contents(tensor).seals.renew(tensor.untyped_storage(), *View.of(tensor).span)
 
@@ -242,7 +251,9 @@ class Memory:
         """The values that later ops can use, each with its tensor. Views are worked out anew from these."""
         for storage, contents in list(self._storages.items()):
             contents.views, contents.checksums, contents.detached, contents.is_verified = {}, {}, None, False
-            yield from ((region.value, self._tensor(storage, region.view)) for region in contents.regions)
+            # `set_` would grow a storage that has been shrunk unseen.
+            contents.regions = [region for region in contents.regions if region.end <= storage.nbytes()]
+            yield from ((region.value, tensor_in(storage, region.view)) for region in contents.regions)
 
     def take_real_values(self) -> None:
         """From here on, all that exists is data that comes from the line that last wrote it."""
@@ -267,15 +278,6 @@ class Memory:
 
     def forget_all(self) -> None:
         self._storages.clear()
-
-    @staticmethod
-    def _tensor(storage: Any, view: View) -> Any:
-        # `set_` would grow a storage that the script has shrunk.
-        if view.span[1] > storage.nbytes():
-            return None
-        return torch.empty(0, dtype=view.dtype, device=storage.device).set_(
-            storage, view.offset, view.size, view.stride
-        )
 
     @staticmethod
     def _replace(contents: Contents, old: list[Region], view: View | None, value: Value | None) -> None:
@@ -327,10 +329,10 @@ class Memory:
         itemsize = view.dtype.itemsize
         flat = View(view.dtype, start // itemsize, ((end - start) // itemsize,), (1,))
         if contents.uninitialized or sum(each.end - each.start for each in touched) == end - start:
-            call = {"dtype": str(view.dtype), "strides": [1], "device": str(tensor.device)}
+            call = {"dtype": str(view.dtype), "strides": [1]}
             value = self._trace.add("full", [], [flat.type], site, {"size": list(flat.size), "value": 0.0}, call)[0]
         else:
-            whole = self._tensor(tensor.untyped_storage(), flat)
+            whole = tensor_in(tensor.untyped_storage(), flat)
             value = self._data(whole, contents, site)
             self.seal(whole)
         for region in touched:

@@ -17,7 +17,12 @@ from ..trace import Json
 from . import conventions, keras_layers
 
 # Modules that only hold a model, and the attribute that they hold it in.
-_WRAPPERS = {"OptimizedModule": "_orig_mod", "DistributedDataParallel": "module", "DataParallel": "module"}
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+}
 
 
 @dataclass
@@ -36,6 +41,12 @@ def _unwrapped(module: Any) -> Any:
     while type(module).__name__ in _WRAPPERS and _WRAPPERS[type(module).__name__] in module._modules:
         module = module._modules[_WRAPPERS[type(module).__name__]]
     return module
+
+
+def class_of(module: Any) -> type:
+    """`fully_shard` derives a class of its own from the module's."""
+    kind = type(module)
+    return kind.__bases__[1] if len(kind.__bases__) == 2 and kind.__bases__[0].__name__ == "FSDPModule" else kind
 
 
 def objects_in_script() -> list[tuple[str, Any]]:
@@ -139,7 +150,7 @@ class Modules:
         names = names_in_script() if unnamed else {}
         taken = {self.history(root).name for root in roots}
         for root in unnamed:
-            base = name = names.get(id(root), type(root).__name__)
+            base = name = names.get(id(root), class_of(root).__name__)
             for count in range(2, len(taken) + 3):
                 if name not in taken:
                     break
@@ -152,7 +163,7 @@ class Modules:
                 path, module = pending.pop()
                 if id(module) not in seen:
                     seen.add(id(module))
-                    yield path.replace("/_orig_mod", ""), module
+                    yield path.replace("/_orig_mod", "").replace("/_fsdp_wrapped_module", ""), module
                     pending += [(f"{path}/{name}", child) for name, child in keras_layers.children_of(module)][::-1]
 
     def describe(self, path: str, module: Any) -> Json:
@@ -164,8 +175,9 @@ class Modules:
             settings.pop(name, None)
         return {
             "path": path,
-            "class": type(module).__name__,
-            "built_in": classify(getattr(sys.modules.get(type(module).__module__), "__file__", None) or "")[0] != USER,
+            "class": class_of(module).__name__,
+            "built_in": classify(getattr(sys.modules.get(class_of(module).__module__), "__file__", None) or "")[0]
+            != USER,
             "made": history.made,
             "written": {name: lines for name, lines in history.written.items() if lines != history.made},
             "frozen": next((self._frozen[each] for each in module._parameters.values() if each in self._frozen), ()),

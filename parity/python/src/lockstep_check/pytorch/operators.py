@@ -14,10 +14,18 @@ from ..trace import Json
 from .tensors import dtype_name, wide_dtype
 
 # Arguments that say how a result is stored and not what it is.
-_STORAGE_ARGUMENTS = {"device", "layout", "memory_format", "pin_memory", "non_blocking", "requires_grad"}
+_STORAGE_ARGUMENTS = {"layout", "memory_format", "requires_grad"}
+# Those that a replay chooses for itself.
+_LOCAL_ARGUMENTS = {"device", "generator", "pin_memory"}
 
 # Their schemas do not say that they write the running statistics.
-_UNDECLARED_WRITES = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats"}
+_UNDECLARED_WRITES = {
+    "native_batch_norm",
+    "cudnn_batch_norm",
+    "miopen_batch_norm",
+    "batch_norm_update_stats",
+    "batch_norm_gather_stats_with_counts",
+}
 
 
 class UnknownArgument(Exception):
@@ -98,8 +106,6 @@ def encode(value: Any) -> Any:
         return value
     if isinstance(value, list | tuple) and all(type(each) is int for each in value):
         return list(value)
-    if isinstance(value, torch.device):
-        return f"device:{value}"
     if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
         return str(value)
     if all(each is None or isinstance(each, bool | int | float | complex | str) for each in flatten(value)):
@@ -110,8 +116,6 @@ def encode(value: Any) -> Any:
 def decode(value: Any, wide: bool) -> Any:
     if not isinstance(value, str):
         return value
-    if value.startswith("device:"):
-        return torch.device(value.removeprefix("device:"))
     if value.startswith("torch."):
         found = getattr(torch, value.removeprefix("torch."))
         return wide_dtype(found) if wide and isinstance(found, torch.dtype) else found
@@ -133,13 +137,17 @@ def describe(operator: Any, named: Json) -> tuple[list[Any], Json, Json]:
 
     for name, value in named.items():
         if name in schema.outs:
-            call.setdefault("outs", {})[name] = [dtype_name(value.dtype), list(value.shape), str(value.device)]
+            if not isinstance(value, torch.Tensor):
+                raise UnknownArgument
+            call.setdefault("outs", {})[name] = [dtype_name(value.dtype), list(value.shape)]
         elif isinstance(value, torch.Tensor):
             call["tensors"][name] = place(value)
         elif tensors_in(value):
             call["tensors"][name] = [place(each) for each in value]
-        elif name in _STORAGE_ARGUMENTS or name.endswith("dtype") or name == "generator":
-            call["fixed"][name] = encode(None if name == "generator" else value)
+        elif name in _LOCAL_ARGUMENTS:
+            call["fixed"][name] = encode(None)
+        elif name in _STORAGE_ARGUMENTS or name.endswith("dtype") or name == "non_blocking":
+            call["fixed"][name] = encode(value)
         else:
             attributes[name] = encode(value)
     # 2 and 2.0 are one factor.
@@ -175,14 +183,16 @@ def operator_named(name: str) -> Any:
     return getattr(getattr(getattr(torch.ops, namespace), packet), overload)
 
 
-def invoke(function: Any, attributes: Json, call: Json, inputs: list[Any], wide: bool) -> list[Any]:
+def invoke(function: Any, attributes: Json, call: Json, inputs: list[Any], wide: bool, device: Any) -> list[Any]:
     """Calls the operator or a stand-in. Its outputs are the new tensors, then the arguments that it wrote."""
     named = {name: decode(value, wide) for name, value in {**call["fixed"], **attributes}.items()}
     for name, places in call["tensors"].items():
         listed = isinstance(places, list)
         named[name] = [None if each is None else inputs[each] for each in places] if listed else inputs[places]
+    if "device" in named:
+        named["device"] = device
     outs = call.get("outs", {})
-    for name, (dtype, shape, device) in outs.items():
+    for name, (dtype, shape) in outs.items():
         named[name] = torch.empty(shape, dtype=decode(f"torch.{dtype}", wide), device=device)
     fresh = new_outputs(schema_of(operator_named(call["operator"])), function(**named))
     return fresh + [inputs[place] for place in call["writes"]] + [named[name] for name in outs]

@@ -16,9 +16,10 @@ from ..imports import when_imported
 from ..outputs import MOST_CHOICES, MOST_RESULTS
 from ..sources import user_lines
 from ..trace import Json, Site, Value
+from .devices import generator_state
 from .memory import has_memory
 from .operators import Schema, tensors_in
-from .tensors import bit_sum, bytes_at, type_of
+from .tensors import bit_sum, bytes_at, type_of, unwrapped
 
 if TYPE_CHECKING:
     from .capture import Capture
@@ -183,13 +184,14 @@ class Predictions:
         if self._announced <= trains:
             self._announced = trains + 1
             found = {
-                id(each): each
+                id(each): (unwrapped(each), each.requires_grad)
                 for module in self._capture.modules.alive()
                 for each in vars(module).get("_parameters", {}).values()
-                if isinstance(each, torch.Tensor) and has_memory(each)
+                if isinstance(each, torch.Tensor) and has_memory(unwrapped(each))
             }.values()
-            trained = sum(each.numel() for each in found if trains and each.requires_grad)
-            self._session.announce(sum(each.numel() for each in found), sum(each.nbytes for each in found), trained)
+            trained = sum(each.numel() for each, has_gradient in found if trains and has_gradient)
+            weights, size = sum(each.numel() for each, _ in found), sum(each.nbytes for each, _ in found)
+            self._session.announce(weights, size, trained)
 
     def _check_limits(self) -> None:
         if self._outputs.is_over():
@@ -237,7 +239,7 @@ class Predictions:
 
     @staticmethod
     def _luck(named: Json) -> int:
-        state = (named.get("generator") or torch.default_generator).get_state()
+        state = generator_state(named)
         return zlib.crc32(bytes_at(state.data_ptr(), state.nbytes))
 
     def _before_monotone(self, tensor: Any) -> Any:

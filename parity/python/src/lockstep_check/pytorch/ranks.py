@@ -1,39 +1,53 @@
-"""Data-parallel scripts: collectives become nodes that the checker joins across the ranks' traces."""
+"""The processes of one job: which this is, where they meet, and how they share a replay."""
 
+import datetime
 import functools
+import io
 import os
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import torch
+import torch.distributed as dist
+from torch.utils._pytree import tree_map_only
 
+from ..hooks import around
 from ..imports import when_imported
-from ..trace import Json, Site
-from .operators import Schema, describe, tensors_in
-from .tensors import type_of
+from ..trace import Json
+from .tensors import bytes_at
 
-if TYPE_CHECKING:
-    from .capture import Capture
-
-_REDUCTIONS = ("sum", "avg", "product", "min", "max")
+_joined: Json = {}
 
 
-@functools.cache
 def position() -> Json:
-    """As it is at the first update, since the script may end its process group before its last turn is sent."""
-    joined = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if joined:
-        return {"rank": torch.distributed.get_rank(), "ranks": torch.distributed.get_world_size()}
-    launched = "TORCHELASTIC_RUN_ID" in os.environ
-    return (
-        {"rank": int(os.environ["RANK"]), "ranks": int(os.environ["WORLD_SIZE"])}
-        if launched
-        else {"rank": 0, "ranks": 1}
-    )
+    """The script may end its process group before its last turn is sent."""
+    if _joined or "TORCHELASTIC_RUN_ID" not in os.environ:
+        return _joined or {"rank": 0, "ranks": 1}
+    return {"rank": int(os.environ["RANK"]), "ranks": int(os.environ["WORLD_SIZE"])}
 
 
-def use_port(port: int) -> None:
+def install(folder: str, port: int) -> None:
+    if not dist.is_available():
+        return
+
+    @around(dist.distributed_c10d, "_new_process_group_helper")
+    def count(original: Any, *args: Any, **kwargs: Any) -> Any:
+        """No rank gets past its first collective before all have come here, so these files count this machine's."""
+        Path(folder, f"rank-{os.getpid()}").touch()
+        return original(*args, **kwargs)
+
+    @around(dist.distributed_c10d, "_update_default_pg")
+    def join(original: Any, group: Any) -> None:
+        original(group)
+        if group is not None:
+            _joined.update(rank=group.rank(), ranks=group.size())
+
+    if port:
+        _use_port(port)
+
+
+def _use_port(port: int) -> None:
     """Both sides are alive at once, so each meets at a port of its own, whatever its command or script says."""
 
     def in_launcher(module: Any) -> None:
@@ -51,60 +65,30 @@ def use_port(port: int) -> None:
         rendezvous._create_c10d_store = lambda host, _, *args, **kwargs: create(host, port, *args, **kwargs)
 
 
-def _spans_all_ranks(named: Json) -> bool:
-    group = named.get("process_group")
-    return (
-        group is not None and torch.distributed.ProcessGroup.unbox(group).size() == torch.distributed.get_world_size()
-    )
+class GlooPeers:
+    """A process group of the check's own, since the script's may serve only GPUs, or have collectives under way."""
+
+    def __init__(self, rank: int, count: int, meeting: str) -> None:
+        self.rank, self.count = rank, count
+        options = dist.ProcessGroupGloo._Options()
+        options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+        options._timeout = datetime.timedelta(days=1)
+        self._group = dist.ProcessGroupGloo(dist.FileStore(meeting, count), rank, count, options)
+
+    def send(self, item: Any, rank: int) -> None:
+        stream = io.BytesIO()
+        # A view would bring all its storage along.
+        torch.save(tree_map_only(torch.Tensor, torch.Tensor.clone, item), stream)
+        content = torch.frombuffer(stream.getbuffer(), dtype=torch.uint8)
+        for part in (torch.tensor([len(content)], device="cpu"), content):
+            self._group.send([part], rank, 0).wait()
+
+    def receive(self, rank: int) -> Any:
+        size = torch.tensor([0], device="cpu")
+        self._group.recv([size], rank, 0).wait()
+        content = torch.empty(int(size), dtype=torch.uint8, device="cpu")
+        self._group.recv([content], rank, 0).wait()
+        return torch.load(io.BytesIO(bytes_at(content.data_ptr(), content.nbytes)), weights_only=True)
 
 
-def prepare_collective(capture: "Capture", schema: Schema, named: Json, site: Site) -> Callable[[Any], None]:
-    """The result is never read here, so an asynchronous collective is not waited for."""
-    memory, trace = capture.memory, capture.session.trace
-
-    def exchange(name: str, tensor: Any, attributes: Json, shape: tuple[int, ...]) -> Any:
-        capture.collectives += 1
-        outputs = [(shape, type_of(tensor)[1])]
-        return trace.add(name, [memory.read(tensor, site)], outputs, site, attributes, collective=capture.collectives)[
-            0
-        ]
-
-    def write(tensor: Any, value: Any) -> None:
-        memory.write(tensor, value, site)
-        memory.unseal(tensor)
-
-    def gather(tensor: Any) -> Any:
-        shape = (torch.distributed.get_world_size(), *tensor.shape)
-        return exchange("all_gather", tensor, {"collective": "gather"}, shape)
-
-    def view(operator: Any, source: Any, result: Any, **arguments: Any) -> None:
-        _, attributes, call = describe(operator, {"self": result, **arguments})
-        made = trace.add(operator.overloadpacket.__name__, [source], [type_of(result)], site, attributes, call)
-        write(result, made[0])
-
-    known = _spans_all_ranks(named)
-    if known and schema.name == "allreduce" and named["reduce_op"].op() < len(_REDUCTIONS):
-        for tensor in named["tensors"]:
-            attributes = {"collective": _REDUCTIONS[named["reduce_op"].op()]}
-            write(tensor, exchange("all_reduce", tensor, attributes, tuple(tensor.shape)))
-    elif known and schema.name == "broadcast":
-        for tensor in named["tensors"]:
-            attributes = {"collective": "broadcast", "root": named["root_rank"]}
-            write(tensor, exchange("broadcast", tensor, attributes, tuple(tensor.shape)))
-    elif known and schema.name == "allgather":
-        for parts, tensor in zip(named["output_tensors"], named["input_tensors"], strict=True):
-            gathered = gather(tensor)
-            for rank, part in enumerate(parts):
-                view(torch.ops.aten.select.int, gathered, part, dim=0, index=rank)
-    elif known and schema.name == "allgather_base":
-        whole = named["output_tensor"]
-        view(torch.ops.aten.view.default, gather(named["input_tensor"]), whole, size=list(whole.shape))
-    elif schema.name not in ("barrier", "monitored_barrier", "send", "wait_tensor"):
-
-        def forget(result: Any) -> None:
-            for tensor in tensors_in([result, named.get("tensors"), named.get("output"), named.get("output_tensors")]):
-                memory.forget(tensor, ({"what": "opaque", "op": schema.name}, site))
-                memory.unseal(tensor)
-
-        return forget
-    return lambda _: None
+meet = functools.cache(GlooPeers)

@@ -18,8 +18,17 @@ def _blocks(start: int, end: int) -> range:
     return range(start // _BLOCK, -(-end // _BLOCK)) if end > start else range(0)
 
 
+def _sums_on_device(storage: Any, blocks: range) -> Iterator[tuple[int, int]]:
+    content = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+    content = content[blocks.start * _BLOCK : blocks.stop * _BLOCK]
+    if len(content):
+        whole = torch.nn.functional.pad(content, (0, -len(content) % _BLOCK)) if len(content) % _BLOCK else content
+        yield from zip(blocks, whole.view(torch.int64).view(-1, _BLOCK // 8).sum(1).tolist(), strict=False)
+
+
 def _checksums(storage: Any, start: int, end: int) -> Iterator[tuple[int, int]]:
     if storage.device.type != "cpu":
+        yield from _sums_on_device(storage, _blocks(start, end))
         return
     memory, blocks = bytes_at(storage.data_ptr(), storage.nbytes()), _blocks(start, end)
     summed = range(blocks.start, min(blocks.stop, len(memory) // _BLOCK) if len(memory) > _LARGE else blocks.start)

@@ -14,7 +14,7 @@ import torch
 from ..sources import LIBRARY, USER, classify
 from ..trace import Site
 from .loaders import NEXT_BATCH
-from .modules import Modules
+from .modules import Modules, class_of
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__
@@ -52,6 +52,8 @@ class Sites:
         self._modules = modules
         self._forward: dict[int, Site] = {}
         self.thread = _Thread()
+        # The frame that has started the backward pass under way, which another thread may be running.
+        self.starter: FrameType | None = None
 
     def at(self, lines: tuple[str, ...]) -> Site:
         return Site(lines, stage="update" if self.thread.updating else "forward")
@@ -61,6 +63,7 @@ class Sites:
             return self.thread.fixed
         node = torch._C._current_autograd_node()
         inner, outermost = self._walk(sys._getframe(1))
+        outermost = outermost or self.starter
         if node is None or self.thread.updating:
             site = inner._replace(stage="update") if self.thread.updating else inner
         elif node.name().endswith("AccumulateGrad") and not inner.lines:
@@ -74,7 +77,8 @@ class Sites:
             elif inner.lines:
                 site = site._replace(lines=inner.lines + forward.lines, function=inner.function, code="", custom=True)
         # Autograd has just numbered this op's node, if it made one.
-        self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, site)
+        if node is None or torch.is_grad_enabled():
+            self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, site)
         return site
 
     def in_graph(self, node: Any, outer: Site, owner: Any) -> Site:
@@ -120,7 +124,7 @@ class Sites:
             elif code is _MODULE_CALL:
                 called = frame.f_locals["self"]
                 module = called if module is None else module
-                function = type(module).__name__ if not lines else function
+                function = class_of(module).__name__ if not lines else function
             elif owner == LIBRARY and not lines and (in_torch or module is None) and not _is_plumbing(name):
                 # A line in another library says more than the line in PyTorch that it calls.
                 if not library or (in_torch and not name.startswith(_TORCH)):

@@ -79,7 +79,7 @@ def checksum(tensor: Any) -> int:
 
 def bit_sum(tensor: Any) -> int:
     """Several times faster than a checksum, but blind to the order of the elements."""
-    host = _on_host(tensor).reshape(-1)
+    host = (tensor.detach() if tensor.device.type != "cpu" and tensor.is_contiguous() else _on_host(tensor)).reshape(-1)
     kind = {1: torch.int8, 2: torch.int16}.get(host.itemsize, torch.int32)
     return int(host.view(kind).sum(dtype=kind)) if host.numel() else 0
 
@@ -106,12 +106,7 @@ def save(tensor: Any, file: str, pool: Path | None) -> Json:
         Path(file).write_bytes(content)
     else:
         _write_once(host, file, pool / f"{crc}-{host.nbytes}.pooled")
-    data: Json = {
-        "file": file,
-        "dtype": dtype_name(host.dtype),
-        "shape": list(host.shape),
-        "device": str(tensor.device),
-    }
+    data: Json = {"file": file, "dtype": dtype_name(host.dtype), "shape": list(host.shape)}
     if tensor.layout != torch.strided:
         data["sparse"] = True
     elif not tensor.is_contiguous() and torch.empty_like(tensor, device="meta").stride() == tensor.stride():
@@ -122,14 +117,14 @@ def save(tensor: Any, file: str, pool: Path | None) -> Json:
 def load(data: Json) -> Any:
     dtype, count = getattr(torch, data["dtype"]), math.prod(data["shape"])
     flat = (
-        torch.from_file(data["file"], shared=False, size=count, dtype=dtype) if count else torch.empty(0, dtype=dtype)
+        torch.from_file(data["file"], False, count, dtype=dtype, device="cpu") if count else torch.empty(0, dtype=dtype)
     )
-    return flat.view(data["shape"]).to(data["device"])
+    return flat.view(data["shape"])
 
 
 def as_reals(tensor: Any) -> Any:
     flat = (tensor if tensor.layout == torch.strided else tensor.to_dense()).resolve_conj().reshape(-1)
-    return (torch.view_as_real(flat).reshape(-1) if flat.is_complex() else flat).to("cpu", torch.float64)
+    return (torch.view_as_real(flat).reshape(-1) if flat.is_complex() else flat).cpu().double()
 
 
 def direction(like: Any, seed: int) -> Any:

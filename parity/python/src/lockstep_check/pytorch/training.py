@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,17 +16,21 @@ from ..hooks import around
 from ..session import Session, Snapshot
 from ..sources import only_store_of, user_lines
 from ..trace import Json, Site, Value
-from . import conventions, keras_layers, ranks
+from . import conventions, devices, keras_layers, ranks
 from .capture import Capture
 from .loaders import Loaders
 from .memory import has_memory
 from .modules import Modules, names_in_script, plain_settings
-from .tensors import bit_sum, held_by, unwrapped
+from .shards import Piece, flat_pieces
+from .tensors import bit_sum, checksum, held_by, unwrapped
 
 # A larger buffer is a table, which no step writes.
 _LARGE_BUFFER = 2**20
 # Settings of an optimizer that choose its implementation, or that only schedulers read.
 _UNSEEN = {"foreach", "fused", "capturable", "differentiable", "initial_lr", "max_lr", "min_lr"}
+
+
+_WHOLE = Piece()
 
 
 @dataclass
@@ -41,6 +46,8 @@ class _OptimizerHistory:
     updates: int = 0
     # An optimizer that another one steps is only a part of that one.
     is_inner: bool = False
+    # The one that it steps, as ZeroRedundancyOptimizer does for its rank's share.
+    inner: Any = None
 
 
 @dataclass
@@ -50,6 +57,7 @@ class _Parameter:
     gradient: Value | None
     settings: dict[str, str] = field(default_factory=dict)
     conventions: Json = field(default_factory=dict)
+    piece: Piece = _WHOLE
 
 
 @dataclass
@@ -111,6 +119,8 @@ class Training:
         self._scaled: tuple[Any, Any] = (None, None)
         self._first_forward: int | None = None
         self._unnamed: dict[int, str] = {}
+        # Among several ranks: a checksum of each weight as it was first seen, or 0 if all its elements were equal.
+        self._starts: dict[tuple[int, int, str], int] = {}
 
     def install(self) -> None:
         def after(owner: Any, name: str, note: Callable[[Any], None]) -> None:
@@ -175,14 +185,31 @@ class Training:
         with self._capture.aside():
             return self._session.observe(self._read(tensor), unwrapped(tensor), self._capture.backend)
 
-    def _gradient(self, parameter: Any) -> Value | None:
-        return None if parameter.grad is None else self._observe(parameter.grad)
+    def _gradient(self, parameter: Any, piece: Piece) -> Value | None:
+        return None if parameter.grad is None else self._observe(piece.take(parameter.grad))
+
+    def _start(self, parameter: Any, piece: Piece) -> int:
+        """It tells a replica from another stage's or shard's weight of the same name."""
+        key = id(parameter), id(piece.module), piece.name
+        if key not in self._starts and ranks.position()["ranks"] > 1:
+            own = unwrapped(piece.take(parameter)).detach()
+            self._starts[key] = checksum(own) if own.numel() and bool((own != own.flatten()[0]).any()) else 0
+        return self._starts.get(key, 0)
+
+    def _run_engine(self, run: Any, *args: Any, **kwargs: Any) -> Any:
+        sites = self._capture.sites
+        outer, sites.starter = sites.starter, sites.starter or sys._getframe()
+        try:
+            with devices.backward_on_this_thread():
+                return run(*args, **kwargs)
+        finally:
+            sites.starter = outer
 
     def _backward(
         self, run: Any, roots: Any, seeds: Any, keep: bool, create_graph: bool, *args: Any, **kwargs: Any
     ) -> Any:
         accumulates = kwargs.get("accumulate_grad", True)
-        pass_backward = functools.partial(run, roots, seeds, keep, create_graph, *args, **kwargs)
+        pass_backward = functools.partial(self._run_engine, run, roots, seeds, keep, create_graph, *args, **kwargs)
         is_plain = all(isinstance(root, torch.Tensor) and not torch._is_functional_tensor(root) for root in roots)
         if torch.compiler.is_compiling() or self._capture.is_idle or not is_plain or (create_graph and not accumulates):
             return pass_backward()
@@ -314,22 +341,26 @@ class Training:
         known, history.settings = history.settings, [_settings_of(group) for group in groups]
         for before, now in zip(known, history.settings, strict=False):
             history.written |= {name: only_store_of(name) for name in now if before.get(name, now[name]) != now[name]}
-        for group, settings in zip(groups, history.settings, strict=True) if self._session.is_tracing else ():
-            self._updating += [
-                _Parameter(
-                    each,
-                    self._observe(each),
-                    self._gradient(each),
-                    settings,
-                    conventions.of_optimizer(optimizer, group),
-                )
-                for each in group["params"]
-            ]
+        if not self._session.is_tracing:
+            return
+        pieces = flat_pieces(self._modules.alive())
+        for group, settings in zip(groups, history.settings, strict=True):
+            for tensor in group["params"]:
+                for piece in pieces.get(id(tensor), [_WHOLE]):
+                    self._start(tensor, piece)
+                    values = self._observe(piece.take(tensor)), self._gradient(tensor, piece)
+                    shared = conventions.of_optimizer(optimizer, group)
+                    self._updating.append(_Parameter(tensor, *values, settings, shared, piece))
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: Json) -> tuple[tuple[Any, ...], Json] | None:
         self._depth += 1
+        if self._capture.graph is not None:
+            self._capture.graph.has_update = True
+            return None
         if self._depth > 1:
             self._history(optimizer).is_inner = optimizer is not self._outermost
+            if optimizer is not self._outermost:
+                self._history(self._outermost).inner = optimizer
             return None
         self._outermost = optimizer
         self._capture.wake()
@@ -359,7 +390,7 @@ class Training:
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         self._depth -= 1
-        if self._depth > 0:
+        if self._depth > 0 or self._capture.graph is not None:
             return
         self._capture.sites.thread.updating = False
         parameters, self._updating, self._outermost = self._updating, [], None
@@ -369,7 +400,7 @@ class Training:
                 return
             if getattr(optimizer, "grad_scale", None) is not None:
                 for each in parameters:
-                    each.gradient = self._gradient(each.tensor)
+                    each.gradient = self._gradient(each.tensor, each.piece)
             update = _Update(optimizer, self._history(optimizer), parameters, self._capture.sites.at(user_lines()))
             if torch._C._current_autograd_node() is None:
                 self._finish_updates([update])
@@ -377,7 +408,6 @@ class Training:
                 self._inside_pass.append(update)
 
     def _finish_updates(self, updates: list[_Update]) -> None:
-        ranks.position()
         self._digest(updates)
         if self._session.is_watched:
             for update in updates:
@@ -388,7 +418,7 @@ class Training:
         if updates[0].optimizer is not None:
             self._held_modules = []
         layers, variables = self._variables()
-        entries = [self._count_and_describe(update, variables) for update in updates]
+        entries = [self._count_and_describe(update, layers, variables) for update in updates]
         snapshot = self._snapshot(layers, variables)
         histories = self._histories() or [updates[0].history]
         snapshot.fields["optimizers"] = [{"made": each.made, "updates": each.updates} for each in histories]
@@ -437,24 +467,28 @@ class Training:
                             "held", {"name": entry["name"], "slot": str(slot), "value": self._read(each)}
                         )
 
-    def _count_and_describe(self, update: _Update, variables: dict[int, tuple[Any, Json]]) -> Json:
+    def _count_and_describe(self, update: _Update, layers: Json, variables: dict[int, tuple[Any, Json]]) -> Json:
         history = update.history
         history.updates += 1
+        # One that keeps no state of its own only hands the work on.
+        optimizer = history.inner if history.inner is not None and not update.optimizer.state else update.optimizer
         return {
-            "class": "" if update.optimizer is None else type(update.optimizer).__name__,
+            "class": "" if optimizer is None else type(optimizer).__name__,
             "site": update.site,
             "count": history.updates,
             **{name: getattr(history, name) for name in ("made", "loaded", "schedulers", "scheduled")},
             "written": dict(history.written),
-            "parameters": [self._describe(update.optimizer, each, variables) for each in update.parameters],
+            "parameters": [self._describe(optimizer, each, layers, variables) for each in update.parameters],
         }
 
     def _snapshot(self, layers: Json, variables: dict[int, tuple[Any, Json]]) -> Snapshot:
-        state = [self._with_value(tensor, entry) for tensor, entry in variables.values()]
-        alive = [
-            value if tensor is None else self._session.observe(value, tensor, self._capture.backend)
-            for value, tensor in self._capture.memory.alive()
+        pieces = flat_pieces(self._modules.alive())
+        state = [
+            self._with_value(tensor, piece, {**entry, **self._owner(piece, layers)})
+            for key, (tensor, entry) in variables.items()
+            for piece in pieces.get(key, [_WHOLE])
         ]
+        alive = [self._session.observe(*each, self._capture.backend) for each in self._capture.memory.alive()]
         return Snapshot({"layers": layers, "variables": state}, alive)
 
     def _tail(self) -> Snapshot:
@@ -496,8 +530,18 @@ class Training:
                         variables.setdefault(id(held), (held, {**entry, "axes": conventions.axes_of(module, part)}))
         return layers, variables
 
-    def _with_value(self, tensor: Any, entry: Json) -> Json:
-        value = self._observe(tensor)
+    def _owner(self, piece: Piece, layers: Json) -> Json:
+        if piece.module is None:
+            return {}
+        number = self._modules.history(piece.module).number
+        return {"name": f"{layers[str(number)]['path']}/{piece.name}", "layer": number}
+
+    def _with_value(self, tensor: Any, piece: Piece, entry: Json) -> Json:
+        value = self._observe(piece.take(tensor))
+        if (placement := piece.placement(tensor)) is not None:
+            entry["placement"] = placement
+        if entry["role"] == "parameter" and (start := self._start(tensor, piece)):
+            entry["start"] = start
         first = max(self._first_forward or 0, self._session.first_unsent)
         # Data is first saved when it is first read, which is no change unless it was there before.
         is_given = value.node.op == "@data" and (
@@ -507,7 +551,9 @@ class Training:
         entry.update(value=value, changed=is_new, frozen=entry["role"] == "parameter" and not tensor.requires_grad)
         return entry
 
-    def _describe(self, optimizer: Any, parameter: _Parameter, variables: dict[int, tuple[Any, Json]]) -> Json:
+    def _describe(
+        self, optimizer: Any, parameter: _Parameter, layers: Json, variables: dict[int, tuple[Any, Json]]
+    ) -> Json:
         key = id(parameter.tensor)
         if key not in variables:
             if key not in self._unnamed:
@@ -518,11 +564,14 @@ class Training:
             variables[key] = parameter.tensor, {"name": self._unnamed[key], "role": "parameter"}
             variables[key][1]["axes"] = conventions.axes_of(None, parameter.tensor)
         slots = {} if optimizer is None else _slots(optimizer, parameter.tensor)
+        piece, gradient = parameter.piece, parameter.tensor.grad
+        placed = {"gradient": gradient, **{f"slots/{name}": each for name, each in slots.items()}}
         return {
-            "name": variables[key][1]["name"],
+            "name": {**variables[key][1], **self._owner(piece, layers)}["name"],
+            "placements": {name: found for name, each in placed.items() if (found := piece.placement(each))},
             "before": parameter.before,
             "gradient": parameter.gradient,
-            "slots": {str(name): self._observe(each) for name, each in slots.items()},
+            "slots": {str(name): self._observe(piece.take(each)) for name, each in slots.items()},
             "settings": parameter.settings,
             "conventions": parameter.conventions,
         }

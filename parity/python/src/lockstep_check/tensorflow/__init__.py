@@ -24,6 +24,7 @@ def install(session: Session) -> None:
     from .training import Training
 
     capture = Capture(session)
+    session.backends["tensorflow"] = capture.backend
     training = Training(session, capture)
     if (supplied := session.seeds.supply()) is not None:
         tf.random.set_seed(supplied)

@@ -45,7 +45,7 @@ def checksum(tensor: Any) -> int:
 
 def save(tensor: Any, file: str) -> Json:
     array_of(tensor).tofile(file)
-    description = {"file": file, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "device": "cpu"}
+    description = {"file": file, "dtype": tensor.dtype.name, "shape": list(tensor.shape)}
     return {**description, "checksum": checksum(tensor)}
 
 

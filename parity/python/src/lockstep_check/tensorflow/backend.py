@@ -1,8 +1,9 @@
 """Runs the nodes of a trace with TensorFlow."""
 
 import threading
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -54,19 +55,29 @@ def read_variable(handle: Any, dtype: Any) -> Any:
     return Kernel.of("ReadVariableOp", {"dtype": dtype}, 1).run([handle])[0]
 
 
+@functools.cache
+def has_gpu() -> bool:
+    return bool(tf.config.list_physical_devices("GPU"))
+
+
 class TensorFlowBackend:
     direction = staticmethod(arrays.direction)
     widen = staticmethod(arrays.widen)
     cast = staticmethod(tf.cast)
     arrays = Arrays(np, arrays.as_reals, arrays.product)
 
-    def __init__(self, new_file: Callable[[], str]) -> None:
+    def __init__(self, new_file: Callable[[], str], replay_on: str = "cpu") -> None:
+        self._is_on_cpu = replay_on == "cpu"
         self._new_file = new_file
 
     @contextmanager
     def replaying(self) -> Iterator[None]:
-        with unwatched():
+        with unwatched(), self.placed():
             yield
+
+    def placed(self) -> AbstractContextManager[None]:
+        """TensorFlow would take a GPU wherever it has a kernel for one."""
+        return tf.device("/CPU:0") if self._is_on_cpu and has_gpu() else nullcontext()
 
     def inner_values(self, node: Json, inputs: list[Any]) -> list[Any]:
         return []

@@ -67,7 +67,7 @@ def _with_variables_read(argument: Any) -> Any:
 class Capture:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.backend = TensorFlowBackend(session.new_file)
+        self.backend = TensorFlowBackend(session.new_file, session.settings.replay_on)
         self.auditor = session.auditor(self.backend)
         self.values = Values(session.trace, self.backend)
         self.sites = Sites()
@@ -338,12 +338,18 @@ class Capture:
     def _audit(self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], site: Site) -> bool:
         """Holds the first call of each kind against f64. Returns whether it can be replayed at all."""
         dtypes = [each.dtype.name for each in inputs]
+        self.session.ulp_elsewhere = max(self.session.ulp_elsewhere, audit.ulp_on_gpu(kernel.name, outputs))
         try:
             attributes, call = nodes.describe(kernel, [None] * len(inputs))
             node = {"attributes": attributes, "call": {**call, "dtypes": dtypes}}
-            found = audit.measure_op(
-                self.auditor, kernel.name, outputs, inputs, lambda wide: self.backend.execute(node, wide, (), True)[0]
-            )
+            with self.backend.placed():
+                found = audit.measure_op(
+                    self.auditor,
+                    kernel.name,
+                    outputs,
+                    inputs,
+                    lambda wide: self.backend.execute(node, wide, (), True)[0],
+                )
         except (nodes.UnknownAttribute, CannotRun):
             return False
         for entry in found:

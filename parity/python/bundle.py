@@ -1,4 +1,4 @@
-"""Makes a wheel fit to publish: with the system's libraries in it, a manylinux tag, and the notices of all that it holds.
+"""Makes a wheel fit to publish: with the system's libraries, a manylinux tag, and the notices of all that it holds.
 
 It needs auditwheel, patchelf and wheel on the PATH, and Debian's package database.
 """

@@ -4,9 +4,9 @@ import runpy
 from pathlib import Path
 
 import pytest
-from on_device import CASES, what_is_wrong
 
 from checking import CLASSIFIER, assert_cause, assert_passes, edit, run
+from on_device import CASES, what_is_wrong
 
 LIBRARY = Path(__file__).parent / "scripts/site-packages"
 ON_DEVICE = edit(

@@ -91,7 +91,7 @@ def test_ranks_replay_a_large_model_together(check):
     ],
 )
 def test_each_collective_is_replayed(check, exchange):
-    """The ranks put a batch together again. A result that was taken as data would leave f32's rounding in the shadow."""
+    """The ranks put a batch together again. A result taken as data would leave f32's rounding in the shadow."""
     one = edit(CLASSIFIER, "model(x)", "model(x.sin())")
     loop = edit(
         one,

@@ -34,7 +34,9 @@ def assert_close(found, expected):
     torch.testing.assert_close(list(found), list(expected), rtol=1e-10, atol=1e-12)
 
 
-@pytest.mark.parametrize("kind", ["flash_attention", "efficient_attention", "cudnn_attention", "fused_attention_overrideable"])
+@pytest.mark.parametrize(
+    "kind", ["flash_attention", "efficient_attention", "cudnn_attention", "fused_attention_overrideable"]
+)
 @pytest.mark.parametrize("variant", ["plain", "causal", "dropout", "bias"])
 def test_attention(kind, variant):
     q, k, v, seed, bias = leaves((2, 4, 3, 8), (2, 2, 5, 8), (2, 2, 5, 8), (2, 4, 3, 8), (2, 4, 3, 5))
@@ -66,7 +68,9 @@ def test_batch_norm_whole_and_in_parts():
         assert_close(portable("cudnn_batch_norm_backward", x, seed, weight, *whole, mean, inverse, 0.01), gradients)
 
         counts = torch.tensor([8.0, 12.0]).double()
-        parts = map(torch.stack, zip(*(portable("batch_norm_stats", each, 0.01) for each in x.split([2, 3])), strict=True))
+        parts = map(
+            torch.stack, zip(*(portable("batch_norm_stats", each, 0.01) for each in x.split([2, 3])), strict=True)
+        )
         mean, inverse = portable("batch_norm_gather_stats_with_counts", x, *parts, *parted, 0.2, 0.01, counts)
         assert_close([portable("batch_norm_elemt", x, weight, bias, mean, inverse, 0.01), *parted], [y, *expected])
         sums = portable("batch_norm_backward_reduce", seed, x, mean, inverse, weight, True, True, True)
@@ -117,27 +121,49 @@ def test_fused_cells():
     x, hidden, cell, seed = leaves((2, 3), (2, 4), (2, 4), (2, 4))
     lstm, gru = nn.LSTMCell(3, 4).double(), nn.GRUCell(3, 4).double()
     expected = lstm(x, (hidden, cell))
-    *found, kept = portable("_thnn_fused_lstm_cell", x @ lstm.weight_ih.T, hidden @ lstm.weight_hh.T, cell, lstm.bias_ih, lstm.bias_hh)
+    *found, kept = portable(
+        "_thnn_fused_lstm_cell", x @ lstm.weight_ih.T, hidden @ lstm.weight_hh.T, cell, lstm.bias_ih, lstm.bias_hh
+    )
     of_gates, *rest = portable("_thnn_fused_lstm_cell_backward_impl", seed, 2 * seed, cell, found[1], kept, True)
     gradients = torch.autograd.grad(expected, (x, cell, lstm.bias_ih), (seed, 2 * seed))
     assert_close([*found, of_gates @ lstm.weight_ih, *rest], [*expected, *gradients])
 
-    found, kept = portable("_thnn_fused_gru_cell", x @ gru.weight_ih.T, hidden @ gru.weight_hh.T, hidden, gru.bias_ih, gru.bias_hh)
+    found, kept = portable(
+        "_thnn_fused_gru_cell", x @ gru.weight_ih.T, hidden @ gru.weight_hh.T, hidden, gru.bias_ih, gru.bias_hh
+    )
     of_input, of_hidden, direct, *biases = portable("_thnn_fused_gru_cell_backward", seed, kept, True)
     gradients = torch.autograd.grad(expected := gru(x, hidden), (x, hidden, gru.bias_ih, gru.bias_hh), seed)
     assert_close([found, of_input @ gru.weight_ih, of_hidden @ gru.weight_hh + direct, *biases], [expected, *gradients])
 
 
+def test_a_product_with_a_wider_result():
+    x, y = leaves((2, 3), (3, 4))
+    assert_close(OF_ACCELERATORS["aten.mm.dtype"](self=x, mat2=y, out_dtype=torch.float64), x @ y)
+
+
 def runs_on_a_cpu(name):
-    keys = ("CPU", "MkldnnCPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CompositeImplicitAutograd")
+    keys = (
+        "CPU",
+        "MkldnnCPU",
+        "CompositeExplicitAutograd",
+        "CompositeExplicitAutogradNonFunctional",
+        "CompositeImplicitAutograd",
+    )
     return any(torch._C._dispatch_has_kernel_for_dispatch_key(name, key) for key in keys)
 
 
 def test_each_op_with_only_a_kernel_for_cuda_has_a_portable_form_or_is_in_the_docs():
     """So that covers whatever any model dispatches."""
     names = [each for each in torch._C._dispatch_get_all_op_names() if each.startswith("aten::")]
-    only_cuda = [each for each in names if torch._C._dispatch_has_kernel_for_dispatch_key(each, "CUDA") and not runs_on_a_cpu(each)]
+    only_cuda = [
+        each
+        for each in names
+        if torch._C._dispatch_has_kernel_for_dispatch_key(each, "CUDA") and not runs_on_a_cpu(each)
+    ]
     packets = {each[6:].partition(".")[0] for each in only_cuda}
-    lacking = {each for each in packets if f"aten.{each}.default" not in IN_F64}
-    listed = [each.replace("*", ".*") for each in re.findall(r"`([\w*]+)`", DOCS.read_text().partition("## Ops without a portable form")[2])]
+    lacking = {each for each in packets if not {f"aten.{each}.default", f"aten.{each}.dtype"} & IN_F64.keys()}
+    listed = [
+        each.replace("*", ".*")
+        for each in re.findall(r"`([\w*]+)`", DOCS.read_text().partition("## Ops without a portable form")[2])
+    ]
     assert len(packets) > 40 and sorted(each for each in lacking if not re.fullmatch("|".join(listed), each)) == []

@@ -81,7 +81,7 @@ def _one_by_one(schema: Schema, named: Json) -> list[Json]:
 
 
 def _computes_nothing(types: Any) -> bool:
-    """Such tensors stand for others while a model is exported, or while the shapes of sharded results are worked out."""
+    """Such tensors stand for others while a model is exported, or while sharded results are given their shapes."""
     is_fake = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
     return is_fake or any(each.__name__ in ("FakeTensor", "FunctionalTensor") for each in types)
 

@@ -45,7 +45,7 @@ _OUTPUTS = ("tensors", "outputs", "output_tensors", "output_tensor", "output")
 
 def _items(named: Json, names: tuple[str, ...]) -> list[Any]:
     """A coalesced call has several. Each is a tensor, or a list with one for each rank."""
-    found = next((named[name] for name in names if name in named), [])
+    found: Any = next((named[name] for name in names if name in named), [])
     return list(found) if isinstance(found, list | tuple) else [found]
 
 

@@ -1,7 +1,7 @@
 """Runs the nodes of a trace with TensorFlow."""
 
-import threading
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any

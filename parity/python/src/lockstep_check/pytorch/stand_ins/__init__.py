@@ -47,8 +47,21 @@ IN_ANY_DTYPE: dict[str, Callable[..., Any]] = {
     "aten.view_as_complex.default": _view_as_complex,
 }
 
+
+def _without_result_format(operator: Any) -> Callable[..., Any]:
+    return lambda **named: operator(**{name: each for name, each in named.items() if name != "out_dtype"})
+
+
 # These have no kernel for the CPU.
-OF_ACCELERATORS = {**attention.STAND_INS, **norms.STAND_INS, **recurrences.STAND_INS}
+OF_ACCELERATORS = {
+    **attention.STAND_INS,
+    **norms.STAND_INS,
+    **recurrences.STAND_INS,
+    **{
+        f"aten.{name}.dtype": _without_result_format(getattr(torch.ops.aten, name).default)
+        for name in ("mm", "bmm", "addmm", "baddbmm")
+    },
+}
 
 IN_F64: dict[str, Callable[..., Any]] = {
     **IN_ANY_DTYPE,

@@ -120,7 +120,7 @@ def _gates(named: Json) -> list[Any]:
 
 def _fused_lstm_cell(**named: Any) -> tuple[Any, ...]:
     """The workspace holds the gates after their activations."""
-    gates = sum(_gates(named))
+    gates = torch.add(*_gates(named))
     admit, forget, new, show = gates.chunk(4, -1)
     return *_lstm_cell(gates, named["cx"]), torch.cat(
         [admit.sigmoid(), forget.sigmoid(), new.tanh(), show.sigmoid()], -1

@@ -160,6 +160,12 @@ WAYS["hybrid"] = on_ranks(
     ranks=4,
 )
 
+WAYS["stages of a model that each rank builds"] = edit(
+    WAYS["pipeline"],
+    "    model = nn.Sequential(*(model[:2], model[2:])",
+    "    whole = model\n    model = nn.Sequential(*(model[:2], model[2:])",
+)
+
 POLICY = "fully_shard(part, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32), "
 AUTOCAST = '        with torch.autocast("cpu", torch.bfloat16):\n    '
 IN_BF16 = {

@@ -97,6 +97,13 @@ def test_captures_of_other_lengths_are_judged_as_far_as_the_shorter_goes(capture
     assert (report["verdict"], report["judged_steps"], report["cut_short"]) == ("identical", 2, True)
 
 
+def test_a_capture_keeps_the_steps_that_it_skipped(capture, tmp_path, warm_torch):
+    capture(LONG, "a", "--steps", 1, "--skip", 2)
+    assert report_of(tmp_path, "a.capture", "a.py", "--python", warm_torch, "--skip", "0,2")["verdict"] == "identical"
+    refused = run(tmp_path, "a.capture", "a.py", "--python", warm_torch, "--skip", "1,1")
+    assert refused.returncode == 2 and "captured with --skip 2, and not 1" in refused.stderr
+
+
 def test_two_machines_write_one_capture(capture, tmp_path, warm_torch):
     split = "model(x.chunk(2)[torch.distributed.get_rank()]), y.chunk(2)[torch.distributed.get_rank()]"
     wrap = "torch.distributed.init_process_group('gloo')\nmodel = nn.parallel.DistributedDataParallel(model)\n"

@@ -187,7 +187,9 @@ def test_ranks_that_set_no_seed_and_share_no_weights_diverge(tmp_path):
     (tmp_path / "ranks.py").write_text(
         edit(UNSEEDED, LOOP, f"torch.distributed.init_process_group('gloo')\n{LOOP}", STEP, averaged + STEP)
     )
-    report = report_of(tmp_path, "one.py", "torchrun --nproc-per-node 2 ranks.py", "--steps", 1, "--reruns", 0)
+    report = report_of(
+        tmp_path, "one.py", "torchrun --nproc-per-node 2 --master-port 29501 ranks.py", "--steps", 1, "--reruns", 0
+    )
     assert report["verdict"] == "diverged"
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from checking import CLASSIFIER, assert_passes, confirmed, edit, report_of, summary
-from sharding import BACKWARD, BY_HAND, CLIP, FAULTS, IN_BF16, LLAMA, ONE, WAYS, on_ranks
+from sharding import BACKWARD, BY_HAND, CLIP, FAULTS, IN_BF16, LLAMA, MADE, ONE, STEP, WAYS, on_ranks
 
 
 @pytest.fixture
@@ -62,6 +62,30 @@ def test_replicas_that_drift_alike_on_both_sides_have_diverged(check):
     report = check(forgetful, forgetful + "\n", steps=1)
     assert [cause["subject"] for cause in confirmed(report)] == ["replicated weight"], summary(report)
     assert "model/4/weight" in confirmed(report)[0]["advice"]
+
+
+@pytest.mark.parametrize("way", ["fsdp2", "tensor"])
+def test_gradients_that_pile_up_are_found(check, way):
+    report = check(ONE, edit(WAYS[way], "optimizer.zero_grad()", "model[1].zero_grad()"))
+    assert [cause["right"] for cause in confirmed(report)] == ["added to an earlier one"], summary(report)
+
+
+def test_an_average_that_one_rank_keeps_otherwise_is_found(check):
+    def averaging(script, made, rate):
+        update = f"""\
+        with torch.no_grad():
+            for mean, each in zip(average.parameters(), model.parameters()):
+                mean.lerp_(each, {rate})
+"""
+        return edit(script, MADE, MADE + made, STEP, STEP + update)
+
+    made = "    average = llama().requires_grad_(False)\n"
+    sharded = averaging(
+        WAYS["fsdp2"], made + "    fully_shard(average, mesh=init_device_mesh('cpu', (2,)))\n", "0.1 + 0.1 * rank"
+    )
+    report = check(averaging(ONE, made, 0.1), sharded)
+    line = next(number for number, text in enumerate(sharded.splitlines(), 1) if "lerp_" in text)
+    assert [cause["source"] for cause in confirmed(report)] == [f"right.py:{line}"], summary(report)
 
 
 def test_a_fault_that_no_trial_mends_is_not_confirmed(check):

@@ -82,6 +82,10 @@ class ScriptCheck {
       if (options_.steps > facts.steps && !facts.has_ended)
         throw Error(
             text(versions_[side].name, " has ", facts.steps, " steps that can be judged, and not ", *options_.steps));
+      std::int64_t& skip = side == Which::left ? options_.skip_left : options_.skip_right;
+      if (skip != 0 && skip != facts.skip)
+        throw Error(text(versions_[side].name, " was captured with --skip ", facts.skip, ", and not ", skip));
+      skip = facts.skip;
       steps.insert(facts.steps);
     }
     if (!steps.empty()) conditions_.default_steps = *steps.begin();
@@ -199,7 +203,7 @@ class ScriptCheck {
   Both<Version> versions_;
   bool is_alone_;
   bool repeats_;
-  const ScriptOptions& options_;
+  ScriptOptions options_;
   /// While the first steps are judged.
   const script::ScriptSides* sides_ = nullptr;
   script::Conditions conditions_{

@@ -34,9 +34,7 @@ void prepare_options(const ScriptOptions& options) {
 ScriptRun::ScriptRun(Version version, Which side, const Conditions& conditions, Variation variation)
     : version_(std::move(version)),
       conditions_(conditions),
-      skip_(version_.capture      ? version_.capture->facts().skip
-            : side == Which::left ? conditions.options.skip_left
-                                  : conditions.options.skip_right),
+      skip_(side == Which::left ? conditions.options.skip_left : conditions.options.skip_right),
       side_(side),
       variation_(std::move(variation)) {}
 

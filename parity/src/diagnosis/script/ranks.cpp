@@ -60,6 +60,11 @@ class RankSearch {
       const bool is_gradient = site_of(trace_[node]).stage != Stage::forward;
       is_backward_.push_back((is_gradient && trace_[node].op) || takes_marked(trace_[node], is_backward_));
     }
+    std::vector<Value> gradients;
+    for (int node = 0; node < trace_.size(); ++node) {
+      if (site_of(trace_[node]).stage == Stage::backward) gradients.push_back({node});
+    }
+    leads_to_gradient_ = ancestors_of(trace_, gradients);
     for (int size = step_.ranks; size > 1; --size) {
       for (int stride = 1; size * stride <= step_.ranks; ++stride) {
         if (step_.ranks % (size * stride) == 0) groupings_.push_back({size, stride});
@@ -69,9 +74,9 @@ class RankSearch {
 
   /// From the most telling to the least: averaging at some later point can make up for many an earlier fault.
   std::optional<Finding> run() {
-    for (const auto search :
-         {&RankSearch::at_own_reduction, &RankSearch::at_norm, &RankSearch::at_odd_rank, &RankSearch::at_replicas,
-          &RankSearch::in_own_code, &RankSearch::at_partial_result, &RankSearch::at_library_reduction}) {
+    for (const auto search : {&RankSearch::at_old_gradient, &RankSearch::at_own_reduction, &RankSearch::at_norm,
+                              &RankSearch::at_odd_rank, &RankSearch::at_replicas, &RankSearch::in_own_code,
+                              &RankSearch::at_partial_result, &RankSearch::at_library_reduction}) {
       if (std::optional<Finding> found = trials_.is_apart() ? (this->*search)() : std::nullopt) return found;
     }
     return std::nullopt;
@@ -81,7 +86,8 @@ class RankSearch {
   /// Where the losses agree, the forward pass is not at fault.
   bool is_open(int node) const {
     const Node& own = trace_[node];
-    return own.op && own.op->name != whole_op && (group_ == Group::loss || is_backward_[node]);
+    return own.op && own.op->name != whole_op &&
+           (group_ == Group::loss || is_backward_[node] || !leads_to_gradient_[node]);
   }
 
   /// In the order of their first nodes. A line may serve several callers, of which one or all may be at fault.
@@ -145,6 +151,26 @@ class RankSearch {
     const auto starts_pass = [&](const Loss& loss) { return innermost(loss.site->lines) == innermost(site.lines); };
     return site.custom || (site.stage != Stage::backward && std::ranges::none_of(step_.losses, starts_pass)) ||
            (site.lines.size() > 1 && site.stage == Stage::backward && !other_code_.contains(site.text));
+  }
+
+  std::optional<Finding> at_old_gradient() {
+    const auto is_old = [&](Value value) {
+      while (trace_[value.node].op && payload_of(trace_[value.node]).is_view) value = trace_[value.node].inputs[0];
+      return is_from_earlier_turn(&trace_[value.node]);
+    };
+    std::vector<int> sums;
+    for (int node = 0; node < trace_.size() && group_ == Group::grad; ++node) {
+      const Node& own = trace_[node];
+      if (own.op && is_backward_[node] && own.op->name.starts_with("add") && own.inputs.size() == 2 &&
+          is_old(own.inputs[0]) && trace_[own.inputs[1].node].shape == own.shape)
+        sums.push_back(node);
+    }
+    if (sums.empty()) return std::nullopt;
+    trials_.confine_to(sums);
+    const bool is_mended = trials_.is_mended_by([&](Trace& trace) {
+      for (const int node : sums) pass_on(trace, trials_.place_of(node), trace[trials_.place_of(node)].inputs[1]);
+    });
+    return is_mended ? std::optional(piled_gradient(scripts_, side_, trace_[sums.front()]).finding) : std::nullopt;
   }
 
   std::optional<Finding> at_own_reduction() { return at_reduction(true); }
@@ -420,6 +446,7 @@ class RankSearch {
   std::set<std::string_view> other_code_;
   /// By node: whether it belongs to a backward pass, or is made from a gradient.
   std::vector<bool> is_backward_;
+  std::vector<bool> leads_to_gradient_;
   std::vector<Grouping> groupings_;
 };
 

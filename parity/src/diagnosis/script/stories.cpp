@@ -11,6 +11,21 @@ bool is_data(const Node* node) { return node->kind == Node::Kind::data; }
 bool is_draw(const Node* node) { return payload_of(*node).origin.kind == DataOrigin::Kind::draw; }
 bool is_accumulation(const Node* node) { return site_of(*node).stage == Stage::accumulate; }
 
+bool is_from_earlier_turn(const Node* node) {
+  return is_data(node) && payload_of(*node).origin.kind == DataOrigin::Kind::earlier;
+}
+
+Suspect piled_gradient(const Scripts& scripts, Which side, const Node& sum) {
+  Both<Lines> lines;
+  for (const Which each : both_sides) {
+    for (const Event& event : scripts[each].events) {
+      if (event.kind == Event::Kind::clearing) append(lines[each], event.site->lines);
+    }
+  }
+  append(lines[side], site_of(sum).lines);
+  return place(GradientKept(), side, lines, nullptr);
+}
+
 bool is_automatic(const Node* node) {
   const Site& site = site_of(*node);
   return (site.stage == Stage::backward || site.stage == Stage::accumulate) && !site.custom;

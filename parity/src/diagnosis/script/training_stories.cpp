@@ -222,26 +222,14 @@ std::optional<Suspect> redone_in_backward(const Scripts& /*scripts*/, const Focu
 }
 
 std::optional<Suspect> gradient_piles_up(const Scripts& scripts, const Focus& focus) {
-  Both<Lines> clearings;
-  Both<int> counts{};
-  for (const Which side : both_sides) {
-    for (const Event& event : scripts[side].events) {
-      if (event.kind != Event::Kind::clearing) continue;
-      append(clearings[side], event.site->lines);
-      ++counts[side];
-    }
-  }
-  const auto is_old = [](const Node* node) {
-    return is_data(node) && payload_of(*node).origin.kind == DataOrigin::Kind::earlier;
+  const auto clearings = [&](Which side) {
+    return std::ranges::count(scripts[side].events, Event::Kind::clearing, &Event::kind);
   };
   for (const Which side : {Which::right, Which::left}) {
     const auto adds = std::ranges::find_if(focus.own[side], is_accumulation);
-    if (adds == focus.own[side].end() ||
-        (std::ranges::none_of(focus.own[side], is_old) && counts[side] >= counts[opposite(side)]))
-      continue;
-    Both<Lines> lines = clearings;
-    append(lines[side], site_of(**adds).lines);
-    return place(GradientKept(), side, lines, nullptr);
+    if (adds != focus.own[side].end() &&
+        (std::ranges::any_of(focus.own[side], is_from_earlier_turn) || clearings(side) < clearings(opposite(side))))
+      return piled_gradient(scripts, side, **adds);
   }
   return std::nullopt;
 }

@@ -212,6 +212,8 @@ Capture::Capture(const fs::path& folder) {
     for (const fs::path& part : std::set<fs::path>(fs::directory_iterator(folder), {})) {
       if (is_part(part)) read_part(canonical(part));
     }
+    if (turns_.empty() && is_regular_file(folder / manifest_name))
+      throw Error(text(folder.string(), " is one part of a capture: give the folder that holds it"));
     if (turns_.empty()) throw Error(text(folder.string(), " is a folder, but no capture"));
     const int ranks = turns_.begin()->second.front().at("ranks");
     for (int rank = 0; rank < std::max(ranks, static_cast<int>(turns_.size())); ++rank) {

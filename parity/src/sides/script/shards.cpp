@@ -14,6 +14,9 @@ class ShardJoiner {
   ShardJoiner(Step& step, const std::function<std::int64_t(Value)>& real_bits) : step_(step), real_bits_(real_bits) {
     step_.shards = std::exchange(step_.state, {});
     for (const StateTensor& tensor : step_.shards) by_name_[{tensor.local_name, tensor.rank}] = &tensor;
+    for (const Node& node : step_.trace.nodes) {
+      for (const Value input : node.inputs) read_.insert(input.node);
+    }
   }
 
   void run() {
@@ -139,7 +142,7 @@ class ShardJoiner {
       StateTensor& own = tensors[place];
       const bool goes_along = !step_.has_stages && !own_layers.contains(own.layer.get());
       const auto is_copied = [&](const StateTensor& other) {
-        return (goes_along && (kin.contains(other.rank) || own_layers.empty())) ||
+        return (goes_along && (kin.contains(other.rank) || own_layers.empty())) || is_idle(own) || is_idle(other) ||
                (real_bits_(own.after) != 0 && real_bits_(own.after) == real_bits_(other.after));
       };
       if (!originals[place] && own.start == 0) originals[place] = namesake(own, is_copied);
@@ -154,9 +157,21 @@ class ShardJoiner {
     }
   }
 
+  /// Each stage of a pipeline may build the whole model, and then leave the other stages' layers lying.
+  bool is_idle(const StateTensor& tensor) const {
+    return !tensor.changed && tensor.update == nullptr && !tensor.placements.contains("") &&
+           !read_.contains(tensor.after.node);
+  }
+
   /// Each rank may keep the optimizer's state for only some weights. Moving statistics are each rank's own.
   void add_replica(std::size_t original, StateTensor replica) {
     StateTensor& first = step_.state[original];
+    if (is_idle(first) || is_idle(replica)) {
+      step_.is_sharded = step_.is_sharded || is_idle(first) != is_idle(replica);
+      replica.name = first.name;
+      if (!is_idle(replica)) first = std::move(replica);
+      return;
+    }
     if (first.update == nullptr) take_update(first, replica);
     first.slots.insert(replica.slots.begin(), replica.slots.end());
     if (replica.is_parameter) step_.replicas.push_back({original, std::move(replica)});
@@ -169,6 +184,8 @@ class ShardJoiner {
   /// By their shards.
   std::map<std::vector<Value>, Value> wholes_;
   std::set<Value> lasting_;
+  /// The nodes that some op takes.
+  std::set<int> read_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@ import datetime
 import functools
 import io
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -51,14 +52,14 @@ def _use_port(port: int) -> None:
     """Both sides are alive at once, so each meets at a port of its own, whatever its command or script says."""
 
     def in_launcher(module: Any) -> None:
-        original = module.StaticTCPRendezvous.__init__
+        @around(module.RendezvousParameters, "__init__")
+        def initialize(original: Any, parameters: Any, *args: Any, **kwargs: Any) -> None:
+            original(parameters, *args, **kwargs)
+            if parameters.backend in ("static", "c10d"):
+                host = re.sub(r":\d+$", "", (parameters.endpoint or "").strip())
+                parameters.endpoint = f"{host or 'localhost'}:{port}"
 
-        def initialize(handler: Any, master_addr: str, master_port: int, *args: Any, **kwargs: Any) -> None:
-            original(handler, master_addr, port, *args, **kwargs)
-
-        module.StaticTCPRendezvous.__init__ = initialize
-
-    when_imported("torch.distributed.elastic.rendezvous.static_tcp_rendezvous", in_launcher)
+    when_imported("torch.distributed.elastic.rendezvous.api", in_launcher)
     rendezvous: Any = sys.modules.get("torch.distributed.rendezvous")
     if rendezvous is not None and "TORCHELASTIC_RUN_ID" not in os.environ:
         create = rendezvous._create_c10d_store

@@ -9,7 +9,7 @@ usage() {
 usage: ./dev.sh COMMAND [ARGUMENTS]
 
   demo           train GANomaly in both modes, then explain why the two reported scripts differ
-  build          leave an optimised build/parity-test, with every optional part
+  build          leave the optimised libraries, the samples and build/parity-test
   test           build and run the tests; arguments go to ctest
   properties     hold every op against f64 on random shapes, 100 times as many as `test` does; or SCALE [SEED]
   test-python    test the recorder and the exports with PyTorch, Keras and ONNX Runtime; arguments go to pytest
@@ -163,7 +163,7 @@ command=${1:-}
 shift || true
 case $command in
   demo) demo ;;
-  build) build release parity-test ;;
+  build) build release samples/all ;;
   test) run_tests release "$@" ;;
   properties)
     build release properties-tests
@@ -193,7 +193,7 @@ case $command in
     ;;
   test-install)
     install dpkg-dev file git
-    build release
+    build release samples/all
     tests/install/run "$@"
     ;;
   sanitize) run_tests sanitize "$@" ;;

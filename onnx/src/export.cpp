@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "departure.hpp"
 #include "lockstep/detail/files.hpp"
 #include "lockstep/detail/ranks.hpp"
 #include "lockstep/detail/text.hpp"
@@ -21,12 +22,6 @@ constexpr std::int64_t opset = 17;
 /// The oldest that has this opset, whichever the library would write.
 constexpr std::int64_t ir_version = 8;
 constexpr std::string_view export_name = "export_onnx";
-
-struct Traced {
-  Graph graph;
-  Tensors captured;
-  Names output_names;
-};
 
 Traced trace_with(const StepCall& call, const Types& types, Line line) {
   const Override<Replica*> alone(current_replica(), nullptr);
@@ -174,21 +169,29 @@ void require_same_ops(const Traced& first, const Traced& other, Line line) {
        own == first.graph.nodes.end() ? Site{{}, line} : own->site);
 }
 
+/// Of the first argument that has axes.
+std::optional<std::int64_t> batch_of(const StepCall& call) {
+  const auto leader = std::ranges::find_if(call.arguments, [](const Tensor& each) { return each.rank() > 0; });
+  return leader == call.arguments.end() ? std::nullopt : std::optional(leader->dim(0));
+}
+
+Traced trace_at(const StepCall& call, std::optional<std::int64_t> batch, Line line) {
+  Types types;
+  for (const Tensor& argument : call.arguments) {
+    Type& type = types.emplace_back(argument.type());
+    if (batch && argument.rank() > 0 && argument.dim(0) == batch_of(call)) type.shape[0] = *batch;
+  }
+  return trace_with(call, types, line);
+}
+
 std::vector<Traced> trace_all(const StepCall& call, const OnnxOptions& options, Line line) {
-  Types given;
-  for (const Tensor& argument : call.arguments) given.push_back(argument.type());
   // This one also makes the variables, and has the errors of an ordinary call.
-  std::vector<Traced> traces{trace_with(call, given, line)};
-  const auto leader = std::ranges::find_if(given, [](const Type& type) { return type.shape.rank() > 0; });
-  if (!options.free_batch || leader == given.end()) return traces;
+  std::vector<Traced> traces{trace_at(call, std::nullopt, line)};
+  if (!options.free_batch || !batch_of(call)) return traces;
   traces.clear();
   for (const std::int64_t batch : traced_batches) {
-    Types types = given;
-    for (Type& type : types) {
-      if (type.shape.rank() > 0 && type.shape[0] == leader->shape[0]) type.shape[0] = batch;
-    }
     try {
-      traces.push_back(trace_with(call, types, line));
+      traces.push_back(trace_at(call, batch, line));
     } catch (const Error& error) {
       fail(export_name,
            text("the step does not take other batch sizes, so export it with `free_batch` off: ", error.what()),
@@ -197,6 +200,21 @@ std::vector<Traced> trace_all(const StepCall& call, const OnnxOptions& options, 
     require_same_ops(traces.front(), traces.back(), line);
   }
   return traces;
+}
+
+void require_fit_at(std::int64_t batch, const std::vector<Traced>& traces, const StepCall& call, Line line) {
+  std::optional<Traced> real;
+  try {
+    real = trace_at(call, batch, line);
+  } catch (const Error&) {
+    // At a size that the step refuses, there is nothing that the file could get wrong.
+    return;
+  }
+  if (const std::optional<Site> site = find_departure(traces, *real, batch)) {
+    fail(export_name,
+         text("the step treats a batch of ", batch, " in a way of its own; export it with `free_batch` off"),
+         site->function.empty() ? Site{{}, line} : *site);
+  }
 }
 
 }  // namespace
@@ -213,6 +231,10 @@ void write_onnx(const std::filesystem::path& path, const OnnxOptions& options, c
   model.add_opset_import()->set_version(opset);
   model.mutable_graph()->set_name("step");
   ModelWriter(traces, input_names, *model.mutable_graph()).write();
+  if (const std::optional<std::int64_t> given = batch_of(call); given && options.free_batch) {
+    require_fit_at(*given, traces, call, line);
+    for (const std::int64_t batch : probed_batches) require_fit_at(batch, traces, call, line);
+  }
   if (model.ByteSizeLong() > INT32_MAX) {
     fail(export_name, text("the model has ", model.ByteSizeLong(), " bytes, and an ONNX file holds at most 2 GiB"),
          site);

@@ -12,6 +12,11 @@ namespace lockstep::detail {
 /// any split of the batch works.
 inline constexpr std::array<std::int64_t, 3> traced_batches{55'440, 110'880, 277'200};
 
+/// What a file makes, at `batch`, of a number that is `first` and `second` in the first two traces.
+constexpr std::int64_t fitted(std::int64_t first, std::int64_t second, std::int64_t batch) {
+  return (second - first) * batch / traced_batches[0] + first - (second - first);
+}
+
 /// Works numbers out in the ONNX graph from the batch size that it is given.
 class FreeBatch {
  public:

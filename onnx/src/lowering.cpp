@@ -131,6 +131,8 @@ Tensors Lowering::apply(const Op& op, TensorSpan inputs, TypeSpan outputs) {
     } else if (op.name() == "one_hot") {
       const Type& type = outputs[0];
       results = {cast(equal(expand_dims(inputs[0], -1), arange(type.shape[type.shape.rank() - 1])), type.dtype)};
+    } else if (op.name() == "where" && outputs[0].dtype == DType::boolean) {
+      results = {logical_or(logical_and(inputs[0], inputs[1]), logical_and(logical_not(inputs[0]), inputs[2]))};
     } else if (op.name() == "cos" && inputs[0].dtype() == DType::f64) {
       results = {sin(inputs[0] + std::numbers::pi / 2)};
     }

@@ -262,13 +262,18 @@ class Translator : TracedOp {
       };
       return {pick(pick(inputs[0], 1, rows), 2, columns)};
     }
-    const std::string sizes = computed([](const Node& each) {
-      const Shape& shape = each.outputs[0].type.shape;
-      return Integers{shape[0], shape[3], shape[1], shape[2]};
-    });
-    return {channels_last(writer.node("Resize", {channels_first(inputs[0]), "", "", sizes},
-                                      {{"mode", std::string(interpolation == "bilinear" ? "linear" : "cubic")},
-                                       {"coordinate_transformation_mode", attribute<std::string>("grid")}}))};
+    // ONNX Runtime would move the transposes through the op, and then lack a cubic kernel that shrinks.
+    const auto planes = [&](std::vector<Use> Node::* side, bool stacked) {
+      return computed([&](const Node& each) {
+        const Shape& shape = (each.*side)[0].type.shape;
+        return Integers{stacked ? shape[0] * shape[3] : shape[0], stacked ? 1 : shape[3], shape[1], shape[2]};
+      });
+    };
+    const std::string stack = writer.node("Reshape", {channels_first(inputs[0]), planes(&Node::inputs, true)});
+    const std::string resized = writer.node("Resize", {stack, "", "", planes(&Node::outputs, true)},
+                                            {{"mode", std::string(interpolation == "bilinear" ? "linear" : "cubic")},
+                                             {"coordinate_transformation_mode", attribute<std::string>("grid")}});
+    return {channels_last(writer.node("Reshape", {resized, planes(&Node::outputs, false)}))};
   }
 };
 

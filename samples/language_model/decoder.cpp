@@ -64,6 +64,16 @@ Config read_config(const std::filesystem::path& folder) {
   }
 }
 
+void copy_config(const std::filesystem::path& from, const std::filesystem::path& to) {
+  auto json = nlohmann::ordered_json::parse(std::ifstream(from / "config.json"));
+  // transformers rounds the weights to this format as it loads them.
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (json.contains(key)) json[key] = "float32";
+  }
+  if (!(std::ofstream(to / "config.json") << json.dump(2) << '\n' << std::flush))
+    throw Error((to / "config.json").string() + ": cannot be written");
+}
+
 std::vector<PyTorchName> names_of(const Config& config) {
   if (config.llama) {
     return {{"model.embed_tokens", "tokens"},
@@ -85,6 +95,16 @@ std::vector<PyTorchName> names_of(const Config& config) {
           {.from = "transformer.h.*.mlp.c_fc", .to = "block*/feed_forward/up", .transposed = true},
           {.from = "transformer.h.*.mlp.c_proj", .to = "block*/feed_forward/down", .transposed = true},
           {"transformer.ln_f", "norm"}};
+}
+
+std::vector<PyTorchName> published_names_of(const Config& config) {
+  std::vector<PyTorchName> names = names_of(config);
+  for (PyTorchName line : names_of(config)) {
+    if (line.from == "lm_head") continue;
+    line.from.erase(0, line.from.find('.') + 1);
+    names.push_back(line);
+  }
+  return names;
 }
 
 Block::Block(const Config& config) : config_(config), attention_norm_(add_norm(*this, "attention_norm", config)) {

@@ -28,8 +28,13 @@ struct Config {
 /// From the folder's config.json. A model that the decoder would not reproduce is an error.
 Config read_config(const std::filesystem::path& folder);
 
-/// For `load_pytorch` and `save_pytorch`.
+/// Copies the folder's config.json, with f32 as the format of the weights.
+void copy_config(const std::filesystem::path& from, const std::filesystem::path& to);
+
+/// For `save_pytorch`.
 std::vector<PyTorchName> names_of(const Config& config);
+/// For `load_pytorch`. A file that was saved without the output layer lacks the first part of each name.
+std::vector<PyTorchName> published_names_of(const Config& config);
 
 /// Either kind of norm, as a function.
 using Norm = std::function<Tensor(const Tensor&)>;

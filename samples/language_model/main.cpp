@@ -118,7 +118,7 @@ void generate(Model& model, Decoder& decoder, const Tensor& tokens, const Settin
 void publish(Decoder& decoder, const Settings& settings) {
   const fs::path folder = settings.output;
   save_pytorch(folder / "model.safetensors", decoder, names_of(decoder.config));
-  fs::copy_file(fs::path(settings.model) / "config.json", folder / "config.json", fs::copy_options::overwrite_existing);
+  copy_config(settings.model, folder);
 #ifdef LOCKSTEP_WITH_ONNX
   Step serve([&](const Named& inputs) { return Named{{"logits", decoder(inputs.at("tokens"))}}; });
   export_onnx(folder / "model.onnx", serve, {{"tokens", zeros({1, settings.length}, DType::i64)}});
@@ -140,7 +140,7 @@ void run(const Settings& settings) {
 
   Model model({.seed = static_cast<std::uint64_t>(settings.seed)});
   auto& decoder = model.add<Decoder>("decoder", config);
-  load_pytorch(settings.model, decoder, names_of(config));
+  load_pytorch(settings.model, decoder, published_names_of(config));
   if (!fine_tune(model, decoder, tokens, settings)) {
     std::cout << "\nstopped; the same command resumes\n";
     return;

@@ -32,5 +32,27 @@ TEST(Onnx, WhatCannotBeExportedIsNamedWithItsLineAndLeavesNoFile) {
   EXPECT_TRUE(fs::exists(scratch / "model.onnx"));
 }
 
+TEST(Onnx, AStepThatTreatsSomeBatchSizesInAWayOfItsOwnIsRefused) {
+  const Scratch scratch;
+  const auto refusal = [&](std::int64_t batch, const std::function<Tensor(const Tensor&)>& function) {
+    Step step(function);
+    return error_of([&] { export_onnx(scratch / "model.onnx", step, ones({batch, 3})); });
+  };
+  const int line = __LINE__ + 1;
+  const auto at_most = [](const Tensor& x) { return sum(x, 0) / std::min<std::int64_t>(x.dim(0), 4); };
+  EXPECT_THAT(refusal(8, at_most),
+              AllOf(HasSubstr("a batch of 1 "), HasSubstr("refusals_test.cpp:" + std::to_string(line))));
+  EXPECT_THAT(refusal(2, [](const Tensor& x) { return slice(x, {{0, (x.dim(0) + 1) / 2}}); }),
+              HasSubstr("a batch of 1 "));
+  EXPECT_THAT(refusal(2, [](const Tensor& x) { return x.dim(0) > 1 ? x - mean(x, 0) : x; }),
+              HasSubstr("a batch of 1 "));
+  EXPECT_THAT(refusal(11, [](const Tensor& x) { return x.dim(0) == 11 ? sin(x) : cos(x); }),
+              HasSubstr("a batch of 11 "));
+  EXPECT_FALSE(fs::exists(scratch / "model.onnx"));
+  EXPECT_EQ(refusal(2, [](const Tensor& x) { return slice(x, {{0, x.dim(0) / 2}}); }), "no error");
+  EXPECT_EQ(refusal(2, [](const Tensor& x) { return reshape(x, {x.dim(0) / 2, 6}); }), "no error");
+  EXPECT_EQ(refusal(3, [](const Tensor& x) { return grad(sum(square(x * mean(x, 0))), x); }), "no error");
+}
+
 }  // namespace
 }  // namespace lockstep

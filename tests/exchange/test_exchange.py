@@ -3,6 +3,7 @@
 With LOCKSTEP_PUBLISHED set to the folders of GPT-2 or Llama models, separated by colons, those are tried too.
 """
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -138,3 +139,18 @@ def test_the_sample_resumes_with_the_same_bits_and_exports(tmp_path):
     assert weights[0] == weights[1]
     session = onnxruntime.InferenceSession(tmp_path / "resumed" / "model.onnx")
     assert session.run(["logits"], {"tokens": np.zeros((3, 6), np.int64)})[0].shape == (3, 6, 19)
+
+
+def test_the_language_model_sample_takes_bare_names_and_says_that_it_saves_f32(tmp_path):
+    shards = [load_file(each) for each in (DATA / "gpt2").glob("*.safetensors")]
+    weights = {name: each for shard in shards for name, each in shard.items()}
+    save_file(
+        {name.removeprefix("transformer."): each for name, each in weights.items()}, tmp_path / "model.safetensors"
+    )
+    config = json.loads((DATA / "gpt2" / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({**config, "dtype": "bfloat16"}))
+    np.save(tmp_path / "tokens.npy", np.arange(300, dtype=np.uint16) * 7 % 19)
+    flags = ["--data", tmp_path / "tokens.npy", "--length", 6, "--steps", 1, "--prompt", 3, "--generate", 0]
+    run("language-model", "--model", tmp_path, "--output", tmp_path / "tuned", *flags)
+    assert json.loads((tmp_path / "tuned" / "config.json").read_text()) == config
+    assert load_file(tmp_path / "tuned" / "model.safetensors").keys() >= weights.keys()

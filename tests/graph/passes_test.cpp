@@ -47,6 +47,11 @@ TEST(Passes, FuseElementwiseOpsAndFoldTheirConstants) {
   EXPECT_THAT(compiled(function), ElementsAre(op("fused")));
 }
 
+TEST(Passes, LeaveTheErrorOfAConstantToTheOpThatFailsFirst) {
+  Step step([](const Tensor& x) { return grad(gather(x, scalar(5, DType::i64)), x); }, {.mode = Mode::graph});
+  EXPECT_THAT(error_of([&] { step(ones({2})); }), AllOf(HasSubstr("[gather]"), HasSubstr("passes_test.cpp")));
+}
+
 TEST(Passes, DoNotFuseAcrossAnOpThatNeedsTheWholeValue) {
   const auto function = [](const Tensor& x) {
     const Tensor grown = exp(x * 2);

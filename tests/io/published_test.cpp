@@ -50,6 +50,30 @@ TEST_F(Published, ShardsLoadFromTheirFolderByPatternsBeforeAnyCall) {
   EXPECT_THAT(error_of([&] { load_pytorch(folder, net, names); }), HasSubstr("a file of its own folder"));
 }
 
+TEST_F(Published, AnExtraTensorIsNamedWithTheWayToSkipIt) {
+  write_safetensors(folder / "weights.safetensors", stored);
+  names.pop_back();
+  EXPECT_THAT(error_of([&] { load_pytorch(folder, net, names); }),
+              AllOf(HasSubstr("extra in the file: h.0.mask"), HasSubstr(".skip = true")));
+}
+
+TEST_F(Published, SeparateProjectionsAreSavedUnderTheNamesThatTheyHad) {
+  Named weights;
+  for (const std::string module : {"self.query", "self.key", "self.value", "dense"}) {
+    weights.set(module + ".weight", Sampler(weights.size()).normal({4, 4}));
+    weights.set(module + ".bias", Sampler(weights.size()).normal({4}));
+  }
+  write_safetensors(folder / "in.safetensors", weights);
+  Model other;
+  other.add<MultiHeadAttention>("attention", {.heads = 2, .key_size = 2});
+  names = {{"self", "attention"}, {"dense", "attention/output"}};
+  load_pytorch(folder / "in.safetensors", other, names);
+  save_pytorch(folder / "out.safetensors", other, names);
+  const Named saved = read_safetensors(folder / "out.safetensors").tensors;
+  ASSERT_EQ(saved.size(), weights.size());
+  for (const auto& [name, value] : weights) EXPECT_TRUE(same_bits(saved.at(name), value)) << name;
+}
+
 TEST_F(Published, ErrorsUseTheFilesNamesAndMakeNothing) {
   net.append<Dense>("block2", {.units = 2, .use_bias = false});
   Named other = stored;

@@ -84,7 +84,7 @@ void StateMatcher::add_misshapen(const std::string& name, const std::string& com
   if (const auto found = matches_.find(name); found != matches_.end()) found->second.settled = true;
 }
 
-void StateMatcher::check(const std::function<std::string(const Wanted&)>& describe) const {
+void StateMatcher::check(const std::function<std::string(const Wanted&)>& describe, std::string_view for_extra) const {
   // Where the model has run and the file needs no more than that made, the layers that have not run are not in use.
   const bool has_run =
       std::ranges::any_of(wanted_, &Wanted::made) && std::ranges::none_of(matches_, [&](const auto& entry) {
@@ -100,9 +100,7 @@ void StateMatcher::check(const std::function<std::string(const Wanted&)>& descri
   if (!misshapen_.empty()) faults.push_back("misshapen: " + detail::join(misshapen_));
   if (!extra_.empty()) faults.push_back("extra in the file: " + detail::join(extra_));
   if (faults.empty()) return;
-  if (missing.empty() && misshapen_.empty()) {
-    faults.emplace_back("variables are made on first use, so call Step::build on every step before loading");
-  }
+  if (missing.empty() && misshapen_.empty()) faults.emplace_back(for_extra);
   refuse("does not fit the model; ", detail::join(faults, "; "));
 }
 

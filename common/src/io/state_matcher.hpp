@@ -36,8 +36,10 @@ class StateMatcher {
   void add_misshapen(const std::string& name, const std::string& complaint);
 
   /// Refuses unless each variable has its value, with every missing, extra and misshapen name. `describe` words the
-  /// missing ones.
-  void check(const std::function<std::string(const Wanted&)>& describe = &Wanted::name) const;
+  /// missing ones, and `for_extra` is advice for a file whose only fault is to have too much.
+  void check(const std::function<std::string(const Wanted&)>& describe = &Wanted::name,
+             std::string_view for_extra =
+                 "variables are made on first use, so call Step::build on every step before loading") const;
   bool empty() const { return wanted_.empty(); }
   /// After `check`. Makes the variables that are not made yet.
   void assign(Model& model) const;

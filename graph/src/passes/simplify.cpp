@@ -86,7 +86,14 @@ Graph fold_constants(Graph graph) {
     Tensors inputs;
     for (const auto& [value, type] : node.inputs)
       inputs.push_back(make_tensor(type, data_of(known.at(value)).buffer, 0));
-    const Tensors outputs = compute(node.op, inputs, types_of(node.outputs));
+    Tensors outputs;
+    try {
+      outputs = compute(node.op, inputs, types_of(node.outputs));
+    } catch (const Error&) {
+      // It fails again in its turn, with its line, unless an earlier op does so first as in eager mode.
+      kept.push_back(std::move(node));
+      continue;
+    }
     for (std::size_t index = 0; index < outputs.size(); ++index) {
       known.emplace(node.outputs[index].value, outputs[index]);
       graph.constants.push_back({node.outputs[index].value, outputs[index]});

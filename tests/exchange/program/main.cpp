@@ -42,9 +42,9 @@ Tensors every_function(const Tensor& x) {
                  pow(2, x)};
   Tensors all = smooth;
   for (const Tensor& y : smooth) all.push_back(grad(y * x, x));
-  for (const Tensor& y :
-       {sign(x), floor(x), ceil(x), round(x), clip(x, -1, 1), maximum(x, 0.3), minimum(x, 0.3), whole / 4,
-        x * is_finite(log(x)), logical_or(x > 1, logical_and(not_equal(whole, 0), x <= 0)), one_hot(argmax(x, 1), 4)}) {
+  for (const Tensor& y : {sign(x), floor(x), ceil(x), round(x), clip(x, -1, 1), maximum(x, 0.3), minimum(x, 0.3),
+                          whole / 4, x * is_finite(log(x)), logical_or(x > 1, logical_and(not_equal(whole, 0), x <= 0)),
+                          one_hot(argmax(x, 1), 4), where(x > 0, x > 1, x < -1)}) {
     all.push_back(y);
   }
   return all;
@@ -97,7 +97,7 @@ Tensors every_image_op(const Tensor& x) {
   }
   for (const auto interpolation : {Interpolation::nearest, Interpolation::bilinear, Interpolation::bicubic}) {
     for (const Grid grid : {Grid::half_pixel, Grid::asymmetric, Grid::align_corners})
-      all.push_back(resize(x, {11, 4}, {interpolation, grid}));
+      for (const int height : {11, 4}) all.push_back(resize(x, {height, 4}, {interpolation, grid}));
   }
   return all;
 }

@@ -28,7 +28,8 @@ class WeightLoader {
         offer({key, file.tensors.at(original), key});
     }
     matcher_.check(
-        [&](const Wanted& weight) { return text(key_in_state_dict(weight, module_, names_), " for ", weight.name()); });
+        [&](const Wanted& weight) { return text(key_in_state_dict(weight, module_, names_), " for ", weight.name()); },
+        "to leave one out, add {.from = \"NAME\", .skip = true} to the name map");
     matcher_.assign(module_.model());
   }
 

@@ -60,7 +60,17 @@ std::vector<std::string> cell_keys(std::string module, std::string_view variable
   return {text(module, variable == "kernel" ? "weight_ih" : "weight_hh", layer)};
 }
 
-Destination destination_of(const Wanted& weight, std::string_view path, const Renamed& renamed) {
+/// PyTorch's own attention packs three projections beside `out_proj`, so one line of the map covers all four.
+bool is_packed(std::string_view path, const Renamed& renamed, const std::vector<PyTorchName>& names) {
+  const std::string_view attention = path.substr(0, path.rfind('/', path.rfind('/') - 1) + 1);
+  return std::ranges::all_of(std::array{"query", "key", "value", "output"}, [&](const char* projection) {
+    const Renamed other = keys_for(text(attention, projection, "/kernel"), names).front();
+    return other.line.skip || other.covered == renamed.covered;
+  });
+}
+
+Destination destination_of(const Wanted& weight, std::string_view path, const Renamed& renamed,
+                           const std::vector<PyTorchName>& names) {
   Destination destination{{renamed.name}, renamed.line, renamed.whole};
   if (renamed.whole) return destination;
   std::string module = renamed.name;
@@ -84,7 +94,8 @@ Destination destination_of(const Wanted& weight, std::string_view path, const Re
   if (inside_parent && is_spectral_norm(*parent)) {
     pop_part(module);
     if (name == "weight") name = "parametrizations.weight.original";
-  } else if (inside_parent && dynamic_cast<const MultiHeadAttention*>(parent) != nullptr) {
+  } else if (inside_parent && dynamic_cast<const MultiHeadAttention*>(parent) != nullptr &&
+             is_packed(path, renamed, names)) {
     constexpr std::array<std::string_view, 3> projections{"query", "key", "value"};
     const auto* projection = std::ranges::find(projections, pop_part(module));
     if (projection != projections.end()) destination.third = projection - projections.begin();
@@ -148,7 +159,7 @@ std::string_view path_below(const Module& module, std::string_view path) {
 
 std::string key_in_state_dict(const Wanted& weight, const Module& module, const std::vector<PyTorchName>& names) {
   const std::string_view path = path_below(module, weight.path);
-  return destination_of(weight, path, keys_for(path, names).front()).keys.front();
+  return destination_of(weight, path, keys_for(path, names).front(), names).keys.front();
 }
 
 }  // namespace io
@@ -166,7 +177,8 @@ void save_pytorch(const std::filesystem::path& path, const Module& module, const
       for (const io::Renamed& renamed : io::keys_for(own, names)) {
         // What loading skips is the model's own, such as a new head, and is saved under its own name.
         const io::Renamed used = renamed.line.skip ? io::keys_for(own, {}).front() : renamed;
-        state.add(weight, variables[index].value(), io::destination_of(weight, own, used));
+        state.add(weight, variables[index].value(),
+                  io::destination_of(weight, own, used, renamed.line.skip ? std::vector<PyTorchName>() : names));
       }
     }
     Named found = state.finish();

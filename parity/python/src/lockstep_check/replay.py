@@ -12,7 +12,7 @@ from .trace import Json
 Place = tuple[int, int]
 
 # Where a replay's data has more elements to widen than the first, tensors over the second are widened at each use.
-_MOST_WIDENED = 2**31 // 12
+_MOST_WIDENED = 2**26
 _LARGE = 2**16
 
 

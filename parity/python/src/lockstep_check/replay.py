@@ -17,7 +17,7 @@ _LARGE = 2**16
 
 
 class _Deferred(NamedTuple):
-    """Large data, or a view of it, which takes no memory until an op uses it."""
+    """Large data or a large constant, or a view of one, which takes no memory until an op uses it."""
 
     node: Json
     inputs: list["_Deferred"]
@@ -127,6 +127,9 @@ class Replay:
             return False
         if "data" in node:
             return bool(math.prod(node["data"]["shape"]) > _LARGE)
+        if node["op"] == "full" and not inputs:
+            # An optimizer makes the zeros of all its weights before it uses the first.
+            return bool(math.prod(node["attributes"].get("size", ())) > _LARGE)
         return _aliases(node) and all(isinstance(each, _Deferred) for each in inputs)
 
     def run_node(self, index: int) -> None:

@@ -87,7 +87,9 @@ class RankSearch {
 
   std::optional<Finding> at_old_gradient() {
     const auto is_old = [&](Value value) {
-      while (trace_[value.node].op && payload_of(trace_[value.node]).is_view) value = trace_[value.node].inputs[0];
+      // Gradients may share one buffer, into which the others have been added already.
+      while (only_moves(trace_[value.node]) || (trace_[value.node].op && trace_[value.node].op->name == "assign"))
+        value = trace_[value.node].inputs[0];
       return is_from_earlier_turn(&trace_[value.node]);
     };
     std::vector<int> sums;

@@ -26,8 +26,7 @@ Loose loose_state(const Step& step, const Givens& other, const std::set<std::int
   std::set<std::int64_t> seen = paired;
   for (int index = 0; index < step.trace.size(); ++index) {
     const Node& node = step.trace[index];
-    const bool is_earlier = node.kind == Node::Kind::data && payload_of(node).origin.kind == DataOrigin::Kind::earlier;
-    if (is_earlier && is_float(step.trace, {index}) && !other.data.contains(identity_at(step, index)) &&
+    if (is_from_earlier_turn(node) && is_float(step.trace, {index}) && !other.data.contains(identity_at(step, index)) &&
         seen.insert(identity_at(step, index)).second)
       loose[{to_string(node.shape), feeds[index]}].push_back(index);
   }
@@ -70,9 +69,7 @@ bool share_drifted_state(const Script& left, Script& right, const std::vector<Bo
   }
   for (int index = 0; index < theirs.trace.size(); ++index) {
     Node& node = theirs.trace.nodes[index];
-    const auto source = node.kind == Node::Kind::data && payload_of(node).origin.kind == DataOrigin::Kind::earlier
-                            ? shared.find(identity_at(theirs, index))
-                            : shared.end();
+    const auto source = is_from_earlier_turn(node) ? shared.find(identity_at(theirs, index)) : shared.end();
     if (source == shared.end()) continue;
     Payload payload = payload_of(node);
     payload.stored = payload_of(*source->second).stored;

@@ -90,7 +90,7 @@ class RankSearch {
       // Gradients may share one buffer, into which the others have been added already.
       while (only_moves(trace_[value.node]) || (trace_[value.node].op && trace_[value.node].op->name == "assign"))
         value = trace_[value.node].inputs[0];
-      return is_from_earlier_turn(&trace_[value.node]);
+      return is_from_earlier_turn(trace_[value.node]);
     };
     std::vector<int> sums;
     for (int node = 0; node < trace_.size() && group_ == Group::grad; ++node) {

@@ -11,10 +11,6 @@ bool is_data(const Node* node) { return node->kind == Node::Kind::data; }
 bool is_draw(const Node* node) { return payload_of(*node).origin.kind == DataOrigin::Kind::draw; }
 bool is_accumulation(const Node* node) { return site_of(*node).stage == Stage::accumulate; }
 
-bool is_from_earlier_turn(const Node* node) {
-  return is_data(node) && payload_of(*node).origin.kind == DataOrigin::Kind::earlier;
-}
-
 Suspect piled_gradient(const Scripts& scripts, Which side, const Node& sum) {
   Both<Lines> lines;
   for (const Which each : both_sides) {

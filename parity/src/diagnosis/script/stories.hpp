@@ -55,7 +55,6 @@ bool is_draw(const Node* node);
 /// Whether the framework added it to take a gradient.
 bool is_automatic(const Node* node);
 bool is_accumulation(const Node* node);
-bool is_from_earlier_turn(const Node* node);
 /// `sum` adds a gradient to one that the side should have cleared.
 Suspect piled_gradient(const Scripts& scripts, Which side, const Node& sum);
 bool in_built_in_layer(const Site& site);

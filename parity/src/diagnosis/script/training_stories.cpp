@@ -225,10 +225,11 @@ std::optional<Suspect> gradient_piles_up(const Scripts& scripts, const Focus& fo
   const auto clearings = [&](Which side) {
     return std::ranges::count(scripts[side].events, Event::Kind::clearing, &Event::kind);
   };
+  const auto is_old = [](const Node* node) { return is_from_earlier_turn(*node); };
   for (const Which side : {Which::right, Which::left}) {
     const auto adds = std::ranges::find_if(focus.own[side], is_accumulation);
     if (adds != focus.own[side].end() &&
-        (std::ranges::any_of(focus.own[side], is_from_earlier_turn) || clearings(side) < clearings(opposite(side))))
+        (std::ranges::any_of(focus.own[side], is_old) || clearings(side) < clearings(opposite(side))))
       return piled_gradient(scripts, side, **adds);
   }
   return std::nullopt;

@@ -85,7 +85,6 @@ std::vector<Value> Script::select(const std::vector<std::pair<Value, std::vector
     for (std::size_t place = 1; place < runs.size(); place += 2) count += runs[place];
     request.sketched.push_back(append_op(trace, select_op, {output}, {{"spans", runs}}, Shape{count}));
     Payload payload = payload_of(trace.nodes.back());
-
     payload.is_view = true;
     trace.nodes.back().payload = std::make_shared<const Payload>(std::move(payload));
   }
@@ -219,7 +218,8 @@ void Script::inherit_real_values() {
 std::int64_t Script::real_bits(Value value) const {
   const Node& node = step().trace[value.node];
   std::uint64_t bits = 0;
-  for (const Value part : node.op&& node.op->name == whole_op ? node.inputs : std::vector{value}) {
+  const bool is_joined = node.op && node.op->name == whole_op;
+  for (const Value part : is_joined ? node.inputs : std::vector{value}) {
     const auto found = real_bits_.find(part);
     bits = bits * 31 + static_cast<std::uint64_t>(found == real_bits_.end() ? 0 : found->second);
   }

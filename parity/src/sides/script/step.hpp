@@ -133,6 +133,9 @@ inline const Shape& shape_of(const Trace& trace, Value value) {
 inline std::string_view format_of(const Trace& trace, Value value) {
   return payload_of(trace[value.node]).formats[value.output];
 }
+inline bool is_from_earlier_turn(const Node& node) {
+  return node.kind == Node::Kind::data && payload_of(node).origin.kind == DataOrigin::Kind::earlier;
+}
 inline bool is_float(const Trace& trace, Value value) {
   return format_of(trace, value).find("float") != std::string_view::npos;
 }

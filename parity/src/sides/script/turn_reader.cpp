@@ -184,8 +184,8 @@ class RankReader {
       return;
     }
     read_node(node, std::move(inputs));
-    step_.has_stages =
-        step_.has_stages || node.value(Json::json_pointer("/attributes/collective"), Json()) == "receive";
+    if (node.contains("takes") && node.at("attributes").value("collective", Json()) == "receive")
+      step_.has_stages = true;
   }
 
   std::shared_ptr<const Layer> layer_at(const Json& json, const char* name = "layer") const {

@@ -39,8 +39,6 @@ function(lockstep_configure target)
   endif()
   # Clang reports a deprecated call inside libstdc++ 12's own std::stable_sort. GCC still reports any of ours.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
-  # One `omp simd` loop serves every elementwise function, also those that call the C library and so stay scalar.
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
   if(LOCKSTEP_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
     target_link_options(${target} PRIVATE -fsanitize=${LOCKSTEP_SANITIZE})

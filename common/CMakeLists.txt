@@ -8,3 +8,6 @@ if(NOT LOCKSTEP_SANITIZE)
   # Only -O3 vectorises its loops over integers and doubles.
   set_source_files_properties(src/reference/elementwise.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 endif()
+# One `omp simd` loop serves every elementwise function, also those that call the C library and so stay scalar.
+set_property(SOURCE src/reference/elementwise.cpp APPEND PROPERTY COMPILE_OPTIONS
+             $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)

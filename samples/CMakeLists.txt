@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
-set(models ganomaly wgan_gp upsampling_penalty penalty_layer time_distributed rnn_batchnorm resnet transformer
-           benchmarks)
+set(models ganomaly wgan_gp upsampling_penalty penalty_layer time_distributed rnn_batchnorm solver resnet
+           transformer variable_frames benchmarks)
 list(TRANSFORM models APPEND /scenario.cpp OUTPUT_VARIABLE scenarios)
 add_library(lockstep_samples STATIC ${scenarios} ganomaly/scoring.cpp ganomaly/scripts.cpp support/data.cpp
             support/examples.cpp)

@@ -1,20 +1,10 @@
 #include "lockstep/detail/eager_executor.hpp"
 
-#include <cstring>
-
 #include "lockstep/detail/buffer.hpp"
 #include "lockstep/detail/compute.hpp"
 
 namespace lockstep::detail {
 namespace {
-
-/// Tensors are immutable, so one that shares the buffer keeps the old one.
-std::shared_ptr<Buffer> unshared(const std::shared_ptr<Buffer>& buffer) {
-  if (buffer.use_count() == 1) return buffer;
-  auto copy = std::make_shared<Buffer>(buffer->size());
-  std::memcpy(copy->data(), buffer->data(), buffer->size());
-  return copy;
-}
 
 class UpdateInPlace {
  public:
@@ -63,19 +53,15 @@ EagerExecutor::~EagerExecutor() {
 EagerExecutor::Access& EagerExecutor::up_to_date(const Variable& variable) {
   Access& access = accesses_[TensorAccess::of(variable)];
   if (!access.deferred) return access;
-  const auto deferred = *access.deferred;
-  const Variables& state = deferred->update.state;
-  const Override<Site> at_update(context().site, deferred->site);
-  Tensors inputs;
-  for (const Variable& each : state) inputs.push_back(StackedExecutor::read(each));
-  inputs.insert(inputs.end(), deferred->update.others.begin(), deferred->update.others.end());
-  const Types types = deferred->update.input_types();
-  const Tensors outputs = compute(deferred->update.op, inputs, TypeSpan(types).first(state.size()));
-  for (std::size_t index = 0; index < state.size(); ++index) {
-    accesses_.at(TensorAccess::of(state[index])).deferred.reset();
-    write(state[index], outputs[index]);
-  }
-  deferred_.erase(deferred);
+  const auto place = *access.deferred;
+  const Deferred deferred = std::move(*place);
+  deferred_.erase(place);
+  for (const Variable& each : deferred.update.state) accesses_.at(TensorAccess::of(each)).deferred.reset();
+  // The executors above have seen the update already.
+  const Override<Executor*> on_top(context().executor, this);
+  const Override<Site> at_update(context().site, deferred.site);
+  const Override<bool> pinned(context().pinned, true);
+  Executor::update(deferred.update);  // NOLINT(bugprone-parent-virtual-call)
   return access;
 }
 
@@ -102,6 +88,7 @@ void EagerExecutor::write(const Variable& variable, const Tensor& value) {
 }
 
 void EagerExecutor::update(const Update& update) {
+  update.check();
   std::vector<Access*> written;
   written.reserve(update.state.size());
   for (const Variable& variable : update.state) written.push_back(&for_writing(variable));

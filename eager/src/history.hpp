@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "lockstep/detail/context.hpp"
@@ -8,6 +9,8 @@
 #include "lockstep/detail/tensor_data.hpp"
 
 namespace lockstep::detail {
+
+struct LoopHistory;
 
 /// One recorded op, shared by its differentiable outputs. It holds values only where the gradient rule reads them.
 struct History {
@@ -21,17 +24,28 @@ struct History {
     return output < differentiable_outputs && is_floating(outputs[output].type.dtype);
   }
 
+  bool is_junction() const { return port.has_value(); }
+
   Op op;
   Site site;
   /// How many ops its tape had recorded before it.
-  std::size_t position = 0;
+  std::size_t position = SIZE_MAX;
   std::size_t differentiable_outputs = 0;
   std::vector<TensorData> inputs;
   /// Without their `history`, which is this very object.
   std::vector<TensorData> outputs;
   /// Where the values are to be had that were dropped, if the op is part of a block that is recomputed.
   std::shared_ptr<const RecomputedBlock> block;
+  /// The innermost loop that it belongs to, or null. If it is a junction, the place of its port there.
+  LoopHistory* loop = nullptr;
+  std::optional<std::size_t> port;
 };
+
+inline TensorData without_values(TensorData data) {
+  data.buffer.reset();
+  data.symbol = -1;
+  return data;
+}
 
 inline Tensor tensor_of(TensorData data) {
   Tensor tensor;

@@ -5,7 +5,6 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr int least_uses = 4;
 /// A product this deep is bound by its arithmetic. Gathering more would only hold more memory.
 constexpr std::int64_t enough_rows = 256;
 
@@ -51,11 +50,17 @@ SharedWeights::Uses& SharedWeights::uses_of(const History& op) {
 void SharedWeights::hand_over(Uses& uses) {
   const History& op = *uses.latest;
   const Override<Site> at_op(context().site, op.site);
-  const Tensors inputs{concat(std::exchange(uses.rows, {}), 0), std::exchange(uses.weights, {})};
-  const Tensors gradients{concat(std::exchange(uses.gradients, {}), 0)};
+  const Tensor rows = concat(std::exchange(uses.rows, {}), 0);
+  const Tensor gradients = concat(std::exchange(uses.gradients, {}), 0);
   uses.row_count = 0;
-  // Of the output, the rule needs the type alone.
-  receiver_(op.inputs[1], op.op.gradient({inputs, gradients, gradients, {false, true}})[1]);
+  receiver_(op.inputs[1], gradient_of(op, rows, std::exchange(uses.weights, {}), gradients));
+}
+
+Tensor SharedWeights::gradient_of(const History& op, const Tensor& rows, const Tensor& weights,
+                                  const Tensor& gradients) {
+  const Override<Site> at_op(context().site, op.site);
+  // Of the weights and the output, the rule needs the types alone.
+  return op.op.gradient({Tensors{rows, weights}, {&gradients, 1}, {&gradients, 1}, {false, true}})[1];
 }
 
 }  // namespace lockstep::detail

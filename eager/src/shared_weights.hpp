@@ -20,6 +20,10 @@ class SharedWeights {
   using Receiver = std::function<void(const TensorData& weights, const Tensor& gradient)>;
   explicit SharedWeights(Receiver receiver) : receiver_(std::move(receiver)) {}
 
+  static constexpr int least_uses = 4;
+
+  /// The gradient of the weights, from the rows of several uses and the gradients of what they made.
+  static Tensor gradient_of(const History& op, const Tensor& rows, const Tensor& weights, const Tensor& gradients);
   /// Whether the op works on a few rows, one by one, and its second input is read from a variable.
   static bool fits(const History& op);
   /// Called for each op that fits, before any is gathered.

@@ -1,6 +1,7 @@
 #include "lockstep/detail/tape.hpp"
 
 #include <algorithm>
+#include <deque>
 
 #include "history.hpp"
 #include "lockstep/detail/text.hpp"
@@ -14,10 +15,7 @@ std::vector<TensorData> remember(TensorSpan tensors, std::uint32_t keeps) {
   kept.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
     const bool values = ((keeps >> std::min<std::size_t>(kept.size(), 31)) & 1U) != 0;
-    TensorData& data = kept.emplace_back(data_of(tensor));
-    if (values) continue;
-    data.buffer.reset();
-    data.symbol = -1;
+    kept.push_back(values ? data_of(tensor) : without_values(data_of(tensor)));
   }
   return kept;
 }
@@ -38,6 +36,7 @@ Tensors Tape::apply(const Op& op, TensorSpan inputs, TypeSpan outputs) {
   }
   const auto history = std::make_shared<History>(op, current.site);
   history->position = recorded_++;
+  history->loop = loop_;
   history->differentiable_outputs = traits.differentiable_outputs;
   history->inputs = remember(inputs, traits.keeps_inputs);
   history->outputs = remember(results, traits.keeps_outputs);
@@ -54,8 +53,58 @@ Tensors Tape::apply(const Op& op, TensorSpan inputs, TypeSpan outputs) {
 
 Tensor Tape::read(const Variable& variable) {
   Tensor value = StackedExecutor::read(variable);
-  first_reads_.try_emplace(&state_of(variable), identity(value));
+  const auto [place, first] = first_reads_.try_emplace(&state_of(variable), identity(value));
+  // Through the state, what a body does before the read depends on it too.
+  for (const LoopHistory* loop = first ? loop_ : nullptr; loop != nullptr; loop = loop->outer)
+    place->second = loop->first_identity;
   return value;
+}
+
+std::pair<LoopValues, int> Tape::run_loop(const Loop& loop, bool keep) {
+  // Its elements stay in place when a branch adds more.
+  std::deque<Tensor> state(loop.state.begin(), loop.state.end());
+  const Rounds::Kind kind = loop.rounds.kind;
+  LoopRun run(*this, loop.rounds, loop.site,
+              kind == Rounds::Kind::scan     ? nullptr
+              : kind == Rounds::Kind::branch ? &loop.condition
+                                             : &state.back());
+  run.run_rounds([&](std::size_t /*round*/) {
+    for (Tensor& part : state) run.carry(part, part.type());
+    Tensors slices;
+    for (const Tensor& sequence : loop.sequences)
+      slices.push_back(run.slice(slices.size(), sequence, loop.rounds.axis));
+    const LoopValues next = loop.body({state.begin(), state.end()}, slices);
+    for (std::size_t part = state.size(); part < next.state.size(); ++part)
+      run.carry(state.emplace_back(), next.state[part].type());
+    std::ranges::copy(next.state, state.begin());
+    for (std::size_t number = 0; number < next.outputs.size(); ++number)
+      run.emit(number, next.outputs[number], loop.rounds.axis);
+  });
+  if (!keep) return {};
+  LoopValues last;
+  for (auto& [number, output] : run.finish()) last.outputs.push_back(std::move(output));
+  last.state.assign(state.begin(), state.end());
+  return {std::move(last), run.history()->body};
+}
+
+LoopValues Tape::loop(const Loop& loop) {
+  const bool is_scan = loop.rounds.kind == Rounds::Kind::scan;
+  if (tracer_ != nullptr) {
+    auto [values, body] = run_loop(loop, true);
+    // Host code that has kept a tensor of the body would fail if it used that in the next round, as in eager mode.
+    const bool repeats = is_scan ? loop.rounds.count > 1 : loop.rounds.kind == Rounds::Kind::repeat;
+    if (repeats && tracer_->is_held(body)) run_loop(loop, false);
+    return std::move(values);
+  }
+  try {
+    return run_loop(loop, true).first;
+  } catch (const ValueUnknown&) {
+    // A body that reads values has no dry run. No graph can hold it either, so there is nothing to agree with.
+    const bool has_no_round =
+        !is_scan && !DryRun::active() && !is_true(loop.condition.defined() ? loop.condition : loop.state.back());
+    if (!has_no_round) throw;
+    return {loop.state};
+  }
 }
 
 Tensors Tape::differentiate(const GradientRequest& request) {
@@ -66,7 +115,7 @@ Tensors Tape::differentiate(const GradientRequest& request) {
     if (read != first_reads_.end()) oldest = std::min(oldest, read->second);
   }
 
-  Tensors gradients = sweep(request, oldest);
+  Tensors gradients = Sweep(*this, request, oldest, recorded_).run();
   for (std::size_t index = 0; index < gradients.size(); ++index) {
     if (gradients[index].defined() || request.unreached == Unreached::skip) continue;
     if (request.unreached == Unreached::error) explain_unreached(request, gradients);

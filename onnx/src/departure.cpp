@@ -1,151 +1,241 @@
 #include "departure.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <map>
 #include <set>
 
-#include "free_batch.hpp"
+#include "lockstep/detail/compute.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/ops.hpp"
 
 namespace lockstep::detail {
 namespace {
 
-/// Unlike `attribute_text`, this leaves no digit and no element out.
-template <class Value>
-std::string exactly(const Value& value) {
-  if constexpr (std::is_same_v<Value, double>) {
-    return text(std::bit_cast<std::int64_t>(value));
-  } else if constexpr (std::is_same_v<Value, Integers>) {
-    std::string all;
-    for (const std::int64_t each : value) all += text(each, ',');
-    return all;
-  } else {
-    return text(value);
-  }
-}
-
-/// Gives equal numbers to values that are computed alike. Each value is seen in two traces, and its extents and
-/// attributes are taken at `batch` on the line through those.
+/// Gives equal numbers to values that are computed alike, in any of the graphs that it is shown.
 class Numbering {
  public:
-  explicit Numbering(std::int64_t batch) : batch_(batch) {}
+  struct Value {
+    int number = 0;
+    /// Absent for weights and host data, which have the type that their user gives them.
+    std::optional<Type> type;
+  };
+  using Values = std::vector<Value>;
 
-  /// By value.
-  std::vector<int> run(const Traced& first, const Traced& second) {
-    const Graph& graph = first.graph;
-    std::vector<int> numbers(graph.value_count);
-    const std::size_t arguments = graph.inputs.size() - first.captured.size();
-    for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
-      numbers[graph.inputs[index].value] =
-          number_of(index < arguments ? text("argument ", index)
-                                      : key_of(first.captured[index - arguments], second.captured[index - arguments]));
+  /// Of its results, with these arguments and with the attributes that the formulas then give. It is an `Error` if an
+  /// op does not take those.
+  std::vector<int> run(const Traced& trace, const Fit& fit, const Types& arguments) {
+    const Graph& graph = trace.graph;
+    Values& values = values_[&graph] = Values(graph.value_count);
+    for (std::size_t place = 0; place < graph.inputs.size(); ++place) {
+      values[graph.inputs[place].value] = place < arguments.size()
+                                              ? Value{number_of(text("argument ", place)), arguments[place]}
+                                              : Value{number_of(trace.captured[place - arguments.size()])};
     }
     for (const VariableFlow& flow : graph.variables) {
-      if (flow.first != no_value) numbers[flow.first] = number_of("variable " + flow.variable.name());
+      if (flow.first != no_value)
+        values[flow.first] = {number_of(text("variable ", reinterpret_cast<std::uintptr_t>(&state_of(flow.variable))))};
     }
-    for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
-      const Node& node = graph.nodes[index];
-      const Node& other = second.graph.nodes[index];
-      if (passes_on(node, other)) {
-        numbers[node.outputs[0].value] = numbers[node.inputs[0].value];
-        continue;
-      }
-      std::string key = key_of(node, other);
-      for (const Use& input : node.inputs) key += text(' ', numbers[input.value]);
-      for (const Use& output : node.outputs) numbers[output.value] = number_of(key += '\'');
+    return run_nodes(graph, fit, 0);
+  }
+
+  /// Each node's site and number, in the order in which they were reached.
+  std::vector<std::pair<Site, int>> seen;
+
+ private:
+  int number_of(const std::string& key) { return known_.emplace(key, static_cast<int>(known_.size())).first->second; }
+  int number_of(const Tensor& data) {
+    const auto place = std::ranges::find_if(data_, [&](const Tensor& each) { return same_data(each, data); });
+    const int number = number_of(text("data ", place - data_.begin()));
+    if (place == data_.end()) data_.push_back(data);
+    return number;
+  }
+
+  Value typed(const Graph& graph, const Use& use) const {
+    const Value& value = values_.at(&graph)[use.value];
+    return {value.number, value.type.value_or(use.type)};
+  }
+  Type type_of(const Graph& graph, const Use& use) const {
+    return values_.at(&graph)[use.value].type.value_or(use.type);
+  }
+  int whole_number(const Graph& graph, const Use& use) {
+    return number_of(text(typed(graph, use).number, ' ', type_of(graph, use)));
+  }
+
+  Integers numbers_for(const std::vector<Formula>& formulas) const {
+    Integers numbers;
+    for (const Formula& formula : formulas) {
+      numbers.push_back(evaluate(formula, [&](const Extent& extent) {
+        return values_.at(extent.graph)[extent.value].type.value_or(Type()).shape[extent.axis];
+      }));
     }
     return numbers;
   }
 
-  Shape shape_of(const Use& first, const Use& second) const {
-    const auto extents = [](const Use& use) { return Integers(use.type.shape.begin(), use.type.shape.end()); };
-    Integers found = at_batch(extents(first), extents(second));
-    for (std::int64_t& extent : found) extent = std::max<std::int64_t>(extent, 0);
-    return found;
+  std::vector<int> run_nodes(const Graph& graph, const Fit& fit, int depth) {
+    for (const Node& node : graph.nodes) {
+      seen.emplace_back(node.site, -1);
+      const std::size_t place = seen.size() - 1;
+      const Values outputs = node.body ? run_loop(graph, node, fit, depth + 1) : run_op(graph, node, fit.of(node));
+      for (std::size_t output = 0; output < outputs.size(); ++output)
+        values_.at(&graph)[node.outputs[output].value] = outputs[output];
+      // A loop differs if anything in it does, so it is told after that.
+      seen.erase(seen.begin() + static_cast<std::ptrdiff_t>(place));
+      seen.emplace_back(node.site, outputs[0].number);
+    }
+    std::vector<int> results;
+    for (const Use& result : graph.results) results.push_back(whole_number(graph, result));
+    return results;
   }
 
- private:
-  int number_of(const std::string& key) { return known_.emplace(key, static_cast<int>(known_.size())).first->second; }
-
-  std::int64_t at_batch(std::int64_t first, std::int64_t second) const { return fitted(first, second, batch_); }
-  Integers at_batch(Integers first, const Integers& second) const {
-    for (std::size_t index = 0; index < std::min(first.size(), second.size()); ++index)
-      first[index] = at_batch(first[index], second[index]);
-    return first;
+  Values outputs_for(std::string key, const Types& types) {
+    Values outputs;
+    for (const Type& type : types) outputs.push_back({number_of(key += '\''), type});
+    return outputs;
   }
-  double at_batch(double first, double second) const {
-    if (first == second || std::isnan(first)) return first;
-    return static_cast<double>(at_batch(static_cast<std::int64_t>(first), static_cast<std::int64_t>(second)));
-  }
-  static bool at_batch(bool first, bool /*second*/) { return first; }
-  static std::string at_batch(const std::string& first, const std::string& /*second*/) { return first; }
 
-  std::string key_of(const Tensor& first, const Tensor& second) {
-    const Tensor value =
-        same_bits(first, second)
-            ? first
-            : arange(std::max<std::int64_t>(at_batch(first.count(), second.count()), 0), first.dtype());
-    const auto place = std::ranges::find_if(data_, [&](const Tensor& each) { return same_bits(each, value); });
-    std::string key = text("data ", place - data_.begin());
-    if (place == data_.end()) data_.push_back(value);
-    return key;
+  Values run_op(const Graph& graph, const Node& node, const Varying& varying) {
+    if (const auto count = varying.find(count_name); count != varying.end()) {
+      const Tensor data = arange(numbers_for(count->second)[0], node.outputs[0].type.dtype);
+      return {{number_of(data), data.type()}};
+    }
+    Op op = node.op;
+    for (const auto& [name, value] : varying.empty() ? std::vector<Attribute>() : node.op.attributes()) {
+      if (!varying.contains(name)) continue;
+      const Integers numbers = numbers_for(varying.at(name));
+      op = op.with_attribute(name, std::holds_alternative<Integers>(value) ? AttributeValue(numbers)
+                                   : std::holds_alternative<double>(value)
+                                       ? AttributeValue(static_cast<double>(numbers[0]))
+                                       : AttributeValue(numbers[0]));
+    }
+    Types inputs;
+    for (const Use& input : node.inputs) inputs.push_back(type_of(graph, input));
+    const Types outputs = op.infer(inputs);
+    if (passes_on(op, inputs, outputs[0])) return {{typed(graph, node.inputs[0]).number, outputs[0]}};
+    std::string key = key_of(op, inputs, outputs[0]);
+    for (const Use& input : node.inputs) key += text(' ', whole_number(graph, input));
+    return outputs_for(std::move(key), outputs);
   }
 
   /// The library leaves such an op out at a size where it does nothing.
-  bool passes_on(const Node& node, const Node& other) const {
-    static const std::set<std::string_view> names{"broadcast", "embed", "reshape", "slice", "sum"};
+  static bool passes_on(const Op& op, const Types& inputs, const Type& output) {
+    static const std::set<std::string_view> names{"broadcast", "embed", "slice", "sum"};
     const auto is_backwards = [](std::int64_t step) { return step < 0; };
-    return names.contains(node.op.name()) &&
-           std::ranges::none_of(attribute_of<Integers>(node.op, "steps", Integers()), is_backwards) &&
-           shape_of(node.inputs[0], other.inputs[0]).count() == shape_of(node.outputs[0], other.outputs[0]).count();
+    return op.traits().view || (names.contains(op.name()) && inputs[0].shape.count() == output.shape.count() &&
+                                std::ranges::none_of(attribute_of<Integers>(op, "steps", Integers()), is_backwards));
   }
 
-  std::string key_of(const Node& node, const Node& other) const {
-    std::string key(node.op.name());
-    for (std::size_t index = 0; index < node.inputs.size(); ++index)
-      key += text(' ', shape_of(node.inputs[index], other.inputs[index]));
-    if (node.op.name() == "sum") {
-      const Shape shape = shape_of(node.inputs[0], other.inputs[0]);
-      for (const std::int64_t axis : attribute_of<Integers>(node.op, "axes"))
-        key += shape[static_cast<int>(axis)] == 1 ? "" : text(" axis ", axis);
-      return key;
+  /// Without what has no effect at this size.
+  static std::string key_of(Op op, const Types& inputs, const Type& output) {
+    std::string key;
+    if (op.name() == "sum") {
+      for (const std::int64_t axis : attribute_of<Integers>(op, "axes"))
+        key += inputs[0].shape[static_cast<int>(axis)] == 1 ? "" : text(axis, ' ');
+      return key + "summed";
     }
-    for (const Attribute& attribute : node.op.attributes()) {
-      const auto fit = [&]<class Value>(const Value& own) {
-        return exactly(at_batch(own, attribute_of<Value>(other.op, attribute.name, own)));
-      };
-      key += text(' ', attribute.name, '=', std::visit(fit, attribute.value));
+    if (op.name() == "slice") {
+      Integers steps = attribute_of<Integers>(op, "steps");
+      for (int axis = 0; axis < output.shape.rank(); ++axis) steps[axis] = output.shape[axis] > 1 ? steps[axis] : 1;
+      op = op.with_attribute("steps", steps);
     }
-    return text(key, ' ', node.outputs[0].type.dtype);
+    op.append_key(key);
+    return key;
   }
 
-  std::int64_t batch_;
+  Values run_loop(const Graph& graph, const Node& node, const Fit& fit, int depth) {
+    const Body& body = *node.body;
+    const Graph& inner = body.graph;
+    const auto formula = fit.of(node).find(count_name);
+    const std::int64_t count = formula == fit.of(node).end() ? body.rounds.count : numbers_for(formula->second)[0];
+    std::string key =
+        text(node.op.name(), ' ', count, ' ', body.rounds.reverse, ' ', body.follows, ' ', body.condition);
+    Values& values = values_[&inner] = Values(inner.value_count);
+    Types outputs;
+    auto operand = node.inputs.begin();
+    for (const VariableFlow& part : inner.variables) {
+      if (part.first != no_value)
+        values[part.first] = {number_of(text("state ", depth, ' ', outputs.size())), type_of(graph, *operand)};
+      outputs.push_back(type_of(graph, *operand));
+      key += text(' ', whole_number(graph, *operand++));
+    }
+    for (std::size_t input = 0; input < body.feeds.size(); ++input, ++operand) {
+      const auto& [kind, source, saved] = body.feeds[input];
+      Value& value = values[inner.inputs[input].value] = values_.at(&graph)[operand->value];
+      if (kind == Feed::Kind::slice) {
+        const Type whole = type_of(graph, *operand);
+        value = {number_of(text("slice ", depth, ' ', whole_number(graph, *operand))),
+                 Type{whole.dtype, Shape(std::span(whole.shape.begin() + 1, whole.shape.end()))}};
+      } else if (kind == Feed::Kind::saved) {
+        const Value there = typed(source->graph, source->graph.results[source->saved.at(saved)]);
+        value = {number_of(text("saved ", depth, ' ', value.number, ' ', there.number)), there.type};
+      }
+    }
+    if (operand != node.inputs.end()) key += text(" by ", whole_number(graph, *operand));
+    key += text(" gives ", join(run_nodes(inner, fit, depth)));
+    for (const VariableFlow& part : inner.variables) key += text(' ', whole_number(inner, {part.last, part.type}));
+    for (const Use& output : std::span(inner.results).first(body.outputs)) {
+      Type& stacked = outputs.emplace_back(Type{output.type.dtype, {count}});
+      for (const std::int64_t extent : type_of(inner, output).shape) stacked.shape.push_back(extent);
+    }
+    outputs.push_back(record_type);
+    return outputs_for(std::move(key), outputs);
+  }
+
   std::map<std::string, int> known_;
   Tensors data_;
+  std::map<const Graph*, Values> values_;
 };
+
+/// Nothing if the fitted trace computes what the real one does. Otherwise its first op that the real one lacks, if any.
+std::optional<Site> find_departure(const Fit& fit, const Traced& real, const Types& arguments) {
+  Numbering numbering;
+  const std::vector<int> wanted = numbering.run(real, fit, arguments);
+  std::set<int> computed;
+  for (const auto& [site, number] : std::exchange(numbering.seen, {})) computed.insert(number);
+  try {
+    if (numbering.run(fit.traces[0], fit, arguments) == wanted) return std::nullopt;
+  } catch (const Error&) {
+    return numbering.seen.back().first;
+  }
+  for (const auto& [site, number] : numbering.seen) {
+    if (!computed.contains(number)) return site;
+  }
+  return Site();
+}
+
+/// All small ones, and those around round numbers.
+Integers probed_sizes() {
+  Integers sizes;
+  for (std::int64_t size = 1; size <= 66; ++size) sizes.push_back(size);
+  for (const std::int64_t round : {100, 128, 256, 512, 1000, 1024, 2048, 4096})
+    sizes.insert(sizes.end(), {round - 1, round, round + 1});
+  return sizes;
+}
+
+/// The given sizes; each axis on its own at every probed size; and all together, equal and not.
+std::vector<Integers> probes_for(const FreeStep& step) {
+  std::vector<Integers> probes{step.given};
+  for (const std::int64_t size : probed_sizes()) {
+    for (std::size_t free = 0; free < step.axes.size(); ++free) probes.emplace_back(step.given)[free] = size;
+    for (std::int64_t apart = 0; apart < 3 && size < 10 && step.axes.size() > 1; ++apart) {
+      Integers& sizes = probes.emplace_back();
+      while (sizes.size() < step.axes.size()) sizes.push_back(size + apart * std::ssize(sizes));
+    }
+  }
+  return probes;
+}
 
 }  // namespace
 
-std::optional<Site> find_departure(const std::vector<Traced>& fitted, const Traced& real, std::int64_t batch) {
-  Numbering numbering(batch);
-  const std::vector<int> wanted = numbering.run(real, real);
-  const std::vector<int> found = numbering.run(fitted[0], fitted[1]);
-  const std::vector<Use>& results = fitted[0].graph.results;
-  bool agree = results.size() == real.graph.results.size();
-  for (std::size_t index = 0; agree && index < results.size(); ++index) {
-    const Use& own = real.graph.results[index];
-    agree = found[results[index].value] == wanted[own.value] &&
-            numbering.shape_of(results[index], fitted[1].graph.results[index]) == own.type.shape;
+void require_no_departure(const FreeStep& step, const Fit& fit) {
+  std::set<Integers> tried;
+  for (const Integers& sizes : step.axes.empty() ? std::vector<Integers>() : probes_for(step)) {
+    // At a size that the step refuses, there is nothing that the file could get wrong.
+    const std::optional<Traced> real = tried.insert(sizes).second ? step.try_trace(sizes) : std::nullopt;
+    if (const std::optional<Site> site = real ? find_departure(fit, *real, step.types_at(sizes)) : std::nullopt) {
+      fail(export_name, text("the step treats ", step.describe(sizes), " in a way of its own; ", fix_it),
+           site->function.empty() ? Site{{}, step.line} : *site);
+    }
   }
-  if (agree) return std::nullopt;
-  const std::set<int> computed(wanted.begin(), wanted.end());
-  for (const Node& node : fitted[0].graph.nodes) {
-    if (!computed.contains(found[node.outputs[0].value])) return node.site;
-  }
-  return Site();
 }
 
 }  // namespace lockstep::detail

@@ -22,19 +22,43 @@ void set_attribute(onnx::AttributeProto& attribute, const GraphWriter::Setting& 
   } else if (const auto* list = std::get_if<Integers>(&value)) {
     attribute.set_type(onnx::AttributeProto::INTS);
     attribute.mutable_ints()->Add(list->begin(), list->end());
+  } else if (const auto* body = std::get_if<const onnx::GraphProto*>(&value)) {
+    attribute.set_type(onnx::AttributeProto::GRAPH);
+    *attribute.mutable_g() = **body;
   } else {
     attribute.set_type(onnx::AttributeProto::STRING);
     attribute.set_s(std::get<std::string>(value));
   }
 }
 
+auto unknown_extents(const Type& type) {
+  return std::vector<std::variant<std::int64_t, std::string>>(type.shape.rank(), "");
+}
+
 }  // namespace
 
-std::string GraphWriter::new_name() { return text('%', ++names_); }
+std::string GraphWriter::new_name() { return text('%', ++*names_); }
+
+GraphWriter GraphWriter::nested(onnx::GraphProto& body) const {
+  GraphWriter writer = *this;
+  writer.graph_ = &body;
+  body.set_name(writer.new_name());
+  return writer;
+}
+
+std::string GraphWriter::add_input(const Type& type) {
+  std::string name = new_name();
+  describe(*graph_->add_input(), name, type.dtype, unknown_extents(type));
+  return name;
+}
+
+void GraphWriter::add_output(const std::string& value, const Type& type) {
+  describe(*graph_->add_output(), node("Identity", {value}), type.dtype, unknown_extents(type));
+}
 
 Names GraphWriter::node_with_outputs(std::size_t outputs, const char* type, const Names& inputs,
                                      const std::vector<Setting>& settings) {
-  onnx::NodeProto& added = *graph_.add_node();
+  onnx::NodeProto& added = *graph_->add_node();
   added.set_op_type(type);
   for (const std::string& input : inputs) added.add_input(input);
   for (const Setting& setting : settings) set_attribute(*added.add_attribute(), setting);
@@ -45,7 +69,7 @@ Names GraphWriter::node_with_outputs(std::size_t outputs, const char* type, cons
 
 std::string GraphWriter::constant(const Tensor& value, std::string name) {
   if (name.empty()) name = new_name();
-  onnx::TensorProto& tensor = *graph_.add_initializer();
+  onnx::TensorProto& tensor = *model_->add_initializer();
   tensor.set_name(name);
   tensor.set_data_type(element_type(value.dtype()));
   tensor.mutable_dims()->Add(value.shape().begin(), value.shape().end());
@@ -56,6 +80,8 @@ std::string GraphWriter::constant(const Tensor& value, std::string name) {
 std::string GraphWriter::integers(const Integers& values) {
   return constant(from_values(values, {std::ssize(values)}));
 }
+
+std::string GraphWriter::integer(std::int64_t value) { return constant(scalar(value, DType::i64)); }
 
 std::string GraphWriter::cast(const std::string& value, DType dtype) {
   return node("Cast", {value}, {{"to", std::int64_t{element_type(dtype)}}});

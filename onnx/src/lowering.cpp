@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "attributes.hpp"
-#include "lockstep/detail/context.hpp"
+#include "lockstep/control_flow.hpp"
 #include "lockstep/ops.hpp"
 
 namespace lockstep::detail {
@@ -58,22 +58,22 @@ Tensors lower_attention(const Op& op, TensorSpan x) {
 
 /// (the inputs times their kernel, the recurrent kernel[, a GRU's recurrent bias]) -> the outputs
 Tensors lower_recurrence(const Op& op, TensorSpan x) {
-  Tensor output = zeros({x[0].dim(0), x[1].dim(0)}, x[0].dtype());
-  Tensor memory = output;
-  Tensors outputs;
-  for (const Tensor& from_input : unstack(x[0], 1)) {
-    if (op.name() == "lstm") {
-      const Tensors gates = split(from_input + matmul(output, x[1]), 4, 1);
-      memory = sigmoid(gates[1]) * memory + sigmoid(gates[0]) * tanh(gates[2]);
-      output = sigmoid(gates[3]) * tanh(memory);
-    } else {
-      const Tensors given = split(from_input, 3, 1);
-      const Tensors kept = split(matmul(output, x[1]) + x[2], 3, 1);
-      output = lerp(tanh(given[2] + sigmoid(given[1] + kept[1]) * kept[2]), output, sigmoid(given[0] + kept[0]));
-    }
-    outputs.push_back(output);
-  }
-  return {stack(outputs, 1)};
+  const auto lstm_round = [&](const Tensors& state, const Tensor& from_input) {
+    const Tensors gates = split(from_input + matmul(state[0], x[1]), 4, 1);
+    const Tensor memory = sigmoid(gates[1]) * state[1] + sigmoid(gates[0]) * tanh(gates[2]);
+    const Tensor output = sigmoid(gates[3]) * tanh(memory);
+    return std::pair(Tensors{output, memory}, output);
+  };
+  const auto gru_round = [&](const Tensor& state, const Tensor& from_input) {
+    const Tensors given = split(from_input, 3, 1);
+    const Tensors kept = split(matmul(state, x[1]) + x[2], 3, 1);
+    const Tensor output =
+        lerp(tanh(given[2] + sigmoid(given[1] + kept[1]) * kept[2]), state, sigmoid(given[0] + kept[0]));
+    return std::pair(output, output);
+  };
+  const Tensor first = zeros({x[0].dim(0), x[1].dim(0)}, x[0].dtype());
+  return {op.name() == "lstm" ? scan(lstm_round, Tensors{first, first}, x[0], {.axis = 1}).second
+                              : scan(gru_round, first, x[0], {.axis = 1}).second};
 }
 
 /// The gradient of a gather, as a scatter along that axis.

@@ -1,7 +1,6 @@
 #include "translation.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "lockstep/ops.hpp"
@@ -67,6 +66,7 @@ class Translator : TracedOp {
     if (const auto found = rules.find(name); found != rules.end()) return (this->*found->second)();
     if (const auto found = counterparts.find(name); found != counterparts.end()) return emit(found->second, inputs);
     if (const auto found = with_axis.find(name); found != with_axis.end()) return emit(found->second, inputs, {axis()});
+    if (varying.contains(count_name)) return range();
     if (node().op.traits().view) return {inputs[0]};
     throw Error("has no counterpart there");
   }
@@ -78,12 +78,12 @@ class Translator : TracedOp {
     return {writer.node(type, operands, settings)};
   }
 
-  /// What must be the same at every batch size.
+  /// What must be the same at every size.
   template <class Read>
   auto fixed(const Read& read) const {
     auto value = read(node());
     if (std::ranges::any_of(nodes, [&](const Node* other) { return read(*other) != value; })) {
-      throw Error("has a setting that depends on the batch size");
+      throw Error("has a setting that depends on a free axis");
     }
     return value;
   }
@@ -92,38 +92,37 @@ class Translator : TracedOp {
     return fixed([&](const Node& each) { return attribute_of<Value>(each.op, name); });
   }
   GraphWriter::Setting axis() const { return {"axis", attribute<std::int64_t>("axis")}; }
-  /// Of the first input or output.
-  Integers image_size(std::vector<Use> Node::* side) const {
+  /// Of the first input.
+  Integers image_size() const {
     return fixed(
-        [&](const Node& each) { return Integers{(each.*side)[0].type.shape[1], (each.*side)[0].type.shape[2]}; });
+        [&](const Node& each) { return Integers{each.inputs[0].type.shape[1], each.inputs[0].type.shape[2]}; });
   }
 
-  /// What may follow the batch size.
-  std::string computed(const std::function<Integers(const Node&)>& read) const {
-    std::vector<Integers> lists;
-    lists.reserve(nodes.size());
-    for (const Node* each : nodes) lists.push_back(read(*each));
-    return batch.integers(lists);
-  }
+  /// As a list of i64, what may depend on the free axes.
   std::string computed(std::string_view name) const {
-    return computed([&](const Node& each) { return attribute_of<Integers>(each.op, name); });
+    const auto found = varying.find(name);
+    return found != varying.end() ? integers(found->second) : writer.integers(attribute<Integers>(name));
+  }
+  std::string computed_number(std::string_view name) const { return writer.node("Squeeze", {computed(name)}); }
+  std::string extents(const std::string& value, std::int64_t first, std::int64_t end) const {
+    return writer.node("Shape", {value}, {{"start", first}, {"end", end}});
+  }
+  std::string both(const std::string& first, const std::string& second) const {
+    return writer.node("Concat", {first, second}, {{"axis", std::int64_t{0}}});
   }
 
   std::string channels_first(const std::string& images) const { return writer.transpose(images, {0, 3, 1, 2}); }
   std::string channels_last(const std::string& images) const { return writer.transpose(images, {0, 2, 3, 1}); }
 
   Names fill() const {
-    std::vector<double> values;
-    values.reserve(nodes.size());
-    for (const Node* each : nodes) values.push_back(attribute_of<double>(each->op, "value"));
-    const bool varies = !std::isnan(values[0]) && std::ranges::count(values, values[0]) != std::ssize(values);
-    const auto is_whole = [](double value) { return value == std::trunc(value) && std::abs(value) < 0x1p53; };
-    if (varies && !std::ranges::all_of(values, is_whole)) {
-      throw Error("uses a fraction that host code worked out from the batch size; divide by the size itself");
-    }
-    const std::string value =
-        varies ? batch.number({values.begin(), values.end()}, dtype()) : writer.constant(scalar(values[0], dtype()));
+    const std::string value = varying.contains("value")
+                                  ? writer.cast(computed_number("value"), dtype())
+                                  : writer.constant(scalar(attribute_of<double>(node().op, "value"), dtype()));
     return node().outputs[0].type.shape.rank() == 0 ? Names{value} : emit("Expand", {value, computed("shape")});
+  }
+  Names range() const {
+    return {writer.cast(writer.node("Range", {writer.integer(0), computed_number(count_name), writer.integer(1)}),
+                        dtype())};
   }
   Names convert() const { return {writer.cast(inputs[0], dtype())}; }
   /// ONNX divides integers towards zero, and its remainder has the divisor's sign.
@@ -145,30 +144,20 @@ class Translator : TracedOp {
   Names slice() const {
     const auto steps = attribute<Integers>("steps");
     if (steps.empty()) return inputs;
-    const std::string ends = computed([&](const Node& each) {
-      Integers found = attribute_of<Integers>(each.op, "starts");
-      for (std::size_t axis = 0; axis < found.size(); ++axis) {
-        found[axis] += each.outputs[0].type.shape[static_cast<int>(axis)] * steps[axis];
-        // A negative end would count from the back.
-        if (found[axis] < 0) found[axis] = INT32_MIN;
-      }
-      return found;
-    });
+    const std::string starts = computed("starts");
+    std::string ends = writer.node("Add", {starts, writer.node("Mul", {computed("shape"), writer.integers(steps)})});
+    // A negative end would count from the back.
+    ends = writer.node("Where", {writer.node("Less", {ends, writer.integer(0)}), writer.integer(INT64_MIN), ends});
     Integers axes(steps.size());
     std::iota(axes.begin(), axes.end(), 0);
-    return emit("Slice", {inputs[0], computed("starts"), ends, writer.integers(axes), writer.integers(steps)});
+    return emit("Slice", {inputs[0], starts, ends, writer.integers(axes), writer.integers(steps)});
   }
   Names embed() const {
     const auto steps = attribute<Integers>("steps");
     if (std::ranges::count(steps, 1) != std::ssize(steps)) throw Error("takes the gradient of a slice with steps");
-    return emit("Pad", {inputs[0], computed([](const Node& each) {
-                          Integers amounts = attribute_of<Integers>(each.op, "starts");
-                          for (int axis = 0; axis < each.inputs[0].type.shape.rank(); ++axis) {
-                            amounts.push_back(each.outputs[0].type.shape[axis] - each.inputs[0].type.shape[axis] -
-                                              amounts[axis]);
-                          }
-                          return amounts;
-                        })});
+    const std::string before = computed("starts");
+    const std::string added = writer.node("Sub", {computed("shape"), writer.node("Shape", inputs)});
+    return emit("Pad", {inputs[0], both(before, writer.node("Sub", {added, before}))});
   }
   Names split() const {
     return writer.node_with_outputs(node().outputs.size(), "Split", {inputs[0], computed("sizes")}, {axis()});
@@ -195,7 +184,7 @@ class Translator : TracedOp {
   Names argmax() const { return emit("ArgMax", inputs, {axis(), {"keepdims", std::int64_t{0}}}); }
   Names argsort() const {
     const std::string count =
-        computed([](const Node& each) { return Integers{attribute_of<std::int64_t>(each.op, "count")}; });
+        varying.contains("count") ? computed("count") : writer.integers({attribute<std::int64_t>("count")});
     return {writer.node_with_outputs(2, "TopK", {inputs[0], count},
                                      {axis(), {"largest", std::int64_t{attribute<bool>("descending")}}})[1]};
   }
@@ -220,12 +209,16 @@ class Translator : TracedOp {
     settings.emplace_back("dilations", dilation);
     settings.emplace_back("group", attribute<std::int64_t>("groups"));
     if (transposed) {
-      Integers extra = image_size(&Node::outputs);
-      for (const int axis : {0, 1}) {
-        const std::int64_t reach = (node().inputs[1].type.shape[axis] - 1) * dilation[axis] + 1;
-        extra[axis] += attribute<Integers>("before")[axis] + attribute<Integers>("after")[axis] - reach -
-                       (image_size(&Node::inputs)[axis] - 1) * attribute<Integers>("stride")[axis];
-      }
+      const Integers extra = fixed([&](const Node& each) {
+        Integers amounts;
+        for (const int axis : {0, 1}) {
+          const std::int64_t reach = (each.inputs[1].type.shape[axis] - 1) * dilation[axis] + 1;
+          amounts.push_back(each.outputs[0].type.shape[axis + 1] + attribute<Integers>("before")[axis] +
+                            attribute<Integers>("after")[axis] - reach -
+                            (each.inputs[0].type.shape[axis + 1] - 1) * attribute<Integers>("stride")[axis]);
+        }
+        return amounts;
+      });
       settings.emplace_back("output_padding", extra);
     }
     Names operands = inputs;
@@ -236,7 +229,7 @@ class Translator : TracedOp {
 
   /// The op's own result for one image of one channel.
   Tensor applied_to(const Tensor& values) const {
-    const Integers size = image_size(&Node::inputs);
+    const Integers size = image_size();
     return bind(node().op, {broadcast_to(lockstep::cast(values, dtype()), {1, size[0], size[1], 1})});
   }
   Names pool() const {
@@ -249,11 +242,25 @@ class Translator : TracedOp {
     // The average of ones is the share of each window that is no padding, also in ceil mode.
     return emit("Mul", {pooled, writer.constant(applied_to(scalar(1)))});
   }
+  /// A nearest resize by whole factors, which repeats each pixel at any size.
+  Names enlarge() const {
+    const Integers factors = fixed([](const Node& each) {
+      const Shape& from = each.inputs[0].type.shape;
+      const Shape& to = each.outputs[0].type.shape;
+      if (to[1] % from[1] != 0 || to[2] % from[2] != 0)
+        throw Error("resizes a free axis by a factor that is not whole");
+      return Integers{1, 1, to[1] / from[1], to[2] / from[2]};
+    });
+    if (attribute<std::string>("grid") == "align_corners") throw Error("aligns the corners of a free axis");
+    return {channels_last(writer.node(
+        "Resize", {channels_first(inputs[0]), "", writer.constant(from_values(factors, {4}, DType::f32))}))};
+  }
   Names resize() const {
     const auto interpolation = attribute<std::string>("interpolation");
+    if (interpolation == "nearest" && varying.contains("size")) return enlarge();
     if (interpolation == "nearest") {
       // ONNX works positions out in f32, which can fall to the other side of a pixel's edge.
-      const Integers size = image_size(&Node::inputs);
+      const Integers size = image_size();
       const Tensor rows = applied_to(lockstep::reshape(arange(size[0]), {size[0], 1, 1}));
       const Tensor columns = applied_to(lockstep::reshape(arange(size[1]), {size[1], 1}));
       const auto pick = [&](const std::string& images, std::int64_t axis, const Tensor& sources) {
@@ -263,17 +270,13 @@ class Translator : TracedOp {
       return {pick(pick(inputs[0], 1, rows), 2, columns)};
     }
     // ONNX Runtime would move the transposes through the op, and then lack a cubic kernel that shrinks.
-    const auto planes = [&](std::vector<Use> Node::* side, bool stacked) {
-      return computed([&](const Node& each) {
-        const Shape& shape = (each.*side)[0].type.shape;
-        return Integers{stacked ? shape[0] * shape[3] : shape[0], stacked ? 1 : shape[3], shape[1], shape[2]};
-      });
-    };
-    const std::string stack = writer.node("Reshape", {channels_first(inputs[0]), planes(&Node::inputs, true)});
-    const std::string resized = writer.node("Resize", {stack, "", "", planes(&Node::outputs, true)},
+    const std::string images = channels_first(inputs[0]);
+    const std::string stack = writer.node("Reshape", {images, both(writer.integers({-1, 1}), extents(images, 2, 4))});
+    const std::string size = computed("size");
+    const std::string resized = writer.node("Resize", {stack, "", "", both(extents(stack, 0, 2), size)},
                                             {{"mode", std::string(interpolation == "bilinear" ? "linear" : "cubic")},
                                              {"coordinate_transformation_mode", attribute<std::string>("grid")}});
-    return {channels_last(writer.node("Reshape", {resized, planes(&Node::outputs, false)}))};
+    return {channels_last(writer.node("Reshape", {resized, both(extents(images, 0, 2), size)}))};
   }
 };
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "free_batch.hpp"
-#include "trace/graph.hpp"
+#include "fit.hpp"
 
 namespace lockstep::detail {
 
@@ -10,7 +9,9 @@ struct TracedOp {
   std::vector<const Node*> nodes;
   Names inputs;
   GraphWriter& writer;
-  FreeBatch& batch;
+  const Varying& varying;
+  /// Writes a list of i64.
+  std::function<std::string(const std::vector<Formula>&)> integers;
 };
 
 /// Writes ONNX nodes that compute the op, and returns the names of its outputs. Throws the bare cause.

@@ -14,6 +14,7 @@ Config parse_config(const nlohmann::json& json) {
   };
   Config config{.llama = json.at("model_type") == "llama", .vocabulary = json.at("vocab_size")};
   require("tie_word_embeddings", true);
+  if (given("eos_token_id") && json["eos_token_id"].is_number_integer()) config.end_token = json["eos_token_id"];
   if (config.llama) {
     require("hidden_act", "silu");
     require("rope_scaling", nullptr);

@@ -107,7 +107,7 @@ bool fine_tune(Model& model, Decoder& decoder, const Tensor& tokens, const Setti
 
 void generate(Model& model, Decoder& decoder, const Tensor& tokens, const Settings& settings) {
   Generation generation(decoder, model.add<Random>("sampling"), settings.prompt + settings.generate,
-                        {.temperature = settings.temperature, .top_k = 50}, settings.mode);
+                        {.temperature = settings.temperature, .top_k = 50}, settings.mode, decoder.config.end_token);
   const Tensor prompt = expand_dims(slice(tokens, {{0, settings.prompt}}), 0);
   const Tensor all = concat({prompt, generation(prompt, settings.generate)}, 1);
   std::cout << "generated:";
@@ -121,7 +121,8 @@ void publish(Decoder& decoder, const Settings& settings) {
   copy_config(settings.model, folder);
 #ifdef LOCKSTEP_WITH_ONNX
   Step serve([&](const Named& inputs) { return Named{{"logits", decoder(inputs.at("tokens"))}}; });
-  export_onnx(folder / "model.onnx", serve, {{"tokens", zeros({1, settings.length}, DType::i64)}});
+  export_onnx(folder / "model.onnx", {.free_axes = {{"length", 1}}}, serve,
+              {{"tokens", zeros({1, settings.length}, DType::i64)}});
 #endif
   std::cout << "the model is in " << folder.string() << '\n';
 }
@@ -166,7 +167,7 @@ int main(int argc, char** argv) {
        {"--every", &settings.every, "steps between checkpoints"},
        {"--recompute", &settings.recompute, "keep only each block's input for the gradients"},
        {"--prompt", &settings.prompt, "how many of the first tokens to go on from"},
-       {"--generate", &settings.generate, "how many tokens to generate", 0},
+       {"--generate", &settings.generate, "the most tokens to generate", 0},
        {"--temperature", &settings.temperature, "0 always takes the likeliest", 0}},
       [&] { run(settings); });
 }

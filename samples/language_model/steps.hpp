@@ -31,27 +31,48 @@ struct FineTuning {
   Step<Tensor(const Tensor&, const Tensor&, bool)> step;
 };
 
-/// A graph is traced once for the prompt and once for all further tokens.
-struct Generation {
-  Generation(Decoder& decoder, Random& random, std::int64_t capacity, const SamplingOptions& sampling, Mode mode)
-      : step(
-            [&, sampling](const Tensor& tokens) {
-              return expand_dims(random.categorical(decoder(tokens, std::span(caches)), sampling), 1);
-            },
-            {.mode = mode}) {
-    for (std::int64_t block = 0; block < decoder.config.blocks; ++block) caches.emplace_back(capacity);
+/// One step for the prompt and all further tokens. It stops once every sequence has drawn the end token, if there is
+/// one.
+class Generation {
+ public:
+  Generation(Decoder& decoder, Random& random, std::int64_t capacity, const SamplingOptions& sampling, Mode mode,
+             std::int64_t end_token = -1)
+      : next_([&, sampling](const Tensor& tokens) {
+          return expand_dims(random.categorical(decoder(tokens, std::span(caches_)), sampling), 1);
+        }),
+        end_token_(end_token),
+        step_([this](const Tensor& prompt, std::int64_t count) { return generate(prompt, count); }, {.mode = mode}) {
+    for (std::int64_t block = 0; block < decoder.config.blocks; ++block) caches_.emplace_back(capacity);
   }
 
-  /// i64 [batch, length] to the next [batch, count].
-  Tensor operator()(Tensor tokens, std::int64_t count) {
-    for (KeyValueCache& cache : caches) cache.reset();
-    Tensors drawn;
-    while (std::ssize(drawn) < count) drawn.push_back(tokens = step(tokens));
-    return concat(drawn, 1);
+  /// i64 [batch, length] to the next tokens, at most `count` for each. A sequence that has ended repeats the end token.
+  Tensor operator()(const Tensor& prompt, std::int64_t count) {
+    for (KeyValueCache& cache : caches_) cache.reset();
+    const Named last = step_(prompt, count);
+    return slice(last.at("tokens"), {{}, {0, static_cast<std::int64_t>(last.at("count").item())}});
   }
 
-  std::vector<KeyValueCache> caches;
-  Step<Tensor(const Tensor&)> step;
+ private:
+  Named generate(const Tensor& prompt, std::int64_t count) {
+    const auto goes_on = [&](const Named& state) {
+      return sum(cast(not_equal(state.at("last"), end_token_), DType::i64)) > 0;
+    };
+    const auto add_token = [&](const Named& state) {
+      const Tensor& last = state.at("last");
+      const Tensor token = where(equal(last, end_token_), last, next_(last));
+      const Tensor place = reshape(state.at("count"), {1, 1});
+      return Named{
+          {"tokens", scatter(state.at("tokens"), place, token, 1)}, {"last", token}, {"count", state.at("count") + 1}};
+    };
+    const Tensor first = next_(prompt);
+    const Named state{{"tokens", tile(first, {1, count})}, {"last", first}, {"count", scalar(1, DType::i64)}};
+    return without_gradients([&] { return while_loop(goes_on, add_token, state, {.most_rounds = count - 1}); });
+  }
+
+  std::vector<KeyValueCache> caches_;
+  std::function<Tensor(const Tensor&)> next_;
+  std::int64_t end_token_;
+  Step<Named(const Tensor&, std::int64_t)> step_;
 };
 
 }  // namespace lockstep::samples::language_model

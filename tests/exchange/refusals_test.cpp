@@ -42,8 +42,7 @@ TEST(Onnx, AStepThatTreatsSomeBatchSizesInAWayOfItsOwnIsRefused) {
   const auto at_most = [](const Tensor& x) { return sum(x, 0) / std::min<std::int64_t>(x.dim(0), 4); };
   EXPECT_THAT(refusal(8, at_most),
               AllOf(HasSubstr("a batch of 1 "), HasSubstr("refusals_test.cpp:" + std::to_string(line))));
-  EXPECT_THAT(refusal(2, [](const Tensor& x) { return slice(x, {{0, (x.dim(0) + 1) / 2}}); }),
-              HasSubstr("a batch of 1 "));
+  EXPECT_THAT(refusal(2, [](const Tensor& x) { return x * (x.dim(0) == 50 ? 2 : 3); }), HasSubstr("a batch of 50 "));
   EXPECT_THAT(refusal(2, [](const Tensor& x) { return x.dim(0) > 1 ? x - mean(x, 0) : x; }),
               HasSubstr("a batch of 1 "));
   EXPECT_THAT(refusal(11, [](const Tensor& x) { return x.dim(0) == 11 ? sin(x) : cos(x); }),
@@ -52,6 +51,26 @@ TEST(Onnx, AStepThatTreatsSomeBatchSizesInAWayOfItsOwnIsRefused) {
   EXPECT_EQ(refusal(2, [](const Tensor& x) { return slice(x, {{0, x.dim(0) / 2}}); }), "no error");
   EXPECT_EQ(refusal(2, [](const Tensor& x) { return reshape(x, {x.dim(0) / 2, 6}); }), "no error");
   EXPECT_EQ(refusal(3, [](const Tensor& x) { return grad(sum(square(x * mean(x, 0))), x); }), "no error");
+}
+
+TEST(Onnx, ALengthOfItsOwnIsRefusedWithItsLineInsideABody) {
+  const Scratch scratch;
+  const int line = __LINE__ + 2;
+  Step step([](const Tensor& x) {
+    const auto round = [&](const Tensor& state, const Tensor& row) {
+      return std::pair(state, row * std::min<std::int64_t>(x.dim(1), 300));
+    };
+    return scan(round, scalar(0), x, {.axis = 1}).second;
+  });
+  const auto refusal = [&](const OnnxOptions& options) {
+    return error_of([&] { export_onnx(scratch / "model.onnx", options, step, ones({2, 3})); });
+  };
+  EXPECT_THAT(refusal({.free_axes = {{"length", 1}}}),
+              AllOf(HasSubstr("a length of 3 "), HasSubstr("refusals_test.cpp:" + std::to_string(line + 1))));
+  EXPECT_THAT(refusal({.free_axes = {{"length", 2}}}), HasSubstr("is axis 2, which no input has"));
+  EXPECT_THAT(refusal({.free_axes = {{"length", 0}}}), HasSubstr("is the same as \"batch\""));
+  EXPECT_THAT(refusal({.free_axes = {{"length", 1, {"tokens"}}}}), HasSubstr("there are only input"));
+  EXPECT_EQ(refusal({}), "no error");
 }
 
 }  // namespace

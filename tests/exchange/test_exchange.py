@@ -1,6 +1,6 @@
 """Holds exported models against ONNX Runtime, and weights that pass through Lockstep against PyTorch.
 
-With LOCKSTEP_PUBLISHED set to the folders of GPT-2 or Llama models, separated by colons, those are tried too.
+With LOCKSTEP_PUBLISHED set to the folders of GPT-2, Llama or BERT models, separated by colons, those are tried too.
 """
 
 import json
@@ -32,7 +32,14 @@ def run(program, *arguments):
 def assert_close(found, expected, name=""):
     found, expected = np.asarray(found, np.float64), np.asarray(expected, np.float64)
     assert found.shape == expected.shape, name
-    assert np.abs(found - expected).max() <= 1e-4 * np.abs(expected).max(), name
+    error, largest = np.abs(found - expected).max(initial=0), np.abs(expected).max(initial=0)
+    assert error <= 1e-4 * largest, name
+    return error / largest if error else 0
+
+
+def published(*kinds):
+    folders = [Path(each) for each in os.environ.get("LOCKSTEP_PUBLISHED", "").split(":") if each]
+    return [each for each in folders if json.loads((each / "config.json").read_text())["model_type"] in kinds]
 
 
 @pytest.fixture(scope="module")
@@ -42,21 +49,67 @@ def exports(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(
-    "name", ["functions", "movements", "images", "ganomaly", "resnet", "recurrent", "gpt2", "llama"]
-)
-def test_onnx_runtime_gives_our_values_at_two_batch_sizes(exports, name):
-    path = exports / f"{name}.onnx"
+def check_export(path, sizes):
     onnx.checker.check_model(path, full_check=True)
     session = onnxruntime.InferenceSession(path)
     assert session.get_inputs()[0].shape[0] == "batch"
-    for batch in [1, 5]:
-        ours = load_arrays(exports / f"{name}-{batch}.safetensors")
+    cases = list(path.parent.glob(f"{path.stem}-[0-9]*.safetensors"))
+    assert len(cases) == sizes
+    worst = 0
+    for case in cases:
+        ours = load_arrays(case)
         theirs = session.run(None, {"input": ours.pop("input")})
         assert len(theirs) == len(ours)
         for output, value in zip(session.get_outputs(), theirs, strict=True):
             assert value.dtype == ours[output.name].dtype
-            assert_close(value, ours[output.name], output.name)
+            worst = max(worst, assert_close(value, ours[output.name], f"{case.name}: {output.name}"))
+    print(path.name, "is off by", worst, "of the largest value")
+
+
+@pytest.mark.parametrize("name", ["functions", "movements", "images", "ganomaly", "resnet"])
+def test_onnx_runtime_gives_our_values_at_three_batch_sizes(exports, name):
+    check_export(exports / f"{name}.onnx", 3)
+
+
+@pytest.mark.parametrize(
+    "name", ["recurrent", "loops", "any-image", "gpt2", "llama", "gpt2-generation", "llama-generation"]
+)
+def test_onnx_runtime_gives_our_values_at_three_lengths_too(exports, name):
+    check_export(exports / f"{name}.onnx", 9)
+
+
+def test_loops_and_branches_are_onnx_own(exports):
+    def kinds(name):
+        return [node.op_type for node in onnx.load(exports / f"{name}.onnx").graph.node]
+
+    assert kinds("recurrent").count("Loop") == 4
+    assert {"Loop", "If"} <= set(kinds("loops"))
+
+
+def check_encoder(folder, scratch):
+    from transformers import BertModel
+
+    run("tests/exchange-models", "encoder", folder, scratch)
+    check_export(scratch / "encoder.onnx", 9)
+    ours = load_file(scratch / "encoder-3-7.safetensors")
+    mask = ours["input"] >= 3
+    mask[:, 0] = True
+    states = BertModel.from_pretrained(folder)(ours["input"], attention_mask=mask).last_hidden_state.detach()
+    assert_close(ours["output"], functional.normalize((states * mask[..., None]).sum(1)))
+
+
+def test_a_sentence_encoder_loads_and_exports(tmp_path):
+    from transformers import BertConfig, BertModel
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 12}
+    BertModel(BertConfig(vocab_size=20, initializer_range=0.5, **sizes)).save_pretrained(tmp_path)
+    check_encoder(tmp_path, tmp_path)
+
+
+@pytest.mark.parametrize("folder", published("bert"))
+def test_published_encoders_do_too(folder, tmp_path):
+    check_encoder(folder, tmp_path)
 
 
 class Mixed(nn.Module):
@@ -110,6 +163,9 @@ def check_decoder(folder, expected, scratch):
         print(folder.name, key, "differ by", (ours[f"graph/{key}"] - expected[key]).abs().max().item())
     assert_close(ours["graph/logits"], expected["logits"])
     assert torch.equal(ours["graph/generated"], expected["generated"])
+    drawn = expected["generated"][0].tolist()
+    for mode in ["eager", "graph"]:
+        assert ours[f"{mode}/ended"].tolist() == [drawn[: drawn.index(drawn[1]) + 1]]
     assert (ours["graph/losses"] - expected["losses"]).abs().max() <= 1e-4
 
 
@@ -118,11 +174,11 @@ def test_decoders_load_generate_and_train_as_in_transformers(name, tmp_path):
     check_decoder(DATA / name, load_file(DATA / f"{name}-expected.safetensors"), tmp_path)
 
 
-@pytest.mark.parametrize("folder", [each for each in os.environ.get("LOCKSTEP_PUBLISHED", "").split(":") if each])
+@pytest.mark.parametrize("folder", published("gpt2", "llama"))
 def test_published_decoders_do_too(folder, tmp_path):
     from make_decoders import expected_of
 
-    check_decoder(Path(folder), expected_of(Path(folder), 5e-5), tmp_path)
+    check_decoder(folder, expected_of(folder, 5e-5), tmp_path)
 
 
 def test_the_sample_resumes_with_the_same_bits_and_exports(tmp_path):
@@ -138,7 +194,7 @@ def test_the_sample_resumes_with_the_same_bits_and_exports(tmp_path):
     weights = [(tmp_path / name / "model.safetensors").read_bytes() for name in ["unbroken", "resumed"]]
     assert weights[0] == weights[1]
     session = onnxruntime.InferenceSession(tmp_path / "resumed" / "model.onnx")
-    assert session.run(["logits"], {"tokens": np.zeros((3, 6), np.int64)})[0].shape == (3, 6, 19)
+    assert session.run(["logits"], {"tokens": np.zeros((3, 4), np.int64)})[0].shape == (3, 4, 19)
 
 
 def test_the_language_model_sample_takes_bare_names_and_says_that_it_saves_f32(tmp_path):

@@ -28,6 +28,11 @@ TEST_F(Faults, CorrectPairsRaiseNoAlarm) {
   EXPECT_EQ(results.false_alarms, 0) << to_string(results);
 }
 
+TEST_F(Faults, FaultsInsideBodiesAreLocatedToo) {
+  const Results results = examine(36, 6, 1, looping_specimens());
+  EXPECT_TRUE(results.passed()) << to_string(results);
+}
+
 // The exam itself must be right: these hold it to plain runs and to reports written by hand.
 
 TEST_F(Faults, EveryChangeOfFormComputesTheSameInF64) {

@@ -279,5 +279,70 @@ TEST(Check, SeesThroughAnUpdateUnderACondition) {
   EXPECT_TRUE(check_pair(net(), plain));
 }
 
+std::string at_line(int line) { return "check_test.cpp:" + std::to_string(line); }
+
+TEST(Check, NamesTheLineAndTheRoundAtWhichAHostCounterLeavesTheGraphBehind) {
+  int line = 0;
+  const ProgramFactory counting = net([&](Net& own, const Tensor& x, const Tensor& y) {
+    int done = 0;
+    const auto round = [&](const Tensor& state, const Tensor& /*index*/) {
+      line = __LINE__ + 1;
+      const Tensor next = tanh(state) * (++done < 3 ? 1.5 : 2);
+      return std::pair(next, Tensors());
+    };
+    Tensor loss = mean(square(scan(round, own.predict(x), arange(4)).first - y));
+    own.adam.minimize(loss);
+    return loss;
+  });
+  const Cause cause = sole_cause(check(counting, batch_of, {.steps = 2}));
+  EXPECT_THAT(cause.source, testing::EndsWith(at_line(line)));
+  EXPECT_EQ(cause.round, 3);
+}
+
+TEST(Check, OtherBranchesAreTheCauseUnlessAnotherDifferenceDecidesThem) {
+  int scale_line = 0;
+  int test_line = 0;
+  const auto program = [&](double scale, double threshold) {
+    return net([&, scale, threshold](Net& own, const Tensor& x, const Tensor& y) {
+      scale_line = __LINE__ + 1;
+      const Tensor error = scale * square(own.predict(x) - y);
+      test_line = __LINE__ + 1;
+      const Tensor is_large = mean(error) > threshold;
+      Tensor loss = cond(is_large, [&] { return mean(sqrt(error + 1)); }, [&] { return mean(error); });
+      own.adam.minimize(loss);
+      return loss;
+    });
+  };
+  const Cause branch = sole_cause(check_pair(program(1, 1e-3), program(1, 1e3)));
+  EXPECT_EQ(branch.subject, "branch");
+  EXPECT_EQ(branch.left, "the first branch");
+  EXPECT_EQ(branch.right, "the second branch");
+  EXPECT_THAT(branch.source, testing::EndsWith(at_line(test_line)));
+  EXPECT_THAT(branch.advice, testing::HasSubstr(at_line(test_line + 1)));
+
+  const Cause scale = sole_cause(check_pair(program(1, 1e3), program(1e6, 1e3)));
+  EXPECT_THAT(scale.source, testing::EndsWith(at_line(scale_line)));
+  EXPECT_THAT(scale.advice, testing::HasSubstr("another way"));
+  EXPECT_TRUE(check_pair(program(1, 1e3), program(1, 1e4)));
+}
+
+TEST(Check, AnotherNumberOfRoundsIsTheCause) {
+  const auto program = [](double tolerance, std::int64_t most) {
+    return net([=](Net& own, const Tensor& x, const Tensor& y) {
+      const auto goes_on = [&](const Tensors& state) { return state[1] > tolerance; };
+      const auto round = [](const Tensors& state) { return Tensors{sin(state[0]), state[1] / 2}; };
+      Tensor loss =
+          mean(square(while_loop(goes_on, round, Tensors{own.predict(x), scalar(1)}, {.most_rounds = most})[0] - y));
+      own.adam.minimize(loss);
+      return loss;
+    });
+  };
+  const Cause rounds = sole_cause(check_pair(program(0.1, 9), program(0.3, 9)));
+  EXPECT_EQ(rounds.left, "4 rounds");
+  EXPECT_EQ(rounds.right, "2 rounds");
+  EXPECT_EQ(sole_cause(check_pair(program(2, 9), program(0.3, 9))).left, "0 rounds");
+  EXPECT_EQ(sole_cause(check_pair(program(0.1, 3), program(0.1, 9))).left, "no more than most_rounds");
+}
+
 }  // namespace
 }  // namespace lockstep::parity

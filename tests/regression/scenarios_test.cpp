@@ -25,6 +25,8 @@ const std::vector<std::string> small_runs{
     "upsampling-penalty batch=2 image=5 width=3",
     "upsampling-penalty batch=2 image=5 width=3 bilinear=true",
     "penalty-layer batch=2 width=3 sizes=4,7",
+    "variable-frames frames=4 image=5 width=3",
+    "solver batch=3 width=5",
     "time-distributed frames=3 image=7 width=4 out=2",
     "time-distributed frames=3 image=7 width=4 out=2 per_frame=true",
     "time-distributed frames=3 image=7 width=4 out=2 per_frame=true frozen=true training=false",

@@ -13,8 +13,8 @@ Gradients clip_by_global_norm(Gradients gradients, double limit, Line line = {})
 /// A boolean scalar: whether no gradient holds an infinity or a NaN.
 Tensor all_finite(const Gradients& gradients, Line line = {});
 
-/// Runs `update`, and keeps its writes to variables only if the boolean scalar is true. So a step can skip an update,
-/// with the optimizer's memory and schedule, without reading a value on the host.
+/// A `cond` without a second branch. So a step can skip an update, with the optimizer's memory and schedule, without
+/// reading a value on the host.
 void update_if(const Tensor& condition, const std::function<void()>& update, Line line = {});
 
 /// Averages gradients over calls of a step, in the variables opt/PATH/accumulated. Give the step a `bool` argument that

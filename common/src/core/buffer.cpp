@@ -272,6 +272,13 @@ void fail_out_of_memory(std::string_view op) {
   fail(op, "out of memory");
 }
 
+std::shared_ptr<Buffer> unshared(const std::shared_ptr<Buffer>& buffer, bool with_bytes) {
+  if (buffer.use_count() == 1) return buffer;
+  auto own = std::make_shared<Buffer>(buffer->size());
+  if (with_bytes) std::memcpy(own->data(), buffer->data(), buffer->size());
+  return own;
+}
+
 std::shared_ptr<Buffer> pack(const Buffer& source, const Packing& packing) {
   auto result = std::make_shared<Buffer>(packing.bytes);
   const void* input = source.data();

@@ -53,9 +53,11 @@ CalledFrom::~CalledFrom() {
   context_.pinned = !outermost_;
 }
 
-void fail(std::string_view op, std::string_view cause, const Site& site) {
-  throw Error(text('[', op, "] ", cause, " (", site, ')'));
+Error error_at(std::string_view op, std::string_view cause, const Site& site) {
+  return Error(text('[', op, "] ", cause, " (", site, ')'));
 }
+
+void fail(std::string_view op, std::string_view cause, const Site& site) { throw error_at(op, cause, site); }
 
 void fail_as_called(std::string_view op, std::string_view cause, const Site& site) {
   fail(site.function.empty() ? op : site.function, cause, site);

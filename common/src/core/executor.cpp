@@ -3,6 +3,7 @@
 #include "lockstep/detail/buffer.hpp"
 #include "lockstep/detail/compute.hpp"
 #include "lockstep/detail/context.hpp"
+#include "lockstep/detail/loop.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/detail/variable_locks.hpp"
 
@@ -79,6 +80,8 @@ void StackedExecutor::write_setting(const Setting& setting, std::int64_t value) 
   below_.write_setting(setting, value);
 }
 Tensors StackedExecutor::differentiate(const GradientRequest& request) { return below_.differentiate(request); }
+
+LoopValues StackedExecutor::loop(const Loop& loop) { return below_.loop(loop); }
 
 Tensor StackedExecutor::receive_gradient(const Variable& parameter, const Tensor& gradient) {
   return below_.receive_gradient(parameter, gradient);

@@ -55,10 +55,13 @@ Tensor bind(const Op& op, std::initializer_list<Tensor> inputs, Line line) {
   return std::move(bind_all(op, std::span(inputs.begin(), inputs.size()), line).front());
 }
 
+void Update::check() const {
+  for (const Tensor& other : others) require_usable(other, op.name());
+  inferred_outputs(op, input_types());
+}
+
 void bind_update(const Update& update) {
-  for (const Tensor& other : update.others) require_usable(other, update.op.name());
-  inferred_outputs(update.op, update.input_types());
-  current_executor().update(update);
+  allocating(update.op.name(), [&] { current_executor().update(update); });
 }
 
 }  // namespace lockstep::detail

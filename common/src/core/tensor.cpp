@@ -7,6 +7,7 @@
 #include "core/conversion.hpp"
 #include "lockstep/detail/buffer.hpp"
 #include "lockstep/detail/context.hpp"
+#include "lockstep/detail/loop.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/detail/text.hpp"
 
@@ -24,15 +25,21 @@ void require_in_scope(const Tensor& tensor, std::string_view op) {
          "the tensor was made inside a step and is used outside that call; keep state between calls in a Variable, "
          "or return the tensor from the step and use the result");
   }
+  if (const std::uint64_t round = data_of(tensor).round; round != 0 && !is_open(&OpenRound::number, round)) {
+    fail(op,
+         "the tensor was made inside the body of a loop or branch, and is used outside that round; return it from the "
+         "body as part of the state or the output");
+  }
 }
 
 std::span<const std::byte> host_bytes(const Tensor& tensor, std::string_view reader) {
   require_usable(tensor, reader);
   const TensorData& data = data_of(tensor);
   if (data.buffer == nullptr) {
-    fail(reader,
-         "a value cannot be read on the host while a step is traced, since the plan will run without this code; "
-         "choose between tensors with `where`, or return the value from the step");
+    throw ValueUnknown(error_at(
+        reader,
+        "a value cannot be read on the host while a step is traced, since the plan will run without this code; "
+        "branch with `cond` or `where`, loop with `while_loop` or `scan`, or return the value from the step"));
   }
   return {data.buffer->data(), data.type.bytes()};
 }
@@ -46,9 +53,13 @@ TensorData& data_of(const Tensor& tensor) {
 
 Tensor make_tensor(const Type& type, std::shared_ptr<Buffer> buffer, std::uint64_t step) {
   static std::atomic<std::uint64_t> tensors_made{0};
+  const OpenRound* round = step == 0 ? nullptr : context().round;
   Tensor tensor;
-  TensorAccess::of(tensor) = std::make_shared<TensorData>(
-      TensorData{.type = type, .buffer = std::move(buffer), .identity = ++tensors_made, .step = step});
+  TensorAccess::of(tensor) = std::make_shared<TensorData>(TensorData{.type = type,
+                                                                     .buffer = std::move(buffer),
+                                                                     .identity = ++tensors_made,
+                                                                     .step = step,
+                                                                     .round = round == nullptr ? 0 : round->number});
   return tensor;
 }
 

@@ -1,5 +1,7 @@
 #include "layers/checks.hpp"
 #include "lockstep/buckets.hpp"
+#include "lockstep/detail/loop.hpp"
+#include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/layers/recurrent.hpp"
 #include "lockstep/layers/time_distributed.hpp"
@@ -37,14 +39,13 @@ Tensor unfold_time(const Tensor& y, const Located& x) {
 
 }  // namespace
 
-Tensors time_steps(const Located& x, std::string_view kind) {
+void require_time_steps(const Located& x, std::string_view kind) {
   const CalledFrom called({x.line, kind});
   require_least_rank(kind, x.tensor, 2, time_axes);
   if (x.tensor.dim(1) == 0) fail(kind, text("input ", x.tensor.type(), " has no time steps"));
-  return unstack(x.tensor, 1);
 }
 
-Tensors step_masks(const Located& x, const Sequences& sequences) {
+std::optional<Tensor> step_mask(const Located& x, const Sequences& sequences) {
   const CalledFrom called({x.line, "recurrent"});
   const auto require_type = [&](std::string_view what, const Tensor& given, const Type& type) {
     if (given.defined() && given.type() != type)
@@ -57,15 +58,16 @@ Tensors step_masks(const Located& x, const Sequences& sequences) {
     const Tensor within = sequence_mask(sequences.lengths, x.tensor.dim(1));
     mask = mask.defined() ? logical_and(mask, within) : within;
   }
-  return mask.defined() ? unstack(mask, 1) : Tensors();
+  return mask.defined() ? std::optional(mask) : std::nullopt;
 }
 
-void set_initial_state(const std::vector<Tensor*>& parts, const Tensors& given, Line line) {
+Tensors initial_state(Tensors own, const Tensors& given, Line line) {
   const CalledFrom called(line);
-  if (!given.empty() && given.size() != parts.size()) {
-    fail("recurrent", text("the cell's state has ", parts.size(), " tensors, but ", given.size(), " are given"));
+  if (!given.empty() && given.size() != own.size()) {
+    fail("recurrent", text("the cell's state has ", own.size(), " tensors, but ", given.size(), " are given"));
   }
-  for (std::size_t part = 0; part < given.size(); ++part) *parts[part] = given[part];
+  if (!given.empty()) own = given;
+  return own;
 }
 
 Tensor choose_rows(const Tensor& mask, const Tensor& chosen, const Tensor& other, Line line) {
@@ -79,14 +81,20 @@ Tensor map_frames(const Located& x, std::optional<Frames> frames,
                   const std::function<Tensor(const Tensor&)>& function) {
   if (!frames) fail("time_distributed", "the option frames must be Frames::folded or Frames::frame_by_frame");
   if (frames == Frames::folded) return unfold_time(function(fold_time(x)), x);
-  Tensors parts;
   {
     const CalledFrom called({x.line, single_frames});
-    parts = time_steps(x, "time_distributed");
+    require_time_steps(x, "time_distributed");
   }
-  for (Tensor& part : parts) part = function(part);
-  const CalledFrom called({x.line, single_frames});
-  return stack(parts, 1);
+  const auto round = [&](std::tuple<> nothing, const Tensor& frame) { return std::pair(nothing, function(frame)); };
+  return scan_as({x.line, single_frames}, round, std::tuple<>(), x.tensor, {.axis = 1}).second;
 }
 
 }  // namespace lockstep::detail
+
+const lockstep::Tensors& lockstep::TimeSteps::parts() const {
+  // Parts that were cut inside a body end with its round.
+  const std::uint64_t round = parts_.empty() ? 0 : detail::data_of(parts_.front()).round;
+  if (parts_.empty() || (round != 0 && !detail::is_open(&detail::OpenRound::number, round)))
+    parts_ = unstack(sequence_, 1, line_);
+  return parts_;
+}

@@ -1,7 +1,8 @@
 #include "lockstep/gradient_tools.hpp"
 
 #include "layers/checks.hpp"
-#include "lockstep/detail/savepoint.hpp"
+#include "lockstep/control_flow.hpp"
+#include "lockstep/detail/executor.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/initializers.hpp"
 #include "lockstep/ops.hpp"
@@ -69,24 +70,7 @@ Tensor all_finite(const Gradients& gradients, Line line) {
 }
 
 void update_if(const Tensor& condition, const std::function<void()>& update, Line line) {
-  const detail::OptionCheck check("update_if", line);
-  if (condition.type() != Type{DType::boolean, {}}) {
-    check.refuse("the condition must be a boolean scalar, not " + to_string(condition.type()));
-  }
-  detail::Savepoint savepoint;
-  try {
-    update();
-    if (savepoint.changed_a_setting()) {
-      check.refuse(
-          "freezing, exchanging averages and an accumulator's `add` and `take` steer host code, so they cannot depend "
-          "on a tensor; call them before or after");
-    }
-  } catch (...) {
-    savepoint.roll_back();
-    throw;
-  }
-  const detail::CalledFrom called(line);
-  savepoint.roll_back_unless(condition);
+  detail::run_cond(condition, [&] { return update(), detail::Flattener(); }, nullptr, line);
 }
 
 GradientAccumulator::GradientAccumulator(const Modules& modules, detail::DefiningLine line)

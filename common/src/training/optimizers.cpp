@@ -36,8 +36,8 @@ double checked(const RMSpropOptions& options, Line line) {
   return options.learning_rate;
 }
 
-Tensor with_penalty(const Tensor& gradient, const Variable& parameter, double l2_penalty) {
-  return l2_penalty == 0 ? gradient : gradient + l2_penalty * parameter.value();
+Tensor with_penalty(const Tensor& gradient, const Tensor& weight, double l2_penalty) {
+  return l2_penalty == 0 ? gradient : gradient + l2_penalty * weight;
 }
 
 /// Stores and returns kept * slot + added.
@@ -59,7 +59,7 @@ SGD::SGD(const Modules& modules, const SGDOptions& options, detail::DefiningLine
 
 void SGD::update(const Variable& parameter, const Tensor& gradient, const Tensor& rate) {
   const Tensor weight = parameter.value();
-  Tensor direction = with_penalty(gradient, parameter, decay_of(parameter, options_.l2_penalty));
+  Tensor direction = with_penalty(gradient, weight, decay_of(parameter, options_.l2_penalty));
   if (options_.momentum > 0) {
     const Tensor velocity = decay_and_add(slot(parameter, "momentum", weight.type()), options_.momentum, direction);
     direction = options_.nesterov ? direction + options_.momentum * velocity : velocity;
@@ -81,7 +81,9 @@ void Adam::update(const Variable& parameter, const Tensor& gradient, const Tenso
   const Variable v = slot(parameter, "v", parameter.type());
   const Variable step = slot(parameter, "step", {DType::i64, {}});
   const double l2_penalty = weight_decay_ ? options_.l2_penalty : decay_of(parameter, options_.l2_penalty);
-  detail::apply_adam({parameter, m, v, step}, with_penalty(gradient, parameter, l2_penalty), rate,
+  // A read would keep the weight from being updated in place.
+  const Tensor penalized = l2_penalty == 0 ? gradient : with_penalty(gradient, parameter.value(), l2_penalty);
+  detail::apply_adam({parameter, m, v, step}, penalized, rate,
                      {.beta1 = options_.beta1,
                       .beta2 = options_.beta2,
                       .epsilon = options_.epsilon,
@@ -106,7 +108,7 @@ RMSprop::RMSprop(const Modules& modules, const RMSpropOptions& options, detail::
 
 void RMSprop::update(const Variable& parameter, const Tensor& gradient, const Tensor& rate) {
   const Tensor weight = parameter.value();
-  const Tensor penalized = with_penalty(gradient, parameter, decay_of(parameter, options_.l2_penalty));
+  const Tensor penalized = with_penalty(gradient, weight, decay_of(parameter, options_.l2_penalty));
   const Tensor mean_square =
       decay_and_add(slot(parameter, "square", weight.type()), options_.rho, (1 - options_.rho) * square(penalized));
   const bool inside = options_.epsilon_place == RMSpropEpsilon::inside_root;

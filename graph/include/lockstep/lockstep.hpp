@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lockstep/buckets.hpp"
+#include "lockstep/control_flow.hpp"
 #include "lockstep/custom_op.hpp"
 #include "lockstep/gradient_tools.hpp"
 #include "lockstep/graph_dump.hpp"

@@ -33,8 +33,7 @@ auto without_gradients(Function&& function, Line line = {}) {
     function();
   } else {
     auto result = function();
-    detail::Flattener flat;
-    detail::visit_tree(result, flat);
+    detail::Flattener flat = detail::flat_tree(result);
     // The result may be a tensor from before, with its history.
     for (Tensor& tensor : flat.tensors) tensor = stop_gradient(tensor, line);
     return detail::with_tensors(std::move(result), flat.tensors);

@@ -52,8 +52,7 @@ class Step<Result(Arguments...)> {
 
   detail::StepResult run(bool build_only, Arguments&... arguments) {
     Packed packed(arguments...);
-    detail::Flattener flat;
-    detail::visit_tree(packed, flat);
+    detail::Flattener flat = detail::flat_tree(packed);
     const auto host_code = [&](std::span<const Tensor> tensors) {
       return call_function(detail::with_tensors(packed, tensors));
     };
@@ -66,8 +65,7 @@ class Step<Result(Arguments...)> {
       return {{}, std::make_shared<detail::ResultLayout>()};
     } else {
       Result result = std::apply(function_, std::move(arguments));
-      detail::Flattener flat;
-      detail::visit_tree(result, flat);
+      detail::Flattener flat = detail::flat_tree(result);
       auto skeleton = std::make_shared<Result>(detail::with_tensors(std::move(result), {}));
       return {std::move(flat.tensors),
               std::make_shared<detail::ResultLayout>(detail::ResultLayout{std::move(flat.names), std::move(skeleton)})};

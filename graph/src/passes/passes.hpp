@@ -11,6 +11,10 @@ Graph remove_views(Graph graph);
 Graph merge_common_values(Graph graph);
 /// Keeps what the results, the variables and the nodes with effects need.
 Graph drop_unused(Graph graph);
+using Pass = Graph (*)(Graph graph);
+/// As `drop_unused`, also for the state, outputs and inputs of loops. It settles what each body saves for later loops,
+/// and then gives the body to `pass`, which must call this in turn. It is run once on a graph.
+Graph trim_loops(Graph graph, Pass pass);
 /// Computes now the small values that depend on no input.
 Graph fold_constants(Graph graph);
 /// Moves leaky ReLUs, their gradients and additions into the kernels beside them.
@@ -23,7 +27,7 @@ Graph fuse_elementwise(Graph graph);
 inline Graph optimise(Graph graph) {
   graph = remove_views(std::move(graph));
   graph = merge_common_values(std::move(graph));
-  graph = drop_unused(std::move(graph));
+  graph = trim_loops(std::move(graph), optimise);
   graph = fold_constants(std::move(graph));
   graph = join_epilogues(std::move(graph));
   graph = join_clips(drop_unused(std::move(graph)));

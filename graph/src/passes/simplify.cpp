@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <functional>
 #include <numeric>
 #include <ranges>
 #include <unordered_map>
@@ -44,7 +43,7 @@ Graph merge_common_values(Graph graph) {
   std::string key;
   return replace_nodes(std::move(graph), [&](const Node& node) -> const Use* {
     const Traits traits = node.op.traits();
-    if (traits.effect && !traits.repeats) return nullptr;
+    if (node.body || (traits.effect && !traits.repeats)) return nullptr;
     key.clear();
     if (traits.effect) key = to_string(node.site);
     append_key(key, node);
@@ -56,15 +55,8 @@ Graph merge_common_values(Graph graph) {
 Graph drop_unused(Graph graph) {
   std::vector<bool> needed(graph.value_count);
   for_each_escape(graph, [&](ValueId value) { needed[value] = true; });
-  const auto is_needed = [&](const Node& node) {
-    return node.op.traits().effect ||
-           std::ranges::any_of(node.outputs, [&](const Use& use) { return needed[use.value]; });
-  };
-  for (const Node& node : std::views::reverse(graph.nodes)) {
-    if (!is_needed(node)) continue;
-    for (const Use& input : node.inputs) needed[input.value] = true;
-  }
-  std::erase_if(graph.nodes, std::not_fn(is_needed));
+  for (const Node& node : std::views::reverse(graph.nodes)) mark_inputs_if_needed(node, needed);
+  std::erase_if(graph.nodes, [&](const Node& node) { return !is_needed(node, needed); });
   std::erase_if(graph.constants, [&](const KnownValue& constant) { return !needed[constant.value]; });
   return graph;
 }
@@ -76,9 +68,10 @@ Graph fold_constants(Graph graph) {
   std::unordered_map<ValueId, Tensor> known;
   std::vector<Node> kept;
   for (Node& node : graph.nodes) {
-    const bool constant = !node.op.traits().effect && std::ranges::all_of(node.inputs, [&](const Use& use) {
-      return known.contains(use.value);
-    }) && std::ranges::all_of(node.outputs, [](const Use& use) { return use.type.shape.count() <= most_elements; });
+    const bool constant =
+        !node.body && !node.op.traits().effect &&
+        std::ranges::all_of(node.inputs, [&](const Use& use) { return known.contains(use.value); }) &&
+        std::ranges::all_of(node.outputs, [](const Use& use) { return use.type.shape.count() <= most_elements; });
     if (!constant) {
       kept.push_back(std::move(node));
       continue;

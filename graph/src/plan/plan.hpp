@@ -18,6 +18,8 @@ struct Task {
   ValueId scratch = no_value;
   /// It may throw, or wait for another process.
   bool effect = false;
+  /// The tasks of its body report their own times and errors.
+  bool is_loop = false;
   KernelCaller caller;
 };
 
@@ -37,6 +39,11 @@ struct Plan {
   /// Without its nodes.
   Graph graph;
   std::vector<Task> tasks;
+  /// A body works on a copy of its state, which an error may leave half written.
+  bool is_body = false;
+  /// How many of the first tasks need to run only in a loop's first round, and how many operands they have.
+  std::size_t prologue = 0;
+  std::size_t prologue_operands = 0;
   /// By value. Packed inputs and scratch memory are values too.
   std::vector<std::size_t> sizes;
   std::vector<Place> places;
@@ -52,12 +59,27 @@ struct Plan {
 
 /// Prepares the kernels, with a task for each packing that is not at hand yet.
 Plan schedule(Graph graph);
+/// The same, with all that is equal in every round as the prologue.
+Plan schedule_body(const Body& body);
 
 /// Gives each value a place. Variables are written in place only after the last task that may throw.
 Plan plan_memory(Plan plan);
 
-/// Runs the tasks and updates the variables. `arena` has at least `arena_bytes`; the results are all that it allocates,
-/// unless someone else still holds the value of a variable that it writes.
+/// Where the places of each kind lie during a run.
+struct Memory {
+  std::byte* arena;
+  std::vector<const std::byte*> inputs;
+  std::vector<std::byte*> variables;
+  std::vector<std::byte*> results;
+  /// Of the current task; kept from round to round.
+  std::vector<void*> operands;
+};
+
+/// Leaves the results and the variables' last values in their places.
+void run_tasks(const Plan& plan, Memory& memory, bool with_prologue);
+
+/// Runs the tasks and updates the variables. `arena` has at least `arena_bytes`; it allocates the results and
+/// what loops save for their gradients, and a variable that it writes if someone else still holds its value.
 Tensors run_plan(const Plan& plan, TensorSpan arguments, TensorSpan captured, const Buffer& arena);
 
 }  // namespace lockstep::detail

@@ -28,9 +28,17 @@ class MemoryPlanner {
       results_.try_emplace(graph_.results[index].value, index);
     for (std::size_t time = 0; time < plan.tasks.size(); ++time) {
       for (const ValueId input : plan.tasks[time].inputs) ends_[input] = time + 1;
-      if (plan.tasks[time].effect) safe_from_ = time + 1;
+      if (plan.tasks[time].effect && !plan.is_body) safe_from_ = time + 1;
     }
     for_each_escape(graph_, [&](ValueId value) { ends_[value] = plan.tasks.size() + 1; });
+    // What the prologue makes for the other tasks must last through all rounds, and so lies in the arena.
+    for (const Task& task : std::span(plan.tasks).first(plan.prologue)) {
+      for (const ValueId value : task.outputs) {
+        if (ends_[value] > plan.prologue) ends_[value] = plan.tasks.size() + 1;
+        variables_.erase(value);
+        results_.erase(value);
+      }
+    }
   }
 
   void run() {
@@ -45,6 +53,7 @@ class MemoryPlanner {
       for (const ValueId value : task.inputs) plan_.operands.push_back(places_[value]);
       for (const ValueId value : task.outputs) plan_.operands.push_back(places_[value]);
       if (task.scratch != no_value) plan_.operands.push_back(places_[task.scratch]);
+      if (&task < plan_.tasks.data() + plan_.prologue) plan_.prologue_operands = plan_.operands.size();
     }
   }
 

@@ -2,105 +2,93 @@
 
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/detail/variable_locks.hpp"
+#include "plan/loop_kernel.hpp"
 #include "plan/plan.hpp"
 
 namespace lockstep::detail {
 namespace {
 
-using Kind = Place::Kind;
-
-/// The buffer that a variable has during the call. Tensors are immutable, so one that shares it keeps the old one.
-std::shared_ptr<Buffer> working_buffer(const VariableFlow& flow) {
-  const std::shared_ptr<Buffer>& buffer = state_of(flow.variable).buffer;
-  if (flow.last == no_value || buffer.use_count() == 1) return buffer;
-  auto fresh = std::make_shared<Buffer>(buffer->size());
-  if (flow.first != no_value) std::memcpy(fresh->data(), buffer->data(), buffer->size());
-  return fresh;
+std::byte* address_of(const Place& place, const Plan& plan, const Memory& memory) {
+  const auto [kind, index] = place;
+  switch (kind) {
+    case Place::Kind::arena: return memory.arena + index;
+    // No task has an input as its output.
+    case Place::Kind::input: return const_cast<std::byte*>(memory.inputs[index]);
+    case Place::Kind::constant: return data_of(plan.graph.constants[index].tensor).buffer->data();
+    case Place::Kind::variable: return memory.variables[index];
+    case Place::Kind::result: return memory.results[index];
+    case Place::Kind::unused: break;
+  }
+  throw Error("the plan uses a value that it gave no place");
 }
-
-class Call {
- public:
-  /// Allocates all that the call needs, so that nothing fails once a variable has been written.
-  Call(const Plan& plan, TensorSpan arguments, TensorSpan captured, const Buffer& arena)
-      : plan_(plan), arguments_(arguments), captured_(captured), arena_(arena.data()) {
-    variables_.reserve(plan.graph.variables.size());
-    for (const VariableFlow& flow : plan.graph.variables) {
-      if (flow.last == no_value) {
-        locks_.read(state_of(flow.variable));
-      } else {
-        locks_.write(state_of(flow.variable));
-      }
-      variables_.push_back(working_buffer(flow));
-    }
-    for (const Use& result : plan.graph.results) {
-      results_.push_back(make_tensor(result.type, std::make_shared<Buffer>(result.type.bytes()), 0));
-    }
-  }
-
-  void run_tasks() const {
-    std::vector<void*> addresses;
-    addresses.reserve(plan_.most_operands);
-    auto next = plan_.operands.begin();
-    for (const Task& task : plan_.tasks) {
-      addresses.resize(task.inputs.size() + task.outputs.size());
-      for (void*& operand : addresses) operand = address(*next++);
-      std::byte* scratch = task.scratch == no_value ? nullptr : address(*next++);
-      run_kernel(*task.kernel, {addresses.data(), addresses.data() + task.inputs.size(), scratch}, task.caller);
-    }
-  }
-
-  /// Results come first: one may be the value that a variable had before.
-  Tensors finish() {
-    for (std::size_t index = 0; index < results_.size(); ++index) {
-      copy_into_place(plan_.graph.results[index].value, *data_of(results_[index]).buffer);
-    }
-    for (std::size_t index = 0; index < variables_.size(); ++index) {
-      const VariableFlow& flow = plan_.graph.variables[index];
-      if (flow.last == no_value) continue;
-      copy_into_place(flow.last, *variables_[index]);
-      variables_[index]->forget_packed();
-      state_of(flow.variable).buffer = variables_[index];
-    }
-    return std::move(results_);
-  }
-
- private:
-  std::byte* address(const Place& place) const {
-    const auto [kind, index] = place;
-    switch (kind) {
-      case Kind::arena: return arena_ + index;
-      case Kind::input:
-        return data_of(index < arguments_.size() ? arguments_[index] : captured_[index - arguments_.size()])
-            .buffer->data();
-      case Kind::constant: return data_of(plan_.graph.constants[index].tensor).buffer->data();
-      case Kind::variable: return variables_[index]->data();
-      case Kind::result: return data_of(results_[index]).buffer->data();
-      case Kind::unused: break;
-    }
-    throw Error("the plan uses a value that it gave no place");
-  }
-
-  /// Copies a value to where it must end, unless it was computed there.
-  void copy_into_place(ValueId value, const Buffer& target) const {
-    if (const std::byte* source = address(plan_.places[value]); source != target.data())
-      std::memcpy(target.data(), source, target.size());
-  }
-
-  const Plan& plan_;
-  TensorSpan arguments_;
-  TensorSpan captured_;
-  std::byte* arena_;
-  VariableLocks locks_;
-  std::vector<std::shared_ptr<Buffer>> variables_;
-  Tensors results_;
-};
 
 }  // namespace
 
+void run_tasks(const Plan& plan, Memory& memory, bool with_prologue) {
+  const auto address = [&](const Place& place) { return address_of(place, plan, memory); };
+  std::vector<void*>& operands = memory.operands;
+  operands.resize(plan.most_operands);
+  const Place* next = plan.operands.data() + (with_prologue ? 0 : plan.prologue_operands);
+  for (const Task& task : std::span(plan.tasks).subspan(with_prologue ? 0 : plan.prologue)) {
+    for (void*& operand : std::span(operands).first(task.inputs.size() + task.outputs.size()))
+      operand = address(*next++);
+    const Operands given{operands.data(), operands.data() + task.inputs.size(),
+                         task.scratch == no_value ? nullptr : address(*next++)};
+    if (task.is_loop) {
+      task.kernel->run(given);
+    } else {
+      run_kernel(*task.kernel, given, task.caller);
+    }
+  }
+
+  const auto copy_into_place = [&](ValueId value, const Type& type, std::byte* target) {
+    if (const std::byte* source = address(plan.places[value]); source != target)
+      std::memcpy(target, source, type.bytes());
+  };
+  // Results come first: one may be the value that a variable had before.
+  for (std::size_t index = 0; index < memory.results.size(); ++index)
+    copy_into_place(plan.graph.results[index].value, plan.graph.results[index].type, memory.results[index]);
+  for (std::size_t index = 0; index < memory.variables.size(); ++index) {
+    const VariableFlow& flow = plan.graph.variables[index];
+    if (flow.last != no_value) copy_into_place(flow.last, flow.type, memory.variables[index]);
+  }
+}
+
 Tensors run_plan(const Plan& plan, TensorSpan arguments, TensorSpan captured, const Buffer& arena) {
-  Call call(plan, arguments, captured, arena);
-  call.run_tasks();
-  return call.finish();
+  // All is allocated first, so that nothing fails once a variable has been written.
+  Memory memory{arena.data()};
+  for (const TensorSpan inputs : {arguments, captured}) {
+    for (const Tensor& input : inputs) memory.inputs.push_back(data_of(input).buffer->data());
+  }
+  VariableLocks locks;
+  std::vector<std::shared_ptr<Buffer>> buffers;
+  buffers.reserve(plan.graph.variables.size());
+  for (const VariableFlow& flow : plan.graph.variables) {
+    VariableState& state = state_of(flow.variable);
+    if (flow.last == no_value) {
+      locks.read(state);
+      buffers.push_back(state.buffer);
+    } else {
+      locks.write(state);
+      buffers.push_back(unshared(state.buffer, flow.first != no_value));
+    }
+    memory.variables.push_back(buffers.back()->data());
+  }
+  Tensors results;
+  for (const Use& result : plan.graph.results) {
+    results.push_back(make_tensor(result.type, std::make_shared<Buffer>(result.type.bytes()), 0));
+    memory.results.push_back(data_of(results.back()).buffer->data());
+  }
+
+  const SavedValuesScope saved;
+  run_tasks(plan, memory, true);
+  for (std::size_t index = 0; index < buffers.size(); ++index) {
+    const VariableFlow& flow = plan.graph.variables[index];
+    if (flow.last == no_value) continue;
+    buffers[index]->forget_packed();
+    state_of(flow.variable).buffer = buffers[index];
+  }
+  return results;
 }
 
 }  // namespace lockstep::detail

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <cstring>
 #include <map>
 
+#include "plan/loop_kernel.hpp"
 #include "plan/plan.hpp"
 
 namespace lockstep::detail {
@@ -9,8 +11,11 @@ namespace {
 /// A value, and the key of a packing.
 using PackedValue = std::pair<ValueId, std::string>;
 
-/// One per node.
-std::vector<std::shared_ptr<const Kernel>> choose_kernels(const std::vector<Node>& nodes) {
+bool is_result(const Graph& graph, ValueId value) { return std::ranges::count(graph.results, value, &Use::value) != 0; }
+
+/// One per node. A value that is `steady` is used in every round of a loop.
+std::vector<std::shared_ptr<const Kernel>> choose_kernels(const Graph& graph, const std::vector<bool>& steady) {
+  const std::vector<Node>& nodes = graph.nodes;
   const auto wanted_by = [](const Node& node, const Kernel& kernel) {
     const Packing& packing = kernel.for_reuse->packings.front();
     return PackedValue{node.inputs[packing.input].value, packing.key};
@@ -19,8 +24,12 @@ std::vector<std::shared_ptr<const Kernel>> choose_kernels(const std::vector<Node
   std::vector<std::shared_ptr<const Kernel>> kernels;
   std::map<PackedValue, int> runs;
   for (const Node& node : nodes) {
-    kernels.push_back(cache.find_or_prepare(node.op, types_of(node.inputs), types_of(node.outputs)));
-    if (kernels.back()->for_reuse) ++runs[wanted_by(node, *kernels.back())];
+    kernels.push_back(
+        node.body ? std::make_shared<Kernel>(loop_kernel(*node.body, is_result(graph, node.outputs.back().value)))
+                  : cache.find_or_prepare(node.op, types_of(node.inputs), types_of(node.outputs)));
+    if (!kernels.back()->for_reuse) continue;
+    const PackedValue packed = wanted_by(node, *kernels.back());
+    runs[packed] += steady[packed.first] && !steady[node.outputs[0].value] ? runs_worth_packing : 1;
   }
   for (std::size_t index = 0; index < nodes.size(); ++index) {
     std::shared_ptr<const Kernel>& kernel = kernels[index];
@@ -37,13 +46,14 @@ class Scheduler {
     for (const Use& input : graph.inputs) plan.sizes[input.value] = input.type.bytes();
     for (const KnownValue& constant : graph.constants) plan.sizes[constant.value] = constant.tensor.type().bytes();
     for (const VariableFlow& flow : graph.variables) {
-      if (flow.first != no_value) plan.sizes[flow.first] = flow.variable.type().bytes();
+      if (flow.first != no_value) plan.sizes[flow.first] = flow.type.bytes();
     }
   }
 
   void add(const Node& node, std::shared_ptr<const Kernel> kernel) {
     Task task{.kernel = std::move(kernel),
-              .effect = node.op.traits().effect,
+              .effect = node.op.traits().effect || (node.body && !node.body->saved.empty()),
+              .is_loop = node.body != nullptr,
               .caller = {plan_.ops.emplace_back(node.op).name(), node.site}};
     for (const Use& input : node.inputs) {
       task.inputs.push_back(input.value);
@@ -61,6 +71,29 @@ class Scheduler {
     }
     if (task.kernel->scratch_bytes != 0) task.scratch = new_value(task.kernel->scratch_bytes);
     plan_.tasks.push_back(std::move(task));
+  }
+
+  /// Gives back what a loop has saved, once no later loop needs it.
+  void release_after_last_use(ValueId record) {
+    const auto last = std::find_if(plan_.tasks.rbegin(), plan_.tasks.rend(), [&](const Task& task) {
+      return std::ranges::count(task.inputs, record) + std::ranges::count(task.outputs, record) != 0;
+    });
+    plan_.tasks.insert(last.base(),
+                       {.kernel = std::make_shared<Kernel>(release_kernel()), .inputs = {record}, .is_loop = true});
+  }
+
+  /// Puts the tasks first that have no effect and use only steady values.
+  void form_prologue(std::vector<bool> steady) {
+    steady.resize(plan_.sizes.size());
+    std::vector<Task> others;
+    for (Task& task : std::exchange(plan_.tasks, {})) {
+      const bool once = !task.effect && !task.is_loop &&
+                        std::ranges::all_of(task.inputs, [&](ValueId value) { return steady[value]; });
+      for (const ValueId value : task.outputs) steady[value] = once;
+      (once ? plan_.tasks : others).push_back(std::move(task));
+    }
+    plan_.prologue = plan_.tasks.size();
+    std::ranges::move(others, std::back_inserter(plan_.tasks));
   }
 
   /// A variable may end as another began. It then gets a copy, so that no write at the end spoils another's source.
@@ -100,15 +133,31 @@ class Scheduler {
   std::map<PackedValue, ValueId> packed_;
 };
 
-}  // namespace
-
-Plan schedule(Graph graph) {
+/// `steady` is empty unless it is a body that can run several times.
+Plan schedule_graph(Graph graph, const std::vector<bool>& steady) {
+  const auto kernels = choose_kernels(graph, steady.empty() ? std::vector<bool>(graph.value_count) : steady);
   const std::vector<Node> nodes = std::exchange(graph.nodes, {});
   Plan plan{std::move(graph)};
   Scheduler scheduler(plan);
-  const std::vector<std::shared_ptr<const Kernel>> kernels = choose_kernels(nodes);
   for (std::size_t index = 0; index < nodes.size(); ++index) scheduler.add(nodes[index], kernels[index]);
+  for (const Node& node : nodes) {
+    const ValueId record = node.outputs.back().value;
+    if (node.body && !node.body->saved.empty() && !is_result(plan.graph, record))
+      scheduler.release_after_last_use(record);
+  }
   scheduler.copy_moved_variables();
+  if (!steady.empty()) scheduler.form_prologue(steady);
+  return plan;
+}
+
+}  // namespace
+
+Plan schedule(Graph graph) { return schedule_graph(std::move(graph), {}); }
+
+Plan schedule_body(const Body& body) {
+  Plan plan = schedule_graph(body.graph,
+                             body.runs_often() ? steady_values(body.graph, steady_inputs(body)) : std::vector<bool>());
+  plan.is_body = true;
   return plan;
 }
 

@@ -26,7 +26,7 @@ bool has_other_owner(const Tensor& tensor) { return TensorAccess::of(tensor).use
 
 Plan compile(Graph graph, const std::string& name) {
   const auto show = [&](std::string_view stage) {
-    const std::string heading = text(name, ' ', stage, ": ", graph.nodes.size(), " ops");
+    const std::string heading = text(name, ' ', stage, ": ", count_nodes(graph), " ops");
     log_debug(heading);
     if (GraphDump* dump = GraphDump::current()) dump->add(heading, to_string(graph));
   };
@@ -97,9 +97,9 @@ GraphRunner::SharedTrace GraphRunner::trace(const StepCall& call, std::string si
     Tracer tracer;
     Tensors arguments;
     for (const Tensor& argument : call.arguments) arguments.push_back(tracer.add_argument(argument.type()));
-    HostRun run = run_host_code(call, arguments, observer);
+    HostRun run = run_host_code(call, arguments, &tracer, observer);
     for (const Tensor& result : run.result.tensors) tracer.add_result(result);
-    graph = std::move(tracer.graph);
+    graph = tracer.take_graph();
     fresh.host = std::move(tracer.host);
     fresh.leaks = std::move(tracer.placeholders);
     fresh.layout = std::move(run.result.layout);

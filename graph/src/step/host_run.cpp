@@ -34,8 +34,8 @@ InsideStep::InsideStep(TensorSpan arguments, Line line)
       recording_(context().recording, true),
       dtype_(dtype_for(arguments)) {}
 
-HostRun run_host_code(const StepCall& call, TensorSpan arguments, StepObserver* observer) {
-  Tape tape;
+HostRun run_host_code(const StepCall& call, TensorSpan arguments, BodyTracer* tracer, StepObserver* observer) {
+  Tape tape(tracer);
   HostRun run;
   const auto host_code = [&]() -> const StepResult& {
     run.result = call.host_code(arguments);
@@ -53,7 +53,8 @@ HostRun run_host_code(const StepCall& call, TensorSpan arguments, StepObserver* 
 HostRun EagerRunner::run(const StepCall& call, StepObserver* observer, Line line) {
   const InsideStep inside(call.arguments, line);
   EagerExecutor executor = built_ ? EagerExecutor() : EagerExecutor(building_);
-  HostRun run = run_host_code(call, hand_over(call.arguments, context().step), observer);
+  const DryRun dry_run;
+  HostRun run = run_host_code(call, hand_over(call.arguments, context().step), nullptr, observer);
   run.result.tensors = hand_over(run.result.tensors, 0);
   if (!call.build_only) executor.commit();
   built_ = true;

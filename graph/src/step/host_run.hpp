@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <mutex>
 
+#include "lockstep/detail/body_tracer.hpp"
 #include "lockstep/detail/context.hpp"
 #include "lockstep/detail/op.hpp"
 #include "lockstep/detail/step_observer.hpp"
@@ -29,8 +30,9 @@ class InsideStep {
   DefaultDType dtype_;
 };
 
-/// Runs the host code under a tape and the observer, on top of the executor that the caller has stacked.
-HostRun run_host_code(const StepCall& call, TensorSpan arguments, StepObserver* observer);
+/// Runs the host code under a tape and the observer, on top of the executor that the caller has stacked. `tracer` is
+/// null if that computes.
+HostRun run_host_code(const StepCall& call, TensorSpan arguments, BodyTracer* tracer, StepObserver* observer);
 
 /// One step in eager mode.
 class EagerRunner {

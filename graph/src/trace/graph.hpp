@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct Use {
   Type type;
 };
 
+struct Body;
+
 struct Node {
   Op op;
   std::vector<Use> inputs;
@@ -27,11 +30,16 @@ struct Node {
   Site site;
   /// `RecomputedBlock::running`: the point of such a node is that the value it repeats need not be kept.
   std::size_t recomputation = 0;
+  /// Of a loop or branch.
+  std::shared_ptr<Body> body = nullptr;
 };
 
-/// What a step does to one variable. Reads and writes in between are plain data flow.
+/// What a step does to one variable, or a round to one part of its state. Reads and writes in between are plain data
+/// flow.
 struct VariableFlow {
+  /// Not defined in a body.
   Variable variable;
+  Type type;
   /// Its value before the step, if that is read.
   ValueId first = no_value;
   /// Its value after the step, if it is written.
@@ -43,7 +51,7 @@ struct KnownValue {
   Tensor tensor;
 };
 
-/// A whole step, flat: forward, backward and update.
+/// A whole step, with its forward pass, backward pass and update, or the body of a loop.
 struct Graph {
   ValueId value_count = 0;
   /// Supplied at each call: the step's arguments, then the tensors that its host code captured.
@@ -67,6 +75,12 @@ void for_each_escape(AnyGraph& graph, const Visit& visit) {
   }
 }
 
+/// Whether the node has an effect, or an output that is marked as `needed`.
+bool is_needed(const Node& node, const std::vector<bool>& needed);
+void mark_inputs_if_needed(const Node& node, std::vector<bool>& needed);
+/// With those of its bodies.
+std::size_t count_nodes(const Graph& graph);
+
 /// By value, how often it is an input of a node or escapes.
 std::vector<int> count_uses(const Graph& graph);
 
@@ -75,7 +89,7 @@ void append_key(std::string& key, const Node& node);
 /// Bytes that are equal exactly when two traces differ in nothing but the values of their inputs.
 std::string key_of(const Graph& graph);
 
-/// One line per input, node, write and result.
+/// One line per input, node, write and result. A body follows its node, indented.
 std::string to_string(const Graph& graph);
 
 }  // namespace lockstep::detail

@@ -1,17 +1,29 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <tuple>
 #include <type_traits>
+#include <vector>
 
 #include "lockstep/step.hpp"
 
 namespace lockstep {
 
+/// An axis of the arguments that may have any size from 1.
+struct FreeAxis {
+  /// What the file calls it, such as "length".
+  std::string name;
+  int axis = 0;
+  /// The inputs that have it, by their names in the file. Without any: the first that has such an axis, and every other
+  /// that has the same extent there.
+  std::vector<std::string> inputs = {};
+};
+
 struct OnnxOptions {
-  /// Whether the file takes any batch size. The batch is the first axis of the first argument that has axes, and of
-  /// every other that has the same extent there.
+  /// Whether `{"batch", 0}` is a free axis, if none of the others has that name.
   bool free_batch = true;
+  std::vector<FreeAxis> free_axes = {};
 };
 
 namespace detail {
@@ -29,12 +41,9 @@ void export_onnx(const std::filesystem::path& path, const OnnxOptions& options, 
                  std::type_identity_t<Arguments>... arguments) {
   static_assert(!std::is_void_v<Result>, "a step without results has nothing to export");
   std::tuple<std::remove_cvref_t<Arguments>...> packed(arguments...);
-  detail::Flattener inputs;
-  detail::visit_tree(packed, inputs);
+  const detail::Flattener inputs = detail::flat_tree(packed);
   const auto host_code = [&](std::span<const Tensor> tensors) -> detail::StepResult {
-    Result result = std::apply(step, detail::with_tensors(packed, tensors));
-    detail::Flattener outputs;
-    detail::visit_tree(result, outputs);
+    detail::Flattener outputs = detail::flat_tree(std::apply(step, detail::with_tensors(packed, tensors)));
     return {std::move(outputs.tensors),
             std::make_shared<detail::ResultLayout>(detail::ResultLayout{std::move(outputs.names), nullptr})};
   };

@@ -55,9 +55,9 @@ Report check_programs(const Scenario& scenario, const CheckOptions& options) {
   // While the sides have the same bits one snapshot serves both, and an eager side's costs nothing.
   const bool lean_left = options.left.mode == Mode::graph && options.right.mode == Mode::eager;
   const auto left = program_run(scenario.program, plan, {.side = options.left, .lean = lean_left}, Other::ranks);
-  const auto right = program_run(pairing.one_program ? scenario.program : scenario.other_program, plan,
-                                 {.side = options.right, .follows = !same_bits, .lean = !lean_left}, Other::ranks,
-                                 same_bits ? left.get() : nullptr);
+  const auto right =
+      program_run(pairing.one_program ? scenario.program : scenario.other_program, plan,
+                  {.side = options.right, .lean = !lean_left}, Other::ranks, same_bits ? left.get() : nullptr);
   return report_on(check_runs(*left, *right, pairing), plan);
 }
 
@@ -70,7 +70,7 @@ Report check_against_single(const Scenario& scenario, const CheckOptions& option
   std::unique_ptr<Run> right = std::make_unique<MirrorRun>();
   if (is_first_rank()) {
     const Alone alone;
-    right = std::make_unique<ProgramRun>(scenario.program, plan, ProgramOptions{.side = options.left, .follows = true});
+    right = std::make_unique<ProgramRun>(scenario.program, plan, ProgramOptions{.side = options.left});
   }
   Pairing pairing = pairing_for(plan, options, Sharing::until_divergence);
   pairing.one_program = true;
@@ -90,8 +90,8 @@ Report check_against_record(const Scenario& scenario, const CheckOptions& option
   pairing.leader = Which::right;
   pairing.ignore.insert(pairing.ignore.end(), record.header().ignore.begin(), record.header().ignore.end());
   RecordRun right(record, record.start(), plan.renames());
-  CheckResult result = check_runs(
-      *program_run(scenario.program, plan, {.side = options.left, .follows = true}, Other::record), right, pairing);
+  CheckResult result =
+      check_runs(*program_run(scenario.program, plan, {.side = options.left}, Other::record), right, pairing);
   if (options.steps > plan.steps()) result.diagnosis.notes.emplace_back(note::EndsFirst{Which::right, record.last()});
   return report_on(std::move(result), plan);
 }

@@ -36,8 +36,12 @@ std::optional<PairedTurns> RunSides::next(bool together) {
 void RunSides::inspect(Tolerance& tolerance, Comparison& comparison, bool has_diverged, Diagnosis& diagnosis) {
   const StepPair& step = tolerance.step();
   if (is_traced(step) && pairing_.look_under_noise && tolerance.rule() == Rule::noise &&
-      comparison.verdict() == Verdict::rounding && traces_differ(step))
-    tolerance.look_under_noise(comparison);
+      comparison.verdict() == Verdict::rounding) {
+    // A round more that changes no more than rounding does is no fault.
+    const std::unique_ptr<SameCourse> course = SameCourse::of(step);
+    Tolerance& alike = course ? course->tolerance : tolerance;
+    if (traces_differ(alike.step())) alike.look_under_noise(comparison);
+  }
   if (!has_diverged) compare_first_values(step, comparison, diagnosis);
   for (const Which side : both_sides) examiners_[side]->inspect(step[side], comparison, diagnosis);
 }

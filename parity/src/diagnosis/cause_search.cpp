@@ -20,6 +20,39 @@ bool is_reused(const AlignedSide& side, int node, const Edit& edit) {
   return side[node].reused || (edit.part == Edit::Part::operand && side[side[node].inputs[edit.slot].node].reused);
 }
 
+Finding with_reuse(Finding finding, const Alignment& alignment, const Edit& edit) {
+  const bool on_left = is_reused(alignment.left, edit.left, edit);
+  if (on_left != is_reused(alignment.right, edit.right, edit)) finding.reused = on_left ? Which::left : Which::right;
+  return finding;
+}
+
+/// Nothing if the confirmed findings of the proof decide the parting too, which they are then told.
+std::optional<Finding> own_part_of_course(const SameCourse& course, const Alignment& alignment,
+                                          const std::vector<Suspect>& suspects, Proof& proof) {
+  const auto decides_with = [&](std::vector<Edit> edits, const Suspect& suspect) {
+    edits.insert(edits.end(), suspect.edits.begin(), suspect.edits.end());
+    return decides_as_left(course, alignment, edits);
+  };
+  std::vector<Edit> confirmed;
+  for (std::size_t place = 0; place < proof.findings.size(); ++place) {
+    if (!proof.findings[place].confirmed()) continue;
+    const Suspect& suspect = suspects[proof.numbers[place]];
+    if (decides_with({}, suspect)) proof.findings[place].diverts = course.parting.left.place.source;
+    std::ranges::copy(suspect.edits, std::back_inserter(confirmed));
+  }
+  if (!confirmed.empty() && decides_as_left(course, alignment, confirmed)) return std::nullopt;
+
+  Finding finding = other_course(course.parting, alignment.left.trace);
+  const auto deciding =
+      std::ranges::find_if(suspects, [&](const Suspect& suspect) { return decides_with(confirmed, suspect); });
+  if (deciding == suspects.end() || decides_as_left(course, alignment, confirmed)) return finding;
+  std::get<OtherCourse>(finding.what).condition = std::make_shared<const Finding>(deciding->finding);
+  finding.site = deciding->finding.site;
+  finding.sources = deciding->finding.sources;
+  finding.side = deciding->finding.side;
+  return with_reuse(std::move(finding), alignment, deciding->edits.front());
+}
+
 /// One finding for each line whose variables the right would have started otherwise.
 void add_first_values(Tolerance& tolerance, const Comparison& comparison, Diagnosis& diagnosis) {
   const StepPair& step = tolerance.step();
@@ -71,7 +104,8 @@ Turn CauseSearch::right_as_left(const StepPair& step) const {
   return turn;
 }
 
-bool CauseSearch::add_causes(Alignment alignment, Tolerance& tolerance, bool only_new, Diagnosis& diagnosis) {
+bool CauseSearch::add_causes(Alignment alignment, Tolerance& tolerance, bool only_new, const SameCourse* course,
+                             Diagnosis& diagnosis) {
   std::vector<Suspect> suspects = suspects_of(alignment);
   if (only_new && std::ranges::all_of(suspects, [&](const Suspect& suspect) { return any_in(examined_, suspect); }))
     return false;
@@ -82,6 +116,7 @@ bool CauseSearch::add_causes(Alignment alignment, Tolerance& tolerance, bool onl
 
   Proof proof =
       prove(by_splicing(alignment, suspects, [&](const Trace& patched) { return tolerance.agrees(patched); }));
+  if (course != nullptr) other_course_ = own_part_of_course(*course, alignment, suspects, proof);
   for (std::size_t place = 0; place < proof.findings.size(); ++place) {
     Finding& finding = proof.findings[place];
     const auto& [hypothesis, origins, edits] = suspects[proof.numbers[place]];
@@ -89,11 +124,8 @@ bool CauseSearch::add_causes(Alignment alignment, Tolerance& tolerance, bool onl
     const auto* setting = finding.as<OtherSetting>();
     if (setting != nullptr && setting->role == OtherSetting::Role::draw && is_renamed(finding.site, renames_)) continue;
     if (only_new && (!finding.confirmed() || any_in(reported_, {.origins = origins}))) continue;
-    const bool on_left = is_reused(alignment.left, edits.front().left, edits.front());
-    if (on_left != is_reused(alignment.right, edits.front().right, edits.front()))
-      finding.reused = on_left ? Which::left : Which::right;
     reported_.insert(origins.begin(), origins.end());
-    diagnosis.findings.push_back(std::move(finding));
+    diagnosis.findings.push_back(with_reuse(std::move(finding), alignment, edits.front()));
   }
   return proof.complete;
 }
@@ -101,15 +133,33 @@ bool CauseSearch::add_causes(Alignment alignment, Tolerance& tolerance, bool onl
 void CauseSearch::explain(Tolerance& tolerance, const Comparison& comparison, Diagnosis& diagnosis) {
   const StepPair& step = tolerance.step();
   add_first_values(tolerance, comparison, diagnosis);
+  const std::unique_ptr<SameCourse> course = SameCourse::of(step);
+  if (!course) {
+    if (const auto parting = first_parting(step.left.trace(), step.right.trace()))
+      diagnosis.findings.push_back(other_course(*parting, step.left.trace()));
+    return explain_ops(tolerance, comparison, nullptr, diagnosis);
+  }
+  explain_ops(course->tolerance, comparison, course.get(), diagnosis);
+  if (!other_course_) return;
+  const auto leaving = [&](const Subset& left_in) {
+    return together_if(left_in.empty() ? diagnosis.complete : course->tolerance.agrees(step.right.trace()));
+  };
+  std::ranges::move(prove({{*other_course_}, {Evidence::replay, leaving}}).findings,
+                    std::back_inserter(diagnosis.findings));
+}
+
+void CauseSearch::explain_ops(Tolerance& tolerance, const Comparison& comparison, const SameCourse* course,
+                              Diagnosis& diagnosis) {
+  const StepPair& step = tolerance.step();
   Renaming renaming = step.shared ? find_renames(step.left.trace(), step.right.trace()) : Renaming();
   renames_ = std::move(renaming.renames);
   if (renames_.empty()) {
-    diagnosis.complete = add_causes(align(step.left.trace(), step.right.trace()), tolerance, false, diagnosis);
+    diagnosis.complete = add_causes(align(step.left.trace(), step.right.trace()), tolerance, false, course, diagnosis);
     return;
   }
   const Turn right = right_as_left(step);
   Tolerance under_one_name({step.left, right, step.leader, step.shared, step.same_bits, step.selection});
-  diagnosis.complete = add_causes(align(step.left.trace(), right.trace()), under_one_name, false, diagnosis);
+  diagnosis.complete = add_causes(align(step.left.trace(), right.trace()), under_one_name, false, course, diagnosis);
   for (const Suspect& suspect : renaming.suspects) {
     diagnosis.findings.push_back(prove(suspect.finding, tried(Evidence::replay, together_if(!comparison.diverged()),
                                                               together_if(diagnosis.complete))));
@@ -120,9 +170,12 @@ void CauseSearch::follow_up(const StepPair& step, Diagnosis& diagnosis) {
   if (follow_ups_left_ == 0 || diagnosis.findings.empty() || step.left.replayer == nullptr ||
       step.right.replayer == nullptr)
     return;
-  const Turn right = right_as_left(step);
-  Tolerance tolerance({step.left, right, step.leader, !step.same_bits, step.same_bits, step.selection});
-  add_causes(align(step.left.trace(), right.trace()), tolerance, true, diagnosis);
+  const std::unique_ptr<SameCourse> course = SameCourse::of(step);
+  if (!course && first_parting(step.left.trace(), step.right.trace())) return;
+  const StepPair& alike = course ? course->tolerance.step() : step;
+  const Turn right = right_as_left(alike);
+  Tolerance tolerance({alike.left, right, alike.leader, !alike.same_bits, alike.same_bits, alike.selection});
+  add_causes(align(alike.left.trace(), right.trace()), tolerance, true, nullptr, diagnosis);
 }
 
 }  // namespace lockstep::parity

@@ -108,6 +108,18 @@ struct OtherOps {
   bool reordered = false;
 };
 
+struct Finding;
+
+/// The sides take other branches at `line`, or give a loop another number of rounds.
+struct OtherCourse {
+  std::string_view function;
+  bool is_branch = false;
+  Both<std::int64_t> rounds{};
+  Source line;
+  /// The difference in the condition that a replay has shown to decide it, if there is one.
+  std::shared_ptr<const Finding> condition;
+};
+
 /// Both sides call one function or layer, which then runs other ops.
 struct OtherArguments {
   std::string_view owner;
@@ -276,7 +288,7 @@ using Disagreement =
                  OtherOps, OtherArguments, OtherInput, SumAgainstMean, Broadcast, KernelFault, OtherRule, GradientStop,
                  GradientKept, WrongGradient, ScaledLoss, WriteCount, WriteOrder, NotTrained, Untied, OptimizerRestart,
                  FurtherCall, OtherStream, PartWeights, MixesExamples, OtherExamples, OtherIndex, Unseeded, Rounding,
-                 RankFault, Edited>;
+                 RankFault, OtherCourse, Edited>;
 
 /// The attributes with these names, of two ops that both have them.
 inline std::vector<NamedValues> values_of(const std::vector<std::string_view>& names, const OpInfo& left,

@@ -73,6 +73,10 @@ struct Finding {
   /// All lines that lead to it.
   Both<std::vector<Source>> leads;
   std::int64_t step = 0;
+  /// The first that has it, if it lies in a loop.
+  LoopRound round;
+  /// The line of a branch or loop that it sends another way.
+  Source diverts;
   Stage stage = Stage::step;
   /// The side whose part in it comes from a graph that an earlier call traced, or was compiled, if only one's does.
   std::optional<Which> reused;

@@ -14,6 +14,14 @@ Suspect describe(const Alignment& alignment, const Change& change) {
   if (!suspect) suspect = describe_writes(alignment, change);
   if (!suspect) suspect = describe_edit(alignment, in_the_flow == change.end() ? change.front() : *in_the_flow);
   suspect->edits = change;
+  // An operand's edit is at the op that uses it, which may lie in the next round, or after the loop.
+  const Edit& first = change.front();
+  for (const Which side : both_sides) {
+    const int node = first.span(side).empty() ? first.node(side) : first.span(side).front();
+    const bool is_own = !first.span(side).empty() || first.span(opposite(side)).empty();
+    if (node != none && is_own && suspect->finding.round.number == 0)
+      suspect->finding.round = alignment[side][node].place.round;
+  }
   return std::move(*suspect);
 }
 

@@ -2,7 +2,8 @@
 #include <cmath>
 
 #include "lockstep/detail/context.hpp"
-#include "lockstep/detail/executor.hpp"
+#include "lockstep/detail/loop.hpp"
+#include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/initializer.hpp"
 #include "lockstep/ops.hpp"
@@ -25,7 +26,12 @@ class ApplicationCollector final : public detail::StackedExecutor {
   explicit ApplicationCollector(std::vector<Application>& found) : found_(found) {}
 
   Tensors apply(const Op& op, detail::TensorSpan inputs, detail::TypeSpan outputs) override {
-    found_.push_back({op, Tensors(inputs.begin(), inputs.end())});
+    if (!detail::DryRun::active()) {
+      // As they are, the tensors of a body would end with its round.
+      Tensors& kept = found_.emplace_back(Application{op}).inputs;
+      for (const Tensor& input : inputs)
+        kept.push_back(detail::make_tensor(input.type(), detail::data_of(input).buffer, 0));
+    }
     return StackedExecutor::apply(op, inputs, outputs);
   }
 

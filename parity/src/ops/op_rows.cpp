@@ -236,7 +236,7 @@ std::vector<OpRow> normalization_rows() {
 std::vector<OpRow> op_rows() {
   std::vector<OpRow> rows;
   for (const auto section : {function_rows, arithmetic_rows, reduction_rows, shaping_rows, matmul_rows, sequence_rows,
-                             image_rows, normalization_rows, language_rows}) {
+                             image_rows, normalization_rows, language_rows, control_rows}) {
     for (OpRow& row : section()) rows.push_back(std::move(row));
   }
   return rows;

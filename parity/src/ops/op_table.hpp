@@ -12,6 +12,8 @@ namespace lockstep::parity {
 std::vector<OpRow> op_rows();
 /// The part of them for ops along an axis, and for what transformers need.
 std::vector<OpRow> language_rows();
+/// The part for branches and loops.
+std::vector<OpRow> control_rows();
 
 /// The gradients of a fixed, curved scalar of `function`'s outputs. As a row, it checks the ops of a gradient rule.
 OpFunction gradient_of(OpFunction function);

@@ -42,8 +42,7 @@ SecondRecordRun::SecondRecordRun(const Record& record, const RecordRun& first, s
   if (third_ || scenario == options.scenarios.end()) return;
   const Side side{Mode::eager, dtype_of(record.read(start + 1).values)};
   try {
-    scenario_.emplace(scenario->program, plan_.emplace(plan_for(first.record(), *scenario, {})),
-                      ProgramOptions{side, true});
+    scenario_.emplace(scenario->program, plan_.emplace(plan_for(first.record(), *scenario, {})), ProgramOptions{side});
   } catch (const Error& error) {
     log_refusal(error);
   }

@@ -79,6 +79,10 @@ Cause cause_of(const Finding& finding, bool one_program) {
   // Between two programs, one that has changed cannot be told from two of which one is stale.
   if (finding.reused && !one_program)
     told.advice += text(" If the ", *finding.reused, " side's code changes here too, its trace is stale.");
+  if (finding.round.number > 0)
+    told.advice += text(" It first shows in round ", finding.round.number, " of the loop at ", finding.round.loop, '.');
+  if (finding.diverts) told.advice += text(" It also sends the branch or loop at ", finding.diverts, " another way.");
+  told.round = finding.round.number;
   told.site = finding.site;
   std::set<std::string_view> seen{finding.site, ""};
   for (const std::string& site : finding.other_sites) {

@@ -42,6 +42,7 @@ Json encode(const Cause& cause) {
           {"source", cause.source},
           {"confirmed", cause.confirmed},
           {"step", cause.step},
+          {"round", cause.round},
           {"subject", cause.subject},
           {"other_sites", cause.other_sites},
           {"left_source", cause.left_source},

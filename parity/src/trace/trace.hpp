@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -41,6 +42,12 @@ struct Source {
 std::string to_string(const Source& source);
 Source source_of(std::string_view place);
 
+/// One round of the loop at a line. They count from 1, in the order in which they run; 0 is outside any loop.
+struct LoopRound {
+  Source loop;
+  std::int64_t number = 0;
+};
+
 /// Where a node comes from.
 struct Place {
   /// The innermost layer's.
@@ -50,6 +57,8 @@ struct Place {
   std::string_view function;
   /// The line inside an installed library that ran it.
   Source library_source;
+  /// Of the innermost loop.
+  LoopRound round;
 
   /// In place of a function, a library may name the option that made it run these ops, such as "Frames::folded".
   bool names_option() const { return function.find("::") != std::string_view::npos; }
@@ -152,6 +161,23 @@ struct Node {
   void set_attribute(std::string_view name, const AttributeValue& value);
 };
 
+/// How a branch or a `while_loop` went.
+struct Decision {
+  /// Equal for counterparts: it tells which one this is, in which rounds of which others.
+  std::string path;
+  Place place;
+  /// A branch has one round if it is taken.
+  bool is_branch = false;
+  std::int64_t rounds = 0;
+  std::string_view step_name;
+};
+
+/// The key of a condition's value, when its branch or loop has had that many rounds.
+inline Key test_key(const std::string& path, std::int64_t rounds) {
+  return {Group::result, '?' + path, static_cast<int>(rounds) + 1};
+}
+inline bool is_test(const Key& key) { return key.group == Group::result && key.path.starts_with('?'); }
+
 /// One step of one side as a flow of data, from the batch and the variables' values to the results. Nodes come after
 /// their inputs, and the order of reads and writes is in the edges, so it can be replayed, and spliced with another.
 struct Trace {
@@ -159,6 +185,10 @@ struct Trace {
   std::vector<LayerCall> calls;
   /// For each parameter that ended the step frozen, the outermost frozen layer above it, and the line that froze it.
   std::map<Key, Place> frozen;
+  /// Loops are unrolled as they ran. These are in the order in which they ended.
+  std::vector<Decision> decisions;
+  /// Set if it has loops or branches: the trace as it would be with other decisions, and each condition as a result.
+  std::function<Trace(const std::vector<Decision>&)> steered;
 
   const Node& operator[](int node) const { return nodes[static_cast<std::size_t>(node)]; }
   int size() const { return static_cast<int>(nodes.size()); }

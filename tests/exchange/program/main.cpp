@@ -1,9 +1,10 @@
-// exchange-models onnx FOLDER: writes NAME.onnx, and in NAME-BATCH.safetensors our inputs and outputs at two batch
-// sizes. exchange-models weights FOLDER: loads in.safetensors, and writes the output for input.safetensors and the
-// weights again. exchange-models decoder FOLDER OUTPUT: from a published folder and OUTPUT/batches.safetensors, writes
-// logits and losses.
+// exchange-models onnx FOLDER: writes NAME.onnx, and in NAME-BATCH-LENGTH.safetensors our inputs and outputs at several
+// sizes. exchange-models encoder FOLDER OUTPUT: the same for a published sentence encoder. exchange-models weights
+// FOLDER: loads in.safetensors, and writes the output for input.safetensors and the weights again. exchange-models
+// decoder FOLDER OUTPUT: from a published folder and OUTPUT/batches.safetensors, writes logits and losses.
 #include <iostream>
 
+#include "exchange/program/encoder.hpp"
 #include "ganomaly/networks.hpp"
 #include "language_model/steps.hpp"
 #include "lockstep/onnx.hpp"
@@ -14,24 +15,91 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void export_case(const fs::path& stem, const std::function<Tensor(std::int64_t batch)>& input,
-                 const std::function<Tensors(const Tensor&)>& function) {
+using Input = std::function<Tensor(std::int64_t batch, std::int64_t length)>;
+using Function = std::function<Tensors(const Tensor&)>;
+
+const OnnxOptions any_length{.free_axes = {{"length", 1}}};
+
+void export_case(const fs::path& stem, const Input& input, const Function& function, const OnnxOptions& options = {}) {
   Step step(function);
-  export_onnx(stem.native() + ".onnx", step, input(2));
-  for (const std::int64_t batch : {1, 5}) {
-    Named values{{"input", input(batch)}};
-    for (const Tensor& output : step(input(batch)))
-      values.set(values.size() == 1 ? "output" : "output_" + std::to_string(values.size() - 1), output);
-    write_safetensors(stem.native() + '-' + std::to_string(batch) + ".safetensors", values);
+  export_onnx(stem.native() + ".onnx", options, step, input(2, 6));
+  for (const std::int64_t batch : {1, 3, 8}) {
+    for (const std::int64_t length : options.free_axes.empty() ? std::vector{6} : std::vector{1, 7, 70}) {
+      Named values{{"input", input(batch, length)}};
+      for (const Tensor& output : step(input(batch, length)))
+        values.set(values.size() == 1 ? "output" : "output_" + std::to_string(values.size() - 1), output);
+      write_safetensors(stem.native() + '-' + std::to_string(batch) + '-' + std::to_string(length) + ".safetensors",
+                        values);
+    }
   }
 }
 
-auto noise(const Shape& example) {
-  return [example](std::int64_t batch) {
+/// An extent of 0 stands for the length.
+Input noise(const Shape& example) {
+  return [example](std::int64_t batch, std::int64_t length) {
     Shape shape{batch};
-    for (const std::int64_t extent : example) shape.push_back(extent);
+    for (const std::int64_t extent : example) shape.push_back(extent == 0 ? length : extent);
     return Sampler(batch).normal(shape);
   };
+}
+
+Input tokens_below(std::int64_t vocabulary) {
+  return [vocabulary](std::int64_t batch, std::int64_t length) {
+    return cast(Sampler(batch).uniform({batch, length}) * vocabulary, DType::i64);
+  };
+}
+
+Tensors every_loop(const Tensor& x) {
+  const auto halve = [](const Tensor& y) { return cond(max(y) > 2, [&] { return y / 4; }, [&] { return y / 2; }); };
+  const auto shrunk = [&](const Tensor& y) {
+    return while_loop([](const Tensor& now) { return max(now) > 0.3; }, halve, y, {.most_rounds = 3});
+  };
+  const auto round = [&](const Tensor& state, const Tensor& step) {
+    return std::pair(tanh(state + step), state - mean(step, 0));
+  };
+  const Tensor first = zeros({x.dim(0), x.dim(2)});
+  const auto [last, outputs] = scan(round, first, x, {.axis = 1, .reverse = true});
+  const Tensor nested =
+      scan([&](const Tensor& state, const Tensor& step) { return round(shrunk(state), step); }, first, x, {.axis = 1})
+          .second;
+  const Tensor squared = while_loop([](const Tensor& y) { return max(y) < 50; },
+                                    [](const Tensor& y) { return square(y) + 0.5; }, sigmoid(x));
+  const Tensor chosen = cond(sum(x) > 0, [&] { return sin(x); }, [&] { return x * x; });
+  return {last,
+          outputs + x,
+          nested + x,
+          shrunk(x),
+          grad(sum(sin(outputs)) + sum(last), x),
+          grad(squared, x),
+          grad(chosen, x),
+          slice(x, {{}, {x.dim(1) / 2, x.dim(1) / 2 * 2}}),
+          slice(x, {{}, {0, (x.dim(1) + 1) / 2}}),
+          mean(x, {0, 1})};
+}
+
+/// Adds the likeliest tokens to a prompt, until every sequence has the end token.
+Tensors generate_greedily(language_model::Decoder& decoder, const Tensor& prompt) {
+  constexpr std::int64_t most = 5;
+  constexpr std::int64_t end_token = 3;
+  const auto goes_on = [](const Named& state) {
+    return sum(cast(not_equal(state.at("last"), end_token), DType::i64)) > 0;
+  };
+  const auto add_token = [&](const Named& state) {
+    const Tensor& length = state.at("length");
+    const Tensor logits = gather(decoder(state.at("tokens")), length - 1, 1);
+    const Tensor last = where(equal(state.at("last"), end_token), state.at("last"), argmax(logits, 1));
+    const Tensor is_next = equal(arange(prompt.dim(1) + most), length);
+    return Named{{"tokens", where(is_next, expand_dims(last, 1), state.at("tokens"))},
+                 {"length", length + 1},
+                 {"last", last},
+                 {"score", state.at("score") + max(logits, 1)}};
+  };
+  const Named first{{"tokens", pad(prompt, {0, 0}, {0, most})},
+                    {"length", scalar(prompt.dim(1), DType::i64)},
+                    {"last", select(prompt, 1, -1)},
+                    {"score", zeros({prompt.dim(0)})}};
+  const Named last = while_loop(goes_on, add_token, first, {.most_rounds = most});
+  return {last.at("tokens"), last.at("length"), last.at("score")};
 }
 
 Tensors every_function(const Tensor& x) {
@@ -114,19 +182,44 @@ void export_all(const fs::path& folder) {
     return {mean(square(code - nets.encoder(nets.g_decoder(code, Phase::eval), Phase::eval)), {1, 2, 3})};
   });
   auto& resnet = model.add<resnet::ResNet>("resnet", 4, 1, 10);
-  resnet(noise({16, 16, 3})(8), Phase::train);
+  resnet(noise({16, 16, 3})(8, 0), Phase::train);
   export_case(folder / "resnet", noise({16, 16, 3}), [&](const Tensor& x) { return Tensors{resnet(x, Phase::eval)}; });
   auto& lstm = model.add<Recurrent<LSTMCell>>("lstm", {{.units = 5}, Returns::sequence});
   auto& gru = model.add<Recurrent<GRUCell>>("gru", {{.units = 3}, Returns::last, true});
-  export_case(folder / "recurrent", noise({6, 4}),
-              [&](const Tensor& x) { return Tensors{gru(lstm(x)), lstm(x, Sequences{.mask = max(x, 2) > 1})}; });
+  export_case(
+      folder / "recurrent", noise({0, 4}),
+      [&](const Tensor& x) { return Tensors{gru(lstm(x)), lstm(x), lstm(x, Sequences{.mask = max(x, 2) > 0})}; },
+      any_length);
+  export_case(folder / "loops", noise({0, 4}), every_loop, any_length);
+  auto& strided = model.add<Conv2D>("strided", {.filters = 3, .kernel = 3, .stride = 2, .padding = 1});
+  const auto any_image = [&](const Tensor& x) -> Tensors {
+    const Tensor y = strided(x);
+    const Size2 twice{2 * y.dim(1), 2 * y.dim(2)};
+    return {mean(y, {1, 2}), reshape(y, {y.dim(0), -1, 3}), resize(y, {x.dim(1), x.dim(2)}),
+            resize(y, twice, {Interpolation::nearest})};
+  };
+  export_case(folder / "any-image",
+              [](std::int64_t batch, std::int64_t length) { return noise({length, length + 3, 2})(batch, 0); },
+              any_image, {.free_axes = {{"length", 1}, {"width", 2}}});
   for (const bool llama : {false, true}) {
     const std::string name = llama ? "llama" : "gpt2";
     auto& decoder =
-        model.add<language_model::Decoder>(name, language_model::Config{llama, 11, 9, 16, 24, 2, 4, llama ? 2 : 4});
-    const auto tokens = [](std::int64_t batch) { return cast(Sampler(batch).uniform({batch, 7}) * 11, DType::i64); };
-    export_case(folder / name, tokens, [&](const Tensor& x) { return Tensors{decoder(x)}; });
+        model.add<language_model::Decoder>(name, language_model::Config{llama, 11, 80, 16, 24, 2, 4, llama ? 2 : 4});
+    export_case(folder / name, tokens_below(11), [&](const Tensor& x) { return Tensors{decoder(x)}; }, any_length);
+    export_case(
+        folder / (name + "-generation"), tokens_below(11),
+        [&](const Tensor& x) { return generate_greedily(decoder, x); }, any_length);
   }
+}
+
+/// Tokens below 3 count as padding, except the first.
+void export_encoder(const fs::path& folder, const fs::path& output) {
+  Model model;
+  auto& encoder = model.add<SentenceEncoder>("encoder", folder);
+  const auto embed = [&](const Tensor& tokens) {
+    return Tensors{encoder(tokens, cast(logical_or(tokens >= 3, equal(arange(tokens.dim(1)), 0)), DType::i64))};
+  };
+  export_case(output / "encoder", tokens_below(20), embed, any_length);
 }
 
 /// `Mixed` of test_exchange.py.
@@ -181,6 +274,10 @@ void fine_tune_decoder(const fs::path& folder, const fs::path& output) {
     results.set(prefix + "logits", Step([&](const Tensor& x) { return decoder(x); }, {.mode = mode})(tokens[0]));
     Generation generation(decoder, model.add<Random>("random"), tokens[0].dim(1) + 4, {.temperature = 0}, mode);
     results.set(prefix + "generated", generation(tokens[0], 4));
+    const Tensor row = slice(tokens[0], {{0, 1}});
+    const auto second = static_cast<std::int64_t>(select(select(results.at(prefix + "generated"), 0, 0), 0, 1).item());
+    Generation ending(decoder, model.add<Random>("ending"), row.dim(1) + 4, {.temperature = 0}, mode, second);
+    results.set(prefix + "ended", ending(row, 4));
     FineTuning tuning(decoder, {.learning_rate = batches.at("rate").item(), .weight_decay = 0.1}, mode);
     Tensors losses;
     for (std::size_t batch = 0; batch < tokens.size(); ++batch)
@@ -197,6 +294,7 @@ int main(int argc, char** argv) try {
   using namespace lockstep::samples;
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.at(0) == "onnx") export_all(words.at(1));
+  if (words.at(0) == "encoder") export_encoder(words.at(1), words.at(2));
   if (words.at(0) == "weights") pass_weights_through(words.at(1));
   if (words.at(0) == "decoder") fine_tune_decoder(words.at(1), words.at(2));
   return 0;

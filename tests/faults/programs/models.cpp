@@ -4,43 +4,14 @@
 
 #include <array>
 
-#include "faults/programs/script.hpp"
+#include "faults/programs/scripted.hpp"
 #include "lockstep/initializers.hpp"
 #include "lockstep/ops.hpp"
-#include "lockstep/step.hpp"
 
 namespace lockstep::faults {
 namespace {
 
-using Memory = Part::Memory;
-
-constexpr std::int64_t batch_size = 6;
 constexpr std::int64_t vocabulary = 11;
-
-template <class Derived>
-struct Network : Layer<Derived> {
-  Network(Script& given) : script(given) {}
-
-  Script& script;
-};
-
-/// A program with one step, `learn`.
-class Scripted : public Subject {
- public:
-  Scripted(const parity::Setup& given, const Version& version) : Subject(given), script(version) {}
-
-  void train(const Named& batch) override { losses = step_(batch, stage = script.advance()); }
-
- protected:
-  virtual Named learn(const Named& batch) = 0;
-
-  Script script;
-  std::int64_t stage = 0;
-
- private:
-  Step<Named(const Named&, std::int64_t)> step_{[this](const Named& batch, std::int64_t) { return learn(batch); },
-                                                {.mode = setup.mode, .name = "learn"}};
-};
 
 struct Generator : Network<Generator> {
   using Network::Network;
@@ -408,11 +379,6 @@ struct Diffusion : Scripted {
     return {{"loss", loss}};
   }
 };
-
-template <class Derived>
-std::unique_ptr<Subject> make(const parity::Setup& setup, const Version& version) {
-  return std::make_unique<Derived>(setup, version);
-}
 
 }  // namespace
 

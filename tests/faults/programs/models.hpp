@@ -29,6 +29,8 @@ using Specimens = std::span<const Specimen>;
 Specimens specimens();
 /// Those that its rates are quoted from. One that a change of the checker is made for belongs with the others.
 Specimens held_out_specimens();
+/// Those whose layers all run inside `cond`, `while_loop` or `scan`.
+Specimens looping_specimens();
 
 /// One batch serves every specimen: each takes the tensors that it needs.
 Named make_batch(std::uint64_t seed, std::int64_t step, DType dtype = DType::f32);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lockstep/detail/loop.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/grad.hpp"
 
@@ -42,6 +43,10 @@ detail::LocatedName Script::named(const Module& parent, const char* name, Line l
 std::optional<Tensor> Script::lookalike(const Tensor& x) {
   if (std::exchange(tensors_step_, detail::context().step) != detail::context().step) tensors_.clear();
   Tensors& seen = tensors_[detail::context().site.path];
+  std::erase_if(seen, [](const Tensor& earlier) {
+    const std::uint64_t round = detail::data_of(earlier).round;
+    return round != 0 && !detail::is_open(&detail::OpenRound::number, round);
+  });
   seen.push_back(x);
   const auto other = std::find_if(seen.rbegin(), seen.rend(), [&](const Tensor& earlier) {
     return earlier.type() == x.type() && detail::identity(earlier) != detail::identity(x);

@@ -18,8 +18,8 @@ using Arguments = std::map<std::string_view, int>;
 constexpr int not_given = -1;
 
 Arguments parse(std::span<char*> words) {
-  Arguments arguments{{"--faults", 300}, {"--pairs", 300},       {"--seed", 1},
-                      {"--held-out", 0}, {"--fault", not_given}, {"--pair", not_given}};
+  Arguments arguments{{"--faults", 300}, {"--pairs", 300},       {"--seed", 1},        {"--held-out", 0},
+                      {"--loops", 0},    {"--fault", not_given}, {"--pair", not_given}};
   for (std::size_t index = 0; index < words.size(); index += 2) {
     const auto argument = arguments.find(words[index]);
     const std::string_view value = index + 1 < words.size() ? words[index + 1] : "";
@@ -27,7 +27,8 @@ Arguments parse(std::span<char*> words) {
         value.find_first_not_of("0123456789") != std::string_view::npos ||
         std::from_chars(value.data(), value.data() + value.size(), argument->second).ec != std::errc{}) {
       throw Error(
-          "usage: fault-rates [--held-out 1] [--faults N] [--pairs N] [--seed FIRST] | --fault SEED | --pair SEED");
+          "usage: fault-rates [--held-out 1 | --loops 1] [--faults N] [--pairs N] [--seed FIRST] | --fault SEED | "
+          "--pair SEED");
     }
   }
   return arguments;
@@ -42,7 +43,9 @@ parity::Report show(const Trial& trial) {
 
 Results run(const Arguments& arguments) {
   Results results;
-  const Specimens models = arguments.at("--held-out") == 0 ? specimens() : held_out_specimens();
+  const Specimens models = arguments.at("--loops") != 0      ? looping_specimens()
+                           : arguments.at("--held-out") != 0 ? held_out_specimens()
+                                                             : specimens();
   if (const int fault = arguments.at("--fault"); fault != not_given) {
     const FaultTrial drawn = draw_faults(fault, models);
     score_faults(fault, drawn, show(drawn.trial), results);

@@ -80,6 +80,10 @@ auto allocating(std::string_view op, const Work& work) {
   }
 }
 
+/// A buffer to write in place of this one: itself if nobody shares it, since tensors are immutable, and else a new one,
+/// with the same bytes if they are wanted.
+std::shared_ptr<Buffer> unshared(const std::shared_ptr<Buffer>& buffer, bool with_bytes = true);
+
 /// The packed form of a buffer, made anew.
 std::shared_ptr<Buffer> pack(const Buffer& source, const Packing& packing);
 

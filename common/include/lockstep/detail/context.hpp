@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "lockstep/error.hpp"
 #include "lockstep/line.hpp"
 #include "lockstep/shape.hpp"
 
@@ -15,6 +16,7 @@ class Profile;
 namespace lockstep::detail {
 
 class Executor;
+struct OpenRound;
 
 /// Where an op comes from. The ops of a gradient rule have the site of the op that they differentiate.
 struct Site {
@@ -38,6 +40,8 @@ struct Context {
   Executor* executor = nullptr;
   /// Tells this run of a step's host code from all others; 0 outside a step.
   std::uint64_t step = 0;
+  /// The innermost run of a body of a loop or branch, or null.
+  const OpenRound* round = nullptr;
   Site site;
   /// Whether `site.line` is the user's line for everything that the current library call does.
   bool pinned = false;
@@ -90,14 +94,17 @@ class CalledFrom {
 /// While it lives, ops are computed at once and belong to no step, even if a step is running further out.
 class OutsideStep {
  public:
-  OutsideStep() : executor_(context().executor, nullptr), step_(context().step, 0) {}
+  OutsideStep() : executor_(context().executor, nullptr), step_(context().step, 0), round_(context().round, nullptr) {}
 
  private:
   Override<Executor*> executor_;
   Override<std::uint64_t> step_;
+  Override<const OpenRound*> round_;
 };
 
-/// Throws `Error` with "[op] cause (layer, file:line)".
+/// It reads "[op] cause (layer, file:line)".
+Error error_at(std::string_view op, std::string_view cause, const Site& site = context().site);
+/// Throws that.
 [[noreturn]] void fail(std::string_view op, std::string_view cause, const Site& site = context().site);
 /// The same, but names the function that the user called, if the op is only a part of it.
 [[noreturn]] void fail_as_called(std::string_view op, std::string_view cause, const Site& site = context().site);

@@ -22,6 +22,9 @@ using Setting = std::shared_ptr<std::atomic<std::int64_t>>;
 
 inline Setting make_setting() { return std::make_shared<Setting::element_type>(0); }
 
+struct Loop;
+struct LoopValues;
+
 struct GradientRequest {
   Tensors targets;
   /// One per target, of its type. Empty means ones.
@@ -42,6 +45,8 @@ struct Update {
   Tensors others;
 
   Types input_types() const;
+  /// Has the errors that `bind_all` would, for an executor that does not come through there.
+  void check() const;
 };
 
 /// Takes everything that a step's host code does. Executors stack: the eager one or the tracer at the bottom, the tape
@@ -61,6 +66,8 @@ class Executor {
   virtual void write_setting(const Setting& setting, std::int64_t value) = 0;
 
   virtual Tensors differentiate(const GradientRequest& request);
+  /// Calls the body, whose ops enter at the top of the stack. Unless an executor knows better, that is a plain loop.
+  virtual LoopValues loop(const Loop& loop);
   /// Unless an executor knows better, this enters at the top of the stack again, as reads, an op and writes.
   virtual void update(const Update& update);
   /// An optimizer is about to update `parameter`, with the gradient that this returns.
@@ -83,6 +90,7 @@ class StackedExecutor : public Executor {
   std::int64_t read_setting(const Setting& setting) override;
   void write_setting(const Setting& setting, std::int64_t value) override;
   Tensors differentiate(const GradientRequest& request) override;
+  LoopValues loop(const Loop& loop) override;
   Tensor receive_gradient(const Variable& parameter, const Tensor& gradient) override;
   void enter_layer(const Module& layer, std::optional<Phase> phase, const Tensor& input) override;
   void leave_layer(const Module& layer, const Tensor& output) override;
@@ -100,7 +108,7 @@ Executor& current_executor();
 
 /// Checks the request and hands it to the current executor.
 Tensors differentiate(const GradientRequest& request, Line line = {});
-/// Checks the update and hands it to the current executor.
+/// Hands the update to the current executor.
 void bind_update(const Update& update);
 
 }  // namespace lockstep::detail

@@ -42,12 +42,14 @@ struct TensorData {
   Type type;
   /// Null in a trace, and where the tape keeps a tensor without its values.
   std::shared_ptr<Buffer> buffer;
-  /// The value's number in the graph that is being traced, or -1.
+  /// The tracer's number for the value, or -1.
   std::int32_t symbol = -1;
   /// Unique in the process, and larger than that of every tensor it was computed from.
   std::uint64_t identity = 0;
   /// The `Context::step` that may use it, or 0 for any.
   std::uint64_t step = 0;
+  /// The `OpenRound::number` that may use it, or 0 for any.
+  std::uint64_t round = 0;
   /// The variable that it was read from, if any. Only compared, never followed.
   const VariableState* variable = nullptr;
   std::shared_ptr<History> history;

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 
+#include "lockstep/control_flow.hpp"
 #include "lockstep/detail/wrapping.hpp"
 #include "lockstep/layer.hpp"
 #include "lockstep/layers/cells.hpp"
@@ -28,8 +29,8 @@ struct Sequences {
 
 namespace detail {
 
-/// The slices along axis 1, of which there must be some.
-Tensors time_steps(const Located& x, std::string_view kind);
+/// Requires [batch, time, ...] with some time steps.
+void require_time_steps(const Located& x, std::string_view kind);
 
 template <class State>
 Tensor output_of(const State& state) {
@@ -43,50 +44,90 @@ Tensor output_of(const State& state) {
   }
 }
 
-/// The tensors of a state, in order.
-template <class State>
-std::vector<Tensor*> parts_of(State& state) {
-  if constexpr (std::is_same_v<State, Tensor>) {
-    return {&state};
-  } else if constexpr (std::is_same_v<State, Tensors>) {
-    std::vector<Tensor*> parts;
-    for (Tensor& part : state) parts.push_back(&part);
-    return parts;
-  } else {
-    return std::apply([](auto&... parts) { return std::vector<Tensor*>{&parts...}; }, state);
-  }
-}
-
-/// For each time step a boolean [batch], or nothing if all steps count.
-Tensors step_masks(const Located& x, const Sequences& sequences);
-void set_initial_state(const std::vector<Tensor*>& parts, const Tensors& given, Line line);
+/// A boolean [batch, time], or nothing if all steps count.
+std::optional<Tensor> step_mask(const Located& x, const Sequences& sequences);
+/// The tensors of a first state: those that are given, if any.
+Tensors initial_state(Tensors own, const Tensors& given, Line line);
 /// By example: `chosen` where the mask is true, and otherwise `other`, or zeros if that is not defined.
 Tensor choose_rows(const Tensor& mask, const Tensor& chosen, const Tensor& other, Line line);
 
 }  // namespace detail
+
+/// A sequence as a list of one tensor per time step. It is cut up at the first use, which makes a trace grow with its
+/// length.
+class TimeSteps {
+ public:
+  /// Of [batch, time, ...].
+  explicit TimeSteps(Tensor sequence, Line line = {}) : sequence_(std::move(sequence)), line_(line) {}
+
+  const Tensor& sequence() const { return sequence_; }
+  std::size_t size() const { return static_cast<std::size_t>(sequence_.dim(1)); }
+  bool empty() const { return size() == 0; }
+
+  operator const Tensors&() const { return parts(); }
+  const Tensor& operator[](std::size_t time) const { return parts()[time]; }
+  const Tensor& at(std::size_t time) const { return parts().at(time); }
+  const Tensor& front() const { return parts().front(); }
+  const Tensor& back() const { return parts().back(); }
+  Tensors::const_iterator begin() const { return parts().begin(); }
+  Tensors::const_iterator end() const { return parts().end(); }
+
+ private:
+  const Tensors& parts() const;
+
+  Tensor sequence_;
+  Line line_;
+  mutable Tensors parts_;
+};
 
 template <class State>
 struct Unrolled {
   /// After the last time step.
   State state;
   /// One per time step.
-  Tensors outputs;
+  TimeSteps outputs;
 
-  Tensor last() const { return outputs.back(); }
+  Tensor last(Line line = {}) const { return select(outputs.sequence(), 1, -1, line); }
   /// [batch, time, ...]
-  Tensor sequence(Line line = {}) const { return stack(outputs, 1, line); }
+  Tensor sequence(Line /*line*/ = {}) const { return outputs.sequence(); }
 };
 
+namespace detail {
+
+/// `step` takes one time step's input and the state, and gives the next state.
+template <class Step, class State>
+Unrolled<State> scan_cell(const Step& step, const Located& x, const State& first, const std::optional<Tensor>& mask,
+                          bool reverse) {
+  using Slices = std::pair<Tensor, std::optional<Tensor>>;
+  const auto round = [&](const State& state, const Slices& slices) {
+    const auto& [input, counts] = slices;
+    // Padding may hold anything, and a NaN there would reach the weights' gradients.
+    State next = step(counts ? choose_rows(*counts, input, {}, x.line) : input, state);
+    Tensor output = output_of(next);
+    if (!counts) return std::pair(next, output);
+    const Tensors before = flat_tree(state).tensors;
+    Tensors after = flat_tree(next).tensors;
+    output = choose_rows(*counts, output, {}, x.line);
+    for (std::size_t part = 0; part < after.size() && part < before.size(); ++part)
+      after[part] = choose_rows(*counts, after[part], before[part], x.line);
+    return std::pair(with_tensors(next, after), output);
+  };
+  auto [state, outputs] =
+      scan_as({x.line, "recurrent"}, round, first, Slices(x.tensor, mask), {.axis = 1, .reverse = reverse});
+  return {std::move(state), TimeSteps(std::move(outputs), x.line)};
+}
+
+}  // namespace detail
+
 /// Runs a cell over `x`, [batch, time, ...], from `state`, and passes `arguments`, such as a `Phase`, on to it. The
-/// cell keeps its own path.
+/// cell keeps its own path. This is a `scan`, so a graph traces the cell once.
 template <class Cell, class State, class... Arguments>
-Unrolled<State> unroll(Cell&& cell, const Located& x, State state, Arguments&&... arguments) {
-  Unrolled<State> result{std::move(state), {}};
-  for (const Tensor& input : detail::time_steps(x, "recurrent")) {
-    result.state = detail::call_from(x.line, cell, input, std::as_const(result.state), arguments...);
-    result.outputs.push_back(detail::output_of(result.state));
-  }
-  return result;
+Unrolled<State> unroll(Cell&& cell, const Located& x, const State& state, Arguments&&... arguments) {
+  detail::require_time_steps(x, "recurrent");
+  const auto step = [&](const Tensor& input, const State& now) {
+    return detail::call_from(x.line, cell, input, now, arguments...);
+  };
+  return detail::scan_cell(step, x, state, std::nullopt, false);
 }
 
 enum class Returns {
@@ -121,10 +162,7 @@ class Recurrent : public Layer<Recurrent<Cell>>, detail::BuiltIn {
       const Tensor outputs = cell.sequence(in_order(x));
       return returns_ == Returns::last ? select(outputs, 1, -1) : in_order(outputs);
     } else {
-      auto result = unroll(cell, in_order(x), cell.initial_state(x.dim(0)), arguments...);
-      if (returns_ == Returns::last) return result.last();
-      if (reverse_) std::reverse(result.outputs.begin(), result.outputs.end());
-      return result.sequence();
+      return forward(x, Sequences(), arguments...);
     }
   }
 
@@ -139,27 +177,14 @@ class Recurrent : public Layer<Recurrent<Cell>>, detail::BuiltIn {
   /// The last state too, as an encoder hands it to a decoder. The outputs are in the input's order of time.
   template <class... Arguments>
   Unrolled<State> unrolled(const Located& x, const Sequences& sequences, Arguments&&... arguments) {
-    const Tensors inputs = detail::time_steps(x, "recurrent");
-    const Tensors masks = detail::step_masks(x, sequences);
-    Unrolled<State> result{cell.initial_state(x.tensor.dim(0)), Tensors(inputs.size())};
-    detail::set_initial_state(detail::parts_of(result.state), sequences.state, x.line);
-    for (std::size_t turn = 0; turn < inputs.size(); ++turn) {
-      const std::size_t time = reverse_ ? inputs.size() - 1 - turn : turn;
-      // Padding may hold anything, and a NaN there would reach the weights' gradients.
-      const Tensor input = masks.empty() ? inputs[time] : detail::choose_rows(masks[time], inputs[time], {}, x.line);
-      State next = detail::call_from(x.line, cell, input, std::as_const(result.state), arguments...);
-      result.outputs[time] = detail::output_of(next);
-      if (!masks.empty()) {
-        result.outputs[time] = detail::choose_rows(masks[time], result.outputs[time], {}, x.line);
-        const std::vector<Tensor*> before = detail::parts_of(result.state);
-        const std::vector<Tensor*> after = detail::parts_of(next);
-        for (std::size_t part = 0; part < after.size(); ++part) {
-          *after[part] = detail::choose_rows(masks[time], *after[part], *before.at(part), x.line);
-        }
-      }
-      result.state = std::move(next);
-    }
-    return result;
+    detail::require_time_steps(x, "recurrent");
+    const std::optional<Tensor> mask = detail::step_mask(x, sequences);
+    const State own = cell.initial_state(x.tensor.dim(0));
+    const Tensors first = detail::initial_state(detail::flat_tree(own).tensors, sequences.state, x.line);
+    const auto step = [&](const Tensor& input, const State& state) {
+      return detail::call_from(x.line, cell, input, state, arguments...);
+    };
+    return detail::scan_cell(step, x, detail::with_tensors(own, first), mask, reverse_);
   }
 
   Cell& cell;

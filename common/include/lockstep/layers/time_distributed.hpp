@@ -12,7 +12,7 @@ namespace lockstep {
 /// How a layer is applied to every frame. The two give a batch norm different statistics, so neither is a default.
 enum class Frames {
   folded,          ///< one call, with time folded into the batch
-  frame_by_frame,  ///< one call per frame, in order
+  frame_by_frame,  ///< a `scan` over the frames
 };
 
 namespace detail {

@@ -91,6 +91,8 @@ struct Cause {
   std::vector<CauseEdit> edits;
   /// Where an edit first changes an op, if that is on another line.
   std::string op_source;
+  /// In a `scan` or `while_loop`: the first round of the innermost one that has it, from 1. Otherwise 0.
+  std::int64_t round = 0;
 };
 
 /// Something that is wrong with one side, whatever the other does.

@@ -56,7 +56,7 @@ std::optional<Key> first_unreproduced(const Turn& turn) {
 }
 
 /// Runs the side's mode and eager mode op by op.
-std::optional<Finding> find_unsteady_kernel(const Turn& turn, Which side, Mode mode) {
+std::optional<Finding> find_unsteady_kernel(const Turn& turn, Which side, Mode mode, bool is_explained) {
   const std::optional<Key> key = first_unreproduced(turn);
   if (!key) return std::nullopt;
   const Outputs own = all_outputs(turn, mode);
@@ -65,6 +65,8 @@ std::optional<Finding> find_unsteady_kernel(const Turn& turn, Which side, Mode m
       own.tensors, eager.tensors, [](const Tensor& one, const Tensor& other) { return same_bits(one, other); });
   if (ours == own.tensors.end() || theirs == eager.tensors.end()) {
     const Trace& trace = turn.trace();
+    // A replay has its loops unrolled, and so adds up their gradients in another order.
+    if (trace.steered && is_explained) return std::nullopt;
     const auto result = std::ranges::find_if(
         trace.nodes, [&](const Node& node) { return node.kind == Node::Kind::result && node.key == key; });
     return fault_at({layer_of(*key), trace[result->inputs[0].node].place.source}, side,
@@ -127,7 +129,7 @@ std::optional<Finding> find_inaccurate_kernel(const Turn& turn, Which side, Tole
 
 void audit_kernels(const Turn& turn, Which side, Mode mode, Tolerance& tolerance, Diagnosis& diagnosis) {
   try {
-    std::optional<Finding> found = find_unsteady_kernel(turn, side, mode);
+    std::optional<Finding> found = find_unsteady_kernel(turn, side, mode, !diagnosis.findings.empty());
     const bool narrower =
         turn.precision.dtype == DType::f32 && tolerance.step()[opposite(side)].precision.dtype == DType::f64;
     if (!found && narrower && diagnosis.findings.empty()) found = find_inaccurate_kernel(turn, side, tolerance);

@@ -17,6 +17,7 @@ Cause tell(const OtherIndex& index, const Finding& finding);
 Cause tell(const OtherFactor& factor, const Finding& finding);
 
 Cause tell(const OtherOps& ops, const Finding& finding);
+Cause tell(const OtherCourse& course, const Finding& finding);
 Cause tell(const OtherArguments& call, const Finding& finding);
 Cause tell(const OtherInput& input, const Finding& finding);
 Cause tell(const SumAgainstMean& reduction, const Finding& finding);

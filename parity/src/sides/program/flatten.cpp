@@ -2,7 +2,7 @@
 #include <unordered_map>
 
 #include "lockstep/detail/tensor_data.hpp"
-#include "sides/program/log.hpp"
+#include "sides/program/unroll.hpp"
 
 namespace lockstep::parity {
 namespace {
@@ -12,7 +12,11 @@ using Kind = Node::Kind;
 /// Inlines the steps of a turn, and ties each read to the write that it sees.
 class Flattener {
  public:
-  Flattener(const TurnLog& turn, const Values& before) : turn_(turn), before_(before) {}
+  /// Without `decisions`, loops go as they did.
+  Flattener(const TurnLog& turn, const Values& before, const std::vector<Decision>* decisions)
+      : turn_(turn), before_(before), decisions_(decisions) {}
+
+  bool has_loops() const { return steps_with_loops_ > 0; }
 
   Trace flatten() {
     inline_log(*turn_.log, {.kind = Kind::step, .step_name = "train"});
@@ -97,6 +101,20 @@ class Flattener {
     return value;
   }
 
+  std::vector<Value> inline_step(const Node& call) {
+    const Log& log = logged_step(call);
+    if (log.as_logged == nullptr) return inline_log(log, call);
+    const std::string prefix = std::to_string(steps_with_loops_++);
+    const Log steered = decisions_ == nullptr ? Log() : unrolled_as_told(log, *decisions_, prefix);
+    const Log& taken = decisions_ == nullptr ? log : steered;
+    for (Decision decision : taken.decisions) {
+      decision.path.insert(0, prefix);
+      decision.step_name = call.step_name;
+      flat_.decisions.push_back(std::move(decision));
+    }
+    return inline_log(taken, call);
+  }
+
   /// Returns the log's results. Recursion is one level deep, since steps within steps are not logged apart.
   std::vector<Value> inline_log(const Log& log, const Node& call) {
     // Where each node went: one value that stands for all its outputs, or for steps and arguments one per output.
@@ -114,7 +132,7 @@ class Flattener {
       for (Value& input : node.inputs) input = moved(input);
       node.call = moved_call(node.call);
       if (node.kind == Kind::step) {
-        places.push_back(inline_log(logged_step(node), node));
+        places.push_back(inline_step(node));
       } else if (node.kind == Kind::argument) {
         places.push_back(enter(call));
       } else if (const auto made = node.kind == Kind::data ? seen_.find(detail::identity(node.data)) : seen_.end();
@@ -140,6 +158,8 @@ class Flattener {
 
   const TurnLog& turn_;
   const Values& before_;
+  const std::vector<Decision>* decisions_;
+  int steps_with_loops_ = 0;
   Trace flat_;
   std::unordered_map<std::string, std::shared_ptr<const OpInfo>> infos_;
   std::map<Key, Value> versions_;
@@ -163,13 +183,18 @@ void keep_users_lines(Trace& trace) {
   }
 }
 
-}  // namespace
-
-Trace flatten(const TurnLog& turn, const Values& before) {
-  Trace trace = Flattener(turn, before).flatten();
+Trace flatten_with(const TurnLog& turn, const Values& before, const std::vector<Decision>* decisions) {
+  Flattener flattener(turn, before, decisions);
+  Trace trace = flattener.flatten();
   keep_users_lines(trace);
   mark_unused(trace);
+  if (flattener.has_loops())
+    trace.steered = [turn, before](const std::vector<Decision>& told) { return flatten_with(turn, before, &told); };
   return trace;
 }
+
+}  // namespace
+
+Trace flatten(const TurnLog& turn, const Values& before) { return flatten_with(turn, before, nullptr); }
 
 }  // namespace lockstep::parity

@@ -16,12 +16,23 @@ using detail::TensorSpan;
 using Kind = Node::Kind;
 using Known = std::pair<std::uint64_t, Value>;
 
+detail::Types types_of(const Tensors& tensors) {
+  detail::Types types;
+  for (const Tensor& tensor : tensors) types.push_back(tensor.type());
+  return types;
+}
+
+Tensors joined(Tensors first, const Tensors& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 }  // namespace
 
-Logger::Logger(VariableTable& variables, GradientTaps& taps, std::shared_ptr<Draft> draft)
+Logger::Logger(VariableTable& variables, Taps& taps, std::shared_ptr<Draft> draft)
     : variables_(variables), taps_(taps), draft_(std::move(draft)) {}
 
-Logger::Logger(VariableTable& variables, GradientTaps& taps, std::size_t expected_nodes)
+Logger::Logger(VariableTable& variables, Taps& taps, std::size_t expected_nodes)
     : Logger(variables, taps, std::make_shared<Draft>(Draft{std::make_shared<Log>()})) {
   log_->nodes.reserve(expected_nodes);
   draft_->values.reserve(2 * expected_nodes);
@@ -71,7 +82,26 @@ int Logger::add(Node&& node, TensorSpan inputs, TensorSpan outputs) {
 Value Logger::value_of(const Tensor& tensor) {
   if (const std::optional<Value> known = draft_->find(tensor)) return *known;
   if (draft_->outer != nullptr && detail::data_of(tensor).step != 0) return capture(tensor);
-  return {add({.kind = Kind::data, .data = tensor}, {}, {&tensor, 1})};
+  return {*log_->captured.insert(add({.kind = Kind::data, .data = tensor}, {}, {&tensor, 1})).first};
+}
+
+std::vector<Value> Logger::values_of(TensorSpan tensors) {
+  std::vector<Value> values;
+  for (const Tensor& tensor : tensors) values.push_back(value_of(tensor));
+  return values;
+}
+
+int Logger::add_call(const LayerCall& call) {
+  log_->call_starts.push_back(log_->size());
+  log_->calls.push_back(call);
+  return static_cast<int>(log_->calls.size()) - 1;
+}
+
+template <class Work>
+auto Logger::unlogged(const Work& work) {
+  const detail::Override<bool> mute(muted_, true);
+  const detail::Override<detail::Executor*> on_top(context().executor, this);
+  return work();
 }
 
 Value Logger::capture(const Tensor& tensor) {
@@ -188,31 +218,73 @@ Tensors Logger::differentiate(const detail::GradientRequest& request) {
   return gradients;
 }
 
+int Logger::add_edge(const detail::Site& site, TensorSpan outputs) {
+  const detail::Override<detail::Site> at_loop(context().site, site);
+  update_ = none;
+  return add({.kind = Kind::argument}, {}, outputs);
+}
+
+detail::LoopValues Logger::loop(const detail::Loop& loop) {
+  if (listening()) obstruct_rule("the rule has a loop or a branch");
+  // Outside a step a loop is plain host code.
+  if (!listening() || step_ == 0 || draft_->outer != nullptr) return StackedExecutor::loop(loop);
+  LoggedLoop started{.rounds = loop.rounds,
+                     .state = values_of(loop.state),
+                     .sequences = values_of(loop.sequences),
+                     .sequence_types = types_of(loop.sequences)};
+  if (loop.condition.defined()) started.condition = value_of(loop.condition);
+  started.span.begin = mark();
+  LoggedLoop& logged = log_->loops[add_edge(loop.site, {})] = std::move(started);
+
+  detail::Loop watched = loop;
+  watched.body = [&](const Tensors& state, const Tensors& slices) {
+    const Tensors given = joined(state, slices);
+    const int edge = add_edge(loop.site, given);
+    unlogged([&] { taps_.tap_round(edge); });
+    const LoggedLoop::Mark begin = mark();
+    detail::LoopValues next = loop.body(state, slices);
+    LoggedLoop::Round round{{}, values_of(next.state), values_of(next.outputs)};
+    round.span = {begin, mark()};
+    // A tracer calls the body again only to look for leaks.
+    if (!logged.logged.empty() && context().round->body != 0) return next;
+    logged.logged.push_back(std::move(round));
+    logged.given_types = types_of(given);
+    logged.output_types = types_of(next.outputs);
+    return next;
+  };
+  try {
+    detail::LoopValues last = StackedExecutor::loop(watched);
+    // A branch that had no dry run hands on the tensors that it was given.
+    const Tensors results = logged.logged.empty() ? Tensors() : joined(last.state, last.outputs);
+    add_edge(loop.site, results);
+    logged.result_types = types_of(results);
+    logged.span.end = mark();
+    logged.has_ended = true;
+    return last;
+  } catch (...) {
+    logged.span.end = mark();
+    throw;
+  }
+}
+
 void Logger::open_update(const VariableInfo& parameter) {
   const Source line = source_of(context().site.line);
-  update_ = static_cast<int>(log_->calls.size());
   updated_path_ = detail::intern(parameter.key.path);
-  log_->calls.push_back({.path = last_rate_ ? last_rate_->layer : parameter.layer,
-                         .source = line,
-                         .definition = last_rate_ && last_rate_->definition ? last_rate_->definition : line,
-                         .parent = call_,
-                         .built_in = true,
-                         .update = true});
+  update_ = add_call({.path = last_rate_ ? last_rate_->layer : parameter.layer,
+                      .source = line,
+                      .definition = last_rate_ && last_rate_->definition ? last_rate_->definition : line,
+                      .parent = call_,
+                      .built_in = true,
+                      .update = true});
 }
 
 Tensor Logger::receive_gradient(const Variable& parameter, const Tensor& gradient) {
   Tensor received = StackedExecutor::receive_gradient(parameter, gradient);
   if (!listening() || draft_->outer != nullptr) return received;
   const auto& info = variables_.meet(parameter);
-  Tensor applied;
-  {
-    const detail::Override<bool> mute(muted_, true);
-    // The taps are no part of the program, so nothing that it has stacked on top may see them or undo their writes.
-    const detail::Override<detail::Executor*> on_top(context().executor, this);
-    // A tensor of its own, since the host code may go on to use the gradient that it passed.
-    applied = step_ == 0 ? taps_.on_host(*info, received)
-                         : stop_gradient(taps_.in_step(*info, updates_[info.get()]++, received));
-  }
+  // A tensor of its own, since the host code may go on to use the gradient that it passed.
+  Tensor applied = unlogged(
+      [&] { return step_ == 0 ? taps_.on_host(info->key, received) : taps_.tap_gradient(info->key, received); });
   open_update(*info);
   add({.kind = Kind::receive, .variable = info}, {&gradient, 1}, {&applied, 1});
   return applied;
@@ -221,13 +293,12 @@ Tensor Logger::receive_gradient(const Variable& parameter, const Tensor& gradien
 void Logger::enter_layer(const Module& layer, std::optional<Phase> phase, const Tensor& input) {
   StackedExecutor::enter_layer(layer, phase, input);
   if (!listening()) return;
-  log_->calls.push_back({.path = variables_.path_for(layer.path()),
-                         .source = source_of(context().site.line),
-                         .definition = source_of(layer.line()),
-                         .phase = phase,
-                         .input = value_of(input),
-                         .parent = call_});
-  call_ = static_cast<int>(log_->calls.size()) - 1;
+  call_ = add_call({.path = variables_.path_for(layer.path()),
+                    .source = source_of(context().site.line),
+                    .definition = source_of(layer.line()),
+                    .phase = phase,
+                    .input = value_of(input),
+                    .parent = call_});
 }
 
 void Logger::leave_layer(const Module& layer, const Tensor& output) {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "lockstep/detail/executor.hpp"
-#include "sides/program/gradient_taps.hpp"
 #include "sides/program/log.hpp"
+#include "sides/program/taps.hpp"
 #include "sides/program/variable_table.hpp"
 
 namespace lockstep::parity {
@@ -17,12 +17,13 @@ namespace lockstep::parity {
 /// Writes a `Log` while it lives. Made inside a step it logs that step; made outside, all that no step does.
 class Logger final : public detail::StackedExecutor {
  public:
-  Logger(VariableTable& variables, GradientTaps& taps, std::size_t expected_nodes = 0);
+  Logger(VariableTable& variables, Taps& taps, std::size_t expected_nodes = 0);
 
   Tensors apply(const detail::Op& op, detail::TensorSpan inputs, detail::TypeSpan outputs) override;
   Tensor read(const Variable& variable) override;
   void write(const Variable& variable, const Tensor& value) override;
   Tensors differentiate(const detail::GradientRequest& request) override;
+  detail::LoopValues loop(const detail::Loop& loop) override;
   Tensor receive_gradient(const Variable& parameter, const Tensor& gradient) override;
   void enter_layer(const Module& layer, std::optional<Phase> phase, const Tensor& input) override;
   void leave_layer(const Module& layer, const Tensor& output) override;
@@ -48,10 +49,17 @@ class Logger final : public detail::StackedExecutor {
     std::optional<Value> find(const Tensor& tensor) const;
   };
 
-  Logger(VariableTable& variables, GradientTaps& taps, std::shared_ptr<Draft> draft);
+  Logger(VariableTable& variables, Taps& taps, std::shared_ptr<Draft> draft);
 
   bool listening() const { return !muted_ && detail::context().step == step_; }
   void remember(const Tensor& tensor, Value value);
+  int add_call(const LayerCall& call);
+  /// Keeps its ops from the log, and from all that the program has stacked on top, which must not undo its writes.
+  template <class Work>
+  auto unlogged(const Work& work);
+  std::vector<Value> values_of(detail::TensorSpan tensors);
+  LoggedLoop::Mark mark() const { return {log_->size(), static_cast<int>(log_->calls.size())}; }
+  int add_edge(const detail::Site& site, detail::TensorSpan outputs);
   void open_update(const VariableInfo& parameter);
   Tensors apply_with_rule(const GradientRule& rule, detail::TensorSpan inputs, detail::TypeSpan outputs);
   detail::Op with_renamed_stream(const detail::Op& draw) const;
@@ -61,7 +69,7 @@ class Logger final : public detail::StackedExecutor {
   void obstruct_rule(std::string_view obstacle);
 
   VariableTable& variables_;
-  GradientTaps& taps_;
+  Taps& taps_;
   std::shared_ptr<Draft> draft_;
   Log* log_ = draft_->log.get();
   std::uint64_t step_ = detail::context().step;
@@ -72,7 +80,6 @@ class Logger final : public detail::StackedExecutor {
   std::string_view updated_path_;
   /// An optimizer reads its rate before its updates, which is how they find their optimizer.
   std::shared_ptr<const VariableInfo> last_rate_;
-  std::map<const VariableInfo*, int> updates_;
 };
 
 }  // namespace lockstep::parity

@@ -9,6 +9,7 @@
 #include "lockstep/detail/text.hpp"
 #include "sides/program/logger.hpp"
 #include "sides/program/non_finite.hpp"
+#include "sides/program/unroll.hpp"
 #include "sides/ranks/job.hpp"
 #include "sides/record/record.hpp"
 
@@ -37,11 +38,7 @@ std::string_view outermost_frozen(const Module* module) {
 }  // namespace
 
 ProgramRun::ProgramRun(const ProgramFactory& factory, const Plan& plan, const ProgramOptions& options)
-    : plan_(plan),
-      setup_(plan.setup_for(options.side)),
-      lean_(options.lean),
-      variables_(plan.renames(), setup_.seed),
-      taps_(options.follows) {
+    : plan_(plan), setup_(plan.setup_for(options.side)), lean_(options.lean), variables_(plan.renames(), setup_.seed) {
   const DefaultDType dtype(setup_.dtype);
   if (factory) program_ = factory(setup_);
   if (program_ == nullptr) throw Error("the scenario has no program to run");
@@ -96,7 +93,7 @@ void ProgramRun::train_on(const Named& batch, Turn& turn, bool lean) {
   log_.reset();
   variables_.forget_abandoned();
   variables_.take_newcomers();
-  taps_.begin_turn(turn.given_gradients);
+  taps_.begin_turn(turn.given_gradients, setup_.dtype);
   turn.before = variables_.snapshot(lean);
   Named converted;
   for (const auto& [name, tensor] : batch) converted.set(name, in_dtype(tensor, setup_.dtype));
@@ -138,7 +135,7 @@ void ProgramRun::train_on(const Named& batch, Turn& turn, bool lean) {
 
 void ProgramRun::before_call(const detail::ObservedCall& /*call*/) {
   ran_host_code_ = false;
-  taps_.load();
+  taps_.begin_call();
 }
 
 ProgramRun::Note ProgramRun::around_host_code(std::span<const Tensor> arguments,
@@ -155,10 +152,12 @@ ProgramRun::Note ProgramRun::around_host_code(std::span<const Tensor> arguments,
 }
 
 void ProgramRun::after_call(const detail::ObservedCall& call, const detail::StepResult& result, const Note& note) {
-  taps_.collect(*std::static_pointer_cast<const Log>(note));
+  std::vector<int> rounds = taps_.end_call();
+  auto log = std::static_pointer_cast<const Log>(note);
+  if (!log->loops.empty()) log = unrolled_as_run(log, std::move(rounds));
   const detail::CalledFrom at_step({call.line, ""});
   host_->add(
-      {.kind = Kind::step, .payload = note, .step_name = detail::intern(call.options.name), .reused = !ran_host_code_},
+      {.kind = Kind::step, .payload = log, .step_name = detail::intern(call.options.name), .reused = !ran_host_code_},
       call.arguments, result.tensors);
   for (std::size_t index = 0; index < result.tensors.size(); ++index) {
     Key key = renamed(result_key(result, index, call.options.name), plan_.renames());

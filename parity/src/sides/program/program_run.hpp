@@ -3,9 +3,9 @@
 #include <deque>
 
 #include "lockstep/detail/step_observer.hpp"
-#include "sides/program/gradient_taps.hpp"
 #include "sides/program/plan.hpp"
 #include "sides/program/replay.hpp"
+#include "sides/program/taps.hpp"
 #include "sides/program/variable_table.hpp"
 #include "sides/run.hpp"
 
@@ -15,8 +15,6 @@ class Logger;
 
 struct ProgramOptions {
   Side side;
-  /// Whether it will be given gradients. Only then do its steps contain the ops that choose between two.
-  bool follows = false;
   /// Whether to leave the shared state out of `Turn::before` where the cue allows it.
   bool lean = false;
 };
@@ -61,7 +59,7 @@ class ProgramRun : public Run, detail::StepObserver {
   bool lean_;
   std::unique_ptr<Program> program_;
   VariableTable variables_;
-  GradientTaps taps_;
+  Taps taps_;
   OpReplayer replayer_;
   std::int64_t turns_ = 0;
   /// The latest turns' times.

@@ -76,7 +76,7 @@ const Turn& RanksRun::alone(const Turn& turn) {
 Values RanksRun::synchronised(const Turn& turn, const Values& gradients) const {
   const detail::Override<std::optional<BatchStatistics>> imposed(current_replica()->imposed,
                                                                  BatchStatistics::synchronised);
-  RanksRun again(factory_, plan_, {.side = side_, .follows = true}, other_);
+  RanksRun again(factory_, plan_, {.side = side_}, other_);
   const Turn cue{.step = turn.step, .batch = turn.batch, .after = gradients, .counters = turn.before};
   return again.step({&cue, true, true})->after;
 }

@@ -102,6 +102,13 @@ class Replacer final : public TreeVisitor {
 };
 
 template <class Value>
+Flattener flat_tree(Value tree) {
+  Flattener flat;
+  visit_tree(tree, flat);
+  return flat;
+}
+
+template <class Value>
 Value with_tensors(Value tree, std::span<const Tensor> tensors) {
   Replacer replacer(tensors);
   visit_tree(tree, replacer);

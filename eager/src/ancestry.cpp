@@ -67,11 +67,12 @@ void Ancestry::note_cut(const History& junction, std::uint64_t oldest) const {
 
 /// An op is older than its users, so one pass would do, but for junctions: their rounds come before them.
 void Ancestry::mark_dependent() {
-  for (bool again = true; std::exchange(again, false);) {
+  for (bool again = true, first = true; std::exchange(again, false); first = false) {
     for (auto& [op, depends] : std::views::reverse(ops_)) {
       if (op == nullptr || depends) continue;
       bool found = false;
-      for (const TensorData& input : (*op)->inputs) found = leads_to_source(input) || found;
+      for (const TensorData& input : (*op)->inputs)
+        found = (first ? leads_to_source(input) : made_on_the_way(input)) || found;
       depends = found;
       again = again || (found && (*op)->is_junction());
     }
@@ -89,7 +90,7 @@ bool Ancestry::made_on_the_way(const TensorData& data) const {
 
 std::array<Ancestry::Source*, 2> Ancestry::sources_at(const TensorData& data) {
   const auto tensor = tensors.find(data.identity);
-  const auto variable = variables.find(data.variable);
+  const auto variable = data.variable == nullptr ? variables.end() : variables.find(data.variable);
   return {tensor == tensors.end() ? nullptr : &tensor->second,
           variable == variables.end() ? nullptr : &variable->second};
 }

@@ -1,9 +1,11 @@
 #include "loop_run.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "ancestry.hpp"
+#include "lockstep/detail/buffer.hpp"
 #include "lockstep/ops.hpp"
 
 namespace lockstep::detail {
@@ -20,6 +22,29 @@ Tensor renewed(const Tensor& tensor) {
   Tensor same = make_tensor(tensor.type(), data_of(tensor).buffer, context().step);
   data_of(same).symbol = data_of(tensor).symbol;
   return same;
+}
+
+Type without_axis(const Type& type, int axis) {
+  std::vector<std::int64_t> extents(type.shape.begin(), type.shape.end());
+  extents.erase(extents.begin() + axis);
+  return {type.dtype, extents};
+}
+
+Type with_axis(const Type& type, int axis, std::int64_t extent) {
+  std::vector<std::int64_t> extents(type.shape.begin(), type.shape.end());
+  extents.insert(extents.begin() + axis, extent);
+  return {type.dtype, extents};
+}
+
+/// Calls `copy(offset in the whole, offset in the part, bytes)` for each stretch of one position of an axis.
+template <class Copy>
+void for_position(const Type& whole, int axis, std::size_t position, const Copy& copy) {
+  if (whole.bytes() == 0) return;
+  const auto stretches = static_cast<std::size_t>(Shape(std::span(whole.shape.begin(), axis)).count());
+  const auto extent = static_cast<std::size_t>(whole.shape[axis]);
+  const std::size_t bytes = whole.bytes() / stretches / extent;
+  for (std::size_t stretch = 0; stretch < stretches; ++stretch)
+    copy((stretch * extent + position) * bytes, stretch * bytes, bytes);
 }
 
 Tensor move_axis(const Tensor& x, int from, int to) {
@@ -116,7 +141,7 @@ void LoopRun::run_round(std::size_t round, const std::function<void(std::size_t)
   Tensors state;
   Tensors outputs;
   for (const Cell& cell : cells_) state.push_back(*cell.value);
-  for (const auto& [number, output] : outputs_) outputs.push_back(output.parts[0]);
+  for (const auto& [number, output] : outputs_) outputs.push_back(output.traced);
   tape_.tracer_->end_body(state, outputs);
 }
 
@@ -132,39 +157,50 @@ void LoopRun::carry(Tensor& cell, const Type& type) {
 
 Tensor LoopRun::slice(std::size_t number, const Tensor& sequence, int axis) {
   const auto [place, first] = sequences_.try_emplace(number);
-  Stream& stream = place->second;
-  if (first) stream.port = add_port(Port::Kind::sequence, sequence.type(), axis, sequence);
-  if (is_real()) {
-    if (first) stream.parts = outside([&] { return unstack(sequence, axis); });
-    return entering(stream.port, renewed(std::exchange(stream.parts[round_], {})));
-  }
-  const Tensor whole = outside([&] { return move_axis(sequence, axis, 0); });
-  if (open_.body != 0) return entering(stream.port, tape_.tracer_->slice(whole));
-  const Shape shape(std::span(whole.shape().begin() + 1, whole.shape().end()));
-  return entering(stream.port, tape_.below().apply(Junction{}, {}, Types{{whole.dtype(), shape}}).front());
+  Sequence& known = place->second;
+  if (first)
+    known = {add_port(Port::Kind::sequence, sequence.type(), axis, sequence), without_axis(sequence.type(), axis)};
+  if (open_.body != 0)
+    return entering(known.port, tape_.tracer_->slice(outside([&] { return move_axis(sequence, axis, 0); })));
+  if (open_.dry) return entering(known.port, DryRun::tensor_of(known.part));
+  const auto part = std::make_shared<Buffer>(known.part.bytes());
+  const std::byte* whole = data_of(sequence).buffer->data();
+  for_position(sequence.type(), axis, round_, [&](std::size_t in_whole, std::size_t in_part, std::size_t bytes) {
+    std::memcpy(part->data() + in_part, whole + in_whole, bytes);
+  });
+  return entering(known.port, make_tensor(known.part, part, context().step));
 }
 
 void LoopRun::emit(std::size_t number, const Tensor& value, int axis) {
   const auto [place, first] = outputs_.try_emplace(number);
-  Stream& stream = place->second;
+  Output& output = place->second;
   if (first)
-    stream = {axis, add_port(Port::Kind::output, value.type(), axis, {}),
-              Tensors(is_real() ? history_->kind.count : 1)};
-  leaving(stream.port, value);
-  stream.parts[round_] = open_.body != 0 ? value : outside([&] { return renewed(value); });
+    output = {add_port(Port::Kind::output, value.type(), axis, {}), axis,
+              with_axis(value.type(), axis, history_->kind.count)};
+  leaving(output.port, value);
+  if (open_.body != 0) output.traced = value;
+  if (!is_real()) return;
+  if (first) {
+    output.buffer = std::make_shared<Buffer>(output.whole.bytes());
+    output.has_round.resize(history_->kind.count);
+  }
+  output.has_round[round_] = true;
+  const std::byte* part = data_of(value).buffer->data();
+  for_position(output.whole, axis, round_, [&](std::size_t in_whole, std::size_t in_part, std::size_t bytes) {
+    std::memcpy(output.buffer->data() + in_whole, part + in_part, bytes);
+  });
 }
 
-Tensor LoopRun::stacked(Stream& output) const {
-  const Type type = std::ranges::find_if(output.parts, &Tensor::defined)->type();
-  if (open_.dry) {
-    std::vector<std::int64_t> extents(type.shape.begin(), type.shape.end());
-    extents.insert(extents.begin() + output.axis, history_->kind.count);
-    return zeros(Shape(extents), type.dtype);
+Tensor LoopRun::stacked(const Output& output) const {
+  if (open_.dry) return zeros(output.whole.shape, output.whole.dtype);
+  for (std::size_t round = 0; round < output.has_round.size(); ++round) {
+    if (output.has_round[round]) continue;
+    for_position(output.whole, output.axis, round,
+                 [&](std::size_t in_whole, std::size_t /*in_part*/, std::size_t bytes) {
+                   std::memset(output.buffer->data() + in_whole, 0, bytes);
+                 });
   }
-  for (Tensor& part : output.parts) {
-    if (!part.defined()) part = zeros(type.shape, type.dtype);
-  }
-  return stack(std::exchange(output.parts, {}), output.axis);
+  return make_tensor(output.whole, output.buffer, context().step);
 }
 
 std::map<std::size_t, Tensor> LoopRun::finish() {

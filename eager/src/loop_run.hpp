@@ -46,11 +46,18 @@ class LoopRun {
     Tensor first;
     Port* port;
   };
-  struct Stream {
-    int axis = 0;
+  struct Sequence {
     Port* port = nullptr;
-    /// By round; only one where that stands for all.
-    Tensors parts;
+    Type part;
+  };
+  struct Output {
+    Port* port = nullptr;
+    int axis = 0;
+    Type whole;
+    /// Where the rounds are real, each copies its part into the buffer.
+    std::shared_ptr<Buffer> buffer;
+    std::vector<bool> has_round;
+    Tensor traced;
   };
 
   void begin(const Rounds& rounds, const Site& site, bool has_rounds);
@@ -59,7 +66,7 @@ class LoopRun {
   /// For ops that only move data in or out of the loop. Neither the tape nor what is stacked on it sees them.
   template <class Work>
   auto outside(const Work& work) const;
-  Tensor stacked(Stream& output) const;
+  Tensor stacked(const Output& output) const;
 
   Port* add_port(Port::Kind kind, const Type& type, int axis, const Tensor& source);
   Tensor entering(Port* port, Tensor value) const;
@@ -75,8 +82,8 @@ class LoopRun {
   std::size_t round_ = 0;
   std::vector<Cell> cells_;
   std::unordered_set<const Tensor*> carried_;
-  std::map<std::size_t, Stream> sequences_;
-  std::map<std::size_t, Stream> outputs_;
+  std::map<std::size_t, Sequence> sequences_;
+  std::map<std::size_t, Output> outputs_;
 };
 
 }  // namespace lockstep::detail

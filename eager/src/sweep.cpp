@@ -93,12 +93,15 @@ Tensor Sweep::restore(TensorData data, const History& op) {
 
 void Sweep::propagate(const std::shared_ptr<History>& history) {
   Tensors given;
+  given.reserve(history->outputs.size());
   for (const TensorData& output : history->outputs) given.push_back(take_pending(output.identity));
   if (std::ranges::none_of(given, &Tensor::defined)) return;
 
   Tensors inputs;
   Tensors outputs;
   std::vector<bool> wanted;
+  inputs.reserve(history->inputs.size());
+  outputs.reserve(history->outputs.size());
   for (const TensorData& input : history->inputs) {
     inputs.push_back(restore(input, *history));
     wanted.push_back(ancestry_.leads_to_source(input));

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -36,7 +37,8 @@ class Sweep {
     LoopRun run;
     /// The products whose weights get their gradient after the last round, in the order of their first use.
     std::vector<std::pair<const History*, Tensor>> gathered;
-    std::map<std::string, std::size_t> gathered_by_key;
+    /// By the place in its round, the weights, and the op with its rows.
+    std::map<std::tuple<std::size_t, const VariableState*, std::string>, std::size_t> gathered_by_key;
     std::size_t gathered_in_round = 0;
   };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "lockstep/detail/compute.hpp"
-#include "lockstep/detail/text.hpp"
 #include "lockstep/ops.hpp"
 #include "sweep.hpp"
 
@@ -100,10 +99,11 @@ bool Sweep::gather_over_rounds(const History& op, TensorSpan inputs, const Tenso
   const Rounds& rounds = reversal.run.history()->kind;
   if (rounds.kind != Rounds::Kind::scan || rounds.count < SharedWeights::least_uses) return false;
   // Eager host code may do other things in each round.
-  std::string key = text(reversal.gathered_in_round++, ' ', reinterpret_cast<std::uintptr_t>(op.inputs[1].variable));
+  std::string key;
   op.op.append_key(key);
   append_key(key, inputs[0].type());
-  const auto [known, first] = reversal.gathered_by_key.try_emplace(std::move(key), reversal.gathered.size());
+  const auto [known, first] = reversal.gathered_by_key.try_emplace(
+      {reversal.gathered_in_round++, op.inputs[1].variable, std::move(key)}, reversal.gathered.size());
   if (first) reversal.gathered.emplace_back(&op, inputs[1]);
   reversal.run.emit(first_gathered + 2 * known->second, inputs[0], 0);
   reversal.run.emit(first_gathered + 2 * known->second + 1, gradient, 0);

@@ -52,6 +52,8 @@ class Generation {
     return slice(last.at("tokens"), {{}, {0, static_cast<std::int64_t>(last.at("count").item())}});
   }
 
+  std::int64_t trace_count() const { return step_.trace_count(); }
+
  private:
   Named generate(const Tensor& prompt, std::int64_t count) {
     const auto goes_on = [&](const Named& state) {

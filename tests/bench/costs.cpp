@@ -96,7 +96,7 @@ Cost generate(Mode mode, std::int64_t count) {
   auto& decoder = model.add<Decoder>("decoder", distilgpt2);
   Generation generation(decoder, model.add<Random>("random"), 8 + count, {.temperature = 0}, mode);
   const double seconds = median_seconds_of(3, [&] { generation(tokens_of({1, 8}, 1000), count); });
-  return {seconds / static_cast<double>(count), generation.step.trace_count()};
+  return {seconds / static_cast<double>(count), generation.trace_count()};
 }
 
 /// Graph mode pads to buckets, which eager mode has no need of.

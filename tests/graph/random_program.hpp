@@ -222,9 +222,10 @@ class RandomProgram {
   Variable slot(const char* name) { return model.statistic(name, {channels}, normal); }
   static Tensor normal(const Shape& shape, Sampler& sampler) { return sampler.normal(shape) * 0.4; }
 
-  Dense& dense_ = model.add<Dense>("dense", {.units = channels});
-  Conv2D& conv_ = model.add<Conv2D>("conv", {.filters = channels, .kernel = 3, .padding = Padding::same});
-  // With beta 0, a constant column would lie exactly on the kink of the next rectifier.
+  // Without a bias, zeros or a constant column would lie exactly on the kink of the next rectifier.
+  Dense& dense_ = model.add<Dense>("dense", {.units = channels, .bias_initializer = normal});
+  Conv2D& conv_ = model.add<Conv2D>(
+      "conv", {.filters = channels, .kernel = 3, .padding = Padding::same, .bias_initializer = normal});
   BatchNorm& norm_ = model.add<BatchNorm>("norm", {.epsilon = 0.1, .beta_initializer = normal});
   Random& noise_ = model.add<Random>("noise");
   Variable square_ = model.parameter("square", {channels, channels}, normal);

@@ -138,6 +138,22 @@ std::vector<Edge> loss_edges() {
   };
 }
 
+std::vector<Edge> control_edges() {
+  static const auto is_large = [](const Tensor& x) { return x > 1; };
+  static const auto halved = [](const Tensor& x) { return x / 2; };
+  static const auto running_product = [](const Tensor& product, const Tensor& x) { return std::pair(product * x, product * x); };
+  return {
+      {"cond around a root", OF(cond(min(x) > 0, [&] { return sqrt(x); }, [&] { return x * 2; })), {0, -1, inf}, {0, -2, inf}, {2, 2, 2}},
+      {"cond on a NaN", OF(cond(sum(x) > 0, [&] { return log(x); }, [&] { return -x; })), {nan, 0}, {nan, 0}, {-1, -1}},
+      {"cond on an infinity", OF(cond(sum(x) > 0, [&] { return exp(-x); }, [&] { return x / 0; })), {inf}, {0}, {0}},
+      {"while_loop from a NaN", OF(while_loop(is_large, halved, x)), {nan}, {nan}, {1}},
+      {"while_loop from an infinity", OF(while_loop(is_large, halved, x, {.most_rounds = 3})), {inf}, {inf}, {0.125}},
+      {"while_loop through the whole range", OF(while_loop(is_large, halved, x)), {0x1p120}, {1}, {0x1p-120}},
+      {"scan over a zero", OF(scan(running_product, scalar(1), x).second), {2, 0, 3e30}, {2, 0, 0}, {1, 6e30, 0}},
+      {"scan over an infinity", OF(scan(running_product, scalar(1), x, {.reverse = true}).second), {0, -inf, 2}, {nan, -inf, 2}},
+  };
+}
+
 std::vector<Edge> sequence_edges() {
   return {
       {"cumsum", OF(cumsum(x, 0)), {0x1p30, 1, -0x1p30, inf, -inf}, {0x1p30, 0x1p30 + 1, 1, inf, nan}, {5, 4, 3, 2, 1}},
@@ -196,6 +212,7 @@ void expect_edges(const std::vector<Edge>& edges) {
 TEST(EdgeValues, OfFunctions) { expect_edges(function_edges()); }
 TEST(EdgeValues, OfReductionsAndNorms) { expect_edges(reduction_edges()); }
 TEST(EdgeValues, OfOpsForSequences) { expect_edges(sequence_edges()); }
+TEST(EdgeValues, OfBranchesAndLoops) { expect_edges(control_edges()); }
 TEST(EdgeValues, OfLosses) { expect_edges(loss_edges()); }
 
 TEST(EdgeValues, NormsOfDoublesNeitherOverflowNorUnderflow) {

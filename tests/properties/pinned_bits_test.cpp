@@ -14,7 +14,7 @@
 namespace lockstep {
 namespace {
 
-static_assert(detail::arithmetic == 2);
+static_assert(detail::arithmetic == 3);
 
 /// FNV-1a, over all values in the order of their names.
 std::uint64_t hash_of(const Named& state) {

@@ -7,12 +7,6 @@
 namespace lockstep::detail {
 namespace {
 
-Tensor without_values(const Type& type) {
-  Tensor tensor = make_tensor(type, nullptr, context().step);
-  data_of(tensor).symbol = 0;
-  return tensor;
-}
-
 Tensors outputs_of_no_round(const Loop& loop) {
   const int axis = loop.rounds.axis;
   Tensors outputs;
@@ -22,7 +16,7 @@ Tensors outputs_of_no_round(const Loop& loop) {
     const Override<const OpenRound*> opened(context().round, &round);
     Tensors slices;
     for (const Tensor& sequence : loop.sequences)
-      slices.push_back(without_values({sequence.dtype(), splice(sequence.shape(), axis, {})}));
+      slices.push_back(DryRun::tensor_of({sequence.dtype(), splice(sequence.shape(), axis, {})}));
     outputs = loop.body(loop.state, slices).outputs;
     for (Tensor& output : outputs) output = expand_dims(output, axis, loop.site.line);
   }
@@ -71,16 +65,22 @@ LoopValues Executor::loop(const Loop& loop) {
   return values;
 }
 
+Tensor DryRun::tensor_of(const Type& type) {
+  Tensor tensor = make_tensor(type, nullptr, context().step);
+  data_of(tensor).symbol = 0;
+  return tensor;
+}
+
 Tensors DryRun::apply(const Op& op, TensorSpan inputs, TypeSpan outputs) {
   if (!active()) return below().apply(op, inputs, outputs);
   Tensors results;
-  for (const Type& type : outputs) results.push_back(without_values(type));
+  for (const Type& type : outputs) results.push_back(tensor_of(type));
   return results;
 }
 
 Tensor DryRun::read(const Variable& variable) {
   if (!active()) return below().read(variable);
-  Tensor value = without_values(variable.type());
+  Tensor value = tensor_of(variable.type());
   data_of(value).variable = &state_of(variable);
   return value;
 }

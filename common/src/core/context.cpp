@@ -33,7 +33,8 @@ const std::string& intern(std::string_view text) {
 }
 
 Context& context() {
-  thread_local constinit Context current;
+  // Every op asks many times, and the usual model costs a shared library a call for each.
+  [[gnu::tls_model("initial-exec")]] thread_local constinit Context current;
   return current;
 }
 

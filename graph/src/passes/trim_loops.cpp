@@ -47,6 +47,31 @@ void merge_saved(Body& body) {
   results = std::move(distinct);
 }
 
+/// A scan may only stack what an earlier one has saved, as for the gradient of shared weights. Then that one stacks it
+/// itself, so it is held once.
+void move_outputs_to_sources(Node& node, std::span<Node> nodes) {
+  Body& body = *node.body;
+  const std::size_t parts = body.graph.variables.size();
+  for (std::size_t output = body.outputs; output-- > 0;) {
+    const auto result = body.graph.results.begin() + static_cast<std::ptrdiff_t>(output);
+    const auto input = static_cast<std::size_t>(std::ranges::find(body.graph.inputs, result->value, &Use::value) -
+                                                body.graph.inputs.begin());
+    if (input == body.feeds.size() || body.feeds[input].kind != Feed::Kind::saved) continue;
+    Feed& feed = body.feeds[input];
+    const auto source = std::ranges::find(nodes, feed.source, &Node::body);
+    if (source == nodes.end()) continue;
+    const auto stacked = node.outputs.begin() + static_cast<std::ptrdiff_t>(parts + output);
+    source->body->graph.results.push_back({feed.value, result->type});
+    ++source->body->outputs;
+    source->outputs.insert(source->outputs.end() - 1, *stacked);
+    node.inputs[parts + input] = *stacked;
+    feed = {Feed::Kind::slice};
+    node.outputs.erase(stacked);
+    body.graph.results.erase(result);
+    --body.outputs;
+  }
+}
+
 void trim(Node& node, const std::vector<bool>& needed, Pass pass) {
   Body& body = *node.body;
   const auto needed_outputs = [&](std::size_t first, std::size_t count) {
@@ -90,6 +115,7 @@ Graph trim_loops(Graph graph, Pass pass) {
   std::vector<bool> needed(graph.value_count);
   for_each_escape(graph, [&](ValueId value) { needed[value] = true; });
   for (Node& node : std::views::reverse(graph.nodes)) {
+    if (node.body) move_outputs_to_sources(node, graph.nodes);
     if (node.body && is_needed(node, needed)) trim(node, needed, pass);
     mark_inputs_if_needed(node, needed);
   }

@@ -65,6 +65,8 @@ bool is_true(const Tensor& condition);
 class DryRun final : public StackedExecutor {
  public:
   static bool active() { return context().round != nullptr && context().round->dry; }
+  /// One without values.
+  static Tensor tensor_of(const Type& type);
 
   Tensors apply(const Op& op, TensorSpan inputs, TypeSpan outputs) override;
   Tensor read(const Variable& variable) override;

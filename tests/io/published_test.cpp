@@ -58,20 +58,23 @@ TEST_F(Published, AnExtraTensorIsNamedWithTheWayToSkipIt) {
 }
 
 TEST_F(Published, SeparateProjectionsAreSavedUnderTheNamesThatTheyHad) {
-  Named weights;
-  for (const std::string module : {"self.query", "self.key", "self.value", "dense"}) {
-    weights.set(module + ".weight", Sampler(weights.size()).normal({4, 4}));
-    weights.set(module + ".bias", Sampler(weights.size()).normal({4}));
+  for (const std::string last : {"dense", "self.output"}) {
+    Named weights;
+    for (const std::string& module : std::vector<std::string>{"self.query", "self.key", "self.value", last}) {
+      weights.set(module + ".weight", Sampler(weights.size()).normal({4, 4}));
+      weights.set(module + ".bias", Sampler(weights.size()).normal({4}));
+    }
+    write_safetensors(folder / "in.safetensors", weights);
+    Model other;
+    other.add<MultiHeadAttention>("attention", {.heads = 2, .key_size = 2});
+    names = {{"self", "attention"}};
+    if (last == "dense") names.push_back({"dense", "attention/output"});
+    load_pytorch(folder / "in.safetensors", other, names);
+    save_pytorch(folder / "out.safetensors", other, names);
+    const Named saved = read_safetensors(folder / "out.safetensors").tensors;
+    ASSERT_EQ(saved.size(), weights.size());
+    for (const auto& [name, value] : weights) EXPECT_TRUE(same_bits(saved.at(name), value)) << name;
   }
-  write_safetensors(folder / "in.safetensors", weights);
-  Model other;
-  other.add<MultiHeadAttention>("attention", {.heads = 2, .key_size = 2});
-  names = {{"self", "attention"}, {"dense", "attention/output"}};
-  load_pytorch(folder / "in.safetensors", other, names);
-  save_pytorch(folder / "out.safetensors", other, names);
-  const Named saved = read_safetensors(folder / "out.safetensors").tensors;
-  ASSERT_EQ(saved.size(), weights.size());
-  for (const auto& [name, value] : weights) EXPECT_TRUE(same_bits(saved.at(name), value)) << name;
 }
 
 TEST_F(Published, ErrorsUseTheFilesNamesAndMakeNothing) {

@@ -38,9 +38,17 @@ struct Attend {
   Tensor mask = {};
 };
 
+namespace detail {
+/// What `load_pytorch` tells `save_pytorch` of an attention layer.
+struct StoredProjections {
+  /// Whether the file had the projections apart, as BERT does.
+  mutable bool were_apart = false;
+};
+}  // namespace detail
+
 /// Scaled dot-product attention from [batch, queries, channels] to [batch, queries, units]. Its projections are the
 /// dense layers "query", "key", "value" and "output", with the heads side by side.
-class MultiHeadAttention : public Layer<MultiHeadAttention>, detail::BuiltIn {
+class MultiHeadAttention : public Layer<MultiHeadAttention>, public detail::StoredProjections, detail::BuiltIn {
  public:
   using Options = MultiHeadAttentionOptions;
   explicit MultiHeadAttention(Options options);

@@ -6,6 +6,7 @@
 #include "io/pytorch/names.hpp"
 #include "io/pytorch/packed.hpp"
 #include "io/pytorch/save.hpp"
+#include "lockstep/layers/attention.hpp"
 #include "lockstep/ops.hpp"
 
 namespace lockstep {
@@ -31,6 +32,7 @@ class WeightLoader {
         [&](const Wanted& weight) { return text(key_in_state_dict(weight, module_, names_), " for ", weight.name()); },
         "to leave one out, add {.from = \"NAME\", .skip = true} to the name map");
     matcher_.assign(module_.model());
+    for (const auto& [attention, apart] : attentions_) attention->were_apart = apart;
   }
 
  private:
@@ -70,6 +72,8 @@ class WeightLoader {
                            : tensor.value;
         if (!renamed.whole) value = to_our_layout(value, *weight, renamed.line);
         matcher_.offer(weight->name(), value, text(tensor.origin, " as ", weight->name()));
+        if (const auto* attention = dynamic_cast<const detail::StoredProjections*>(weight->owner->parent()))
+          attentions_[attention] = tensor.key == tensor.origin;
       } catch (const Error& error) {
         matcher_.add_misshapen(weight->name(), text(printable(tensor.origin), ' ', error.what()));
       }
@@ -81,6 +85,7 @@ class WeightLoader {
   std::vector<Wanted> weights_;
   StateMatcher matcher_;
   std::map<std::string, const Wanted*> by_path_;
+  std::map<const detail::StoredProjections*, bool> attentions_;
 };
 
 }  // namespace

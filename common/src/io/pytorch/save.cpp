@@ -61,7 +61,9 @@ std::vector<std::string> cell_keys(std::string module, std::string_view variable
 }
 
 /// PyTorch's own attention packs three projections beside `out_proj`, so one line of the map covers all four.
-bool is_packed(std::string_view path, const Renamed& renamed, const std::vector<PyTorchName>& names) {
+bool is_packed(const MultiHeadAttention& layer, std::string_view path, const Renamed& renamed,
+               const std::vector<PyTorchName>& names) {
+  if (layer.were_apart) return false;
   const std::string_view attention = path.substr(0, path.rfind('/', path.rfind('/') - 1) + 1);
   return std::ranges::all_of(std::array{"query", "key", "value", "output"}, [&](const char* projection) {
     const Renamed other = keys_for(text(attention, projection, "/kernel"), names).front();
@@ -94,8 +96,8 @@ Destination destination_of(const Wanted& weight, std::string_view path, const Re
   if (inside_parent && is_spectral_norm(*parent)) {
     pop_part(module);
     if (name == "weight") name = "parametrizations.weight.original";
-  } else if (inside_parent && dynamic_cast<const MultiHeadAttention*>(parent) != nullptr &&
-             is_packed(path, renamed, names)) {
+  } else if (const auto* attention = dynamic_cast<const MultiHeadAttention*>(parent);
+             inside_parent && attention != nullptr && is_packed(*attention, path, renamed, names)) {
     constexpr std::array<std::string_view, 3> projections{"query", "key", "value"};
     const auto* projection = std::ranges::find(projections, pop_part(module));
     if (projection != projections.end()) destination.third = projection - projections.begin();

@@ -279,7 +279,7 @@ TEST_P(ControlFlow, ResultsThatChangeTypeAreRefusedEvenWithoutARound) {
         HasSubstr("[while_loop] the state must keep its types, but it starts as f32[1] and the body returns f32[2]"));
   }
   auto numbers = step_of([](const Tensor& x) { return cond(x > 0, [] { return 1; }, [] { return 2; }); });
-  EXPECT_THAT(error_of([&] { numbers(scalar(1)); }), HasSubstr("only the values of tensors may differ"));
+  EXPECT_THAT(error_of([&] { numbers(scalar(1)); }), HasSubstr("the same names and plain values"));
   EXPECT_THAT(error_of([&] { branches(list({1, 2})); }),
               HasSubstr("the condition must be a boolean scalar, not boolean[2]"));
 }
@@ -343,7 +343,7 @@ TEST(ControlFlowInEagerMode, BodiesMayReadValues) {
 
 TEST(ControlFlowOutsideAStep, IsPlainHostCode) {
   const auto [last, outputs] = scan([](const Tensor& state, const Tensor& x) { return std::pair(state + x, state); },
-                                    zeros({2}), from_values({1, 2, 3, 4, 5, 6}, {2, 3}), {.axis = 1, .reverse = true});
+                                    zeros({2}), from_values({1, 2, 3, 4, 5, 6}, {2, 3}), {.axis = -1, .reverse = true});
   EXPECT_THAT(last.to_vector(), ElementsAre(6, 15));
   EXPECT_THAT(outputs.to_vector(), ElementsAre(5, 3, 0, 11, 6, 0));
   EXPECT_EQ(cond(scalar(1) > 2, [] { return scalar(1); }, [] { return scalar(2); }).item(), 2);

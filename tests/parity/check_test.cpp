@@ -326,6 +326,40 @@ TEST(Check, OtherBranchesAreTheCauseUnlessAnotherDifferenceDecidesThem) {
   EXPECT_TRUE(check_pair(program(1, 1e3), program(1, 1e4)));
 }
 
+TEST(Check, ABranchThatIsOnlyWrittenOtherwiseIsNoCause) {
+  enum class Form { plain, opposite, host };
+  int factor_line = 0;
+  int cond_line = 0;
+  const auto program = [&](Form form, double threshold, double factor) {
+    return net([&, form, threshold, factor](Net& own, const Tensor& x, const Tensor& y) {
+      const Tensor error = square(own.predict(x) - y);
+      const auto large = [&] { return mean(sqrt(error + 1)); };
+      const auto small = [&] { return mean(tanh(error) * error); };
+      Tensor loss;
+      cond_line = __LINE__ + 1;
+      if (form == Form::plain) loss = cond(mean(error) > threshold, large, small);
+      if (form == Form::opposite) loss = cond(mean(error) <= threshold, small, large);
+      if (form == Form::host) loss = mean(error).item() > threshold ? large() : small();
+      factor_line = __LINE__ + 1;
+      loss = loss * factor;
+      own.adam.minimize(loss);
+      return loss;
+    });
+  };
+  const auto against = [&](Form form, double threshold, double factor) {
+    return check(program(Form::plain, 1e-3, 2), program(form, threshold, factor), batch_of,
+                 {.steps = 2, .right = {Mode::eager}});
+  };
+  for (const Form form : {Form::opposite, Form::host}) {
+    const Cause factor = sole_cause(against(form, 1e-3, 3));
+    EXPECT_THAT(factor.source, testing::EndsWith(at_line(factor_line)));
+  }
+  const Report hidden = against(Form::host, 1e3, 2);
+  ASSERT_EQ(hidden.causes.size(), 1) << hidden;
+  EXPECT_FALSE(hidden.causes[0].confirmed);
+  EXPECT_THAT(hidden.causes[0].source, testing::EndsWith(at_line(cond_line)));
+}
+
 TEST(Check, AnotherNumberOfRoundsIsTheCause) {
   const auto program = [](double tolerance, std::int64_t most) {
     return net([=](Net& own, const Tensor& x, const Tensor& y) {

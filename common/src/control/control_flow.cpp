@@ -59,7 +59,7 @@ class Construct {
   void require_alike(std::string_view what, std::string_view first_name, const Layout& first,
                      std::string_view second_name, const Layout& second) const {
     if (first == second) return;
-    if (first.types == second.types) refuse(text(what, ", and only the values of tensors may differ"));
+    if (first.types == second.types) refuse(text(what, ", with the same names and plain values in the same order"));
     const auto listed = [](const Types& types) { return types.empty() ? "no tensor" : list_some(types, 12); };
     refuse(text(what, ", but ", first_name, ' ', listed(first.types), " and ", second_name, ' ', listed(second.types)));
   }
@@ -161,10 +161,13 @@ std::pair<Tensors, Tensors> run_scan(const ScanBody& body, const Flattener& firs
   const Construct call(caller);
   const Layout layout(call.usable(first));
   call.require_all_usable(sequences);
-  const int axis = options.axis;
   if (sequences.empty()) call.refuse("needs a tensor to walk along; `arange(count)` gives that many rounds");
+  const int axis = options.axis < 0 ? options.axis + sequences[0].rank() : options.axis;
   for (const Tensor& sequence : sequences) {
-    if (axis < 0 || axis >= sequence.rank()) call.refuse(text("the sequence ", sequence.type(), " has no axis ", axis));
+    if (axis < 0 || axis >= sequence.rank())
+      call.refuse(text("the sequence ", sequence.type(), " has no axis ", options.axis));
+    if (options.axis < 0 && sequence.rank() != sequences[0].rank())
+      call.refuse(text("axis ", options.axis, " is another in ", sequences[0].type(), " than in ", sequence.type()));
     if (sequence.dim(axis) != sequences[0].dim(axis)) {
       call.refuse(text("the sequences must be equally long on axis ", axis, ", but they are ", sequences[0].type(),
                        " and ", sequence.type()));

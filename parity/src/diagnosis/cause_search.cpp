@@ -46,11 +46,18 @@ std::optional<Finding> own_part_of_course(const SameCourse& course, const Alignm
   const auto deciding =
       std::ranges::find_if(suspects, [&](const Suspect& suspect) { return decides_with(confirmed, suspect); });
   if (deciding == suspects.end() || decides_as_left(course, alignment, confirmed)) return finding;
-  std::get<OtherCourse>(finding.what).condition = std::make_shared<const Finding>(deciding->finding);
+  const auto condition = std::make_shared<Finding>(deciding->finding);
+  condition->round = {};
+  std::get<OtherCourse>(finding.what).condition = condition;
   finding.site = deciding->finding.site;
   finding.sources = deciding->finding.sources;
   finding.side = deciding->finding.side;
   return with_reuse(std::move(finding), alignment, deciding->edits.front());
+}
+
+std::optional<Finding> unproved_parting(const StepPair& step) {
+  const std::optional<Parting> parting = first_parting(step);
+  return parting ? other_course(parting->at, step.left.trace()) : parting_from_host_code(step);
 }
 
 /// One finding for each line whose variables the right would have started otherwise.
@@ -135,8 +142,9 @@ void CauseSearch::explain(Tolerance& tolerance, const Comparison& comparison, Di
   add_first_values(tolerance, comparison, diagnosis);
   const std::unique_ptr<SameCourse> course = SameCourse::of(step);
   if (!course) {
-    if (const auto parting = first_parting(step.left.trace(), step.right.trace()))
-      diagnosis.findings.push_back(other_course(*parting, step.left.trace()));
+    // A replay would confirm the ops that follow from another course as if they were causes.
+    if (std::optional<Finding> finding = unproved_parting(step))
+      return diagnosis.findings.push_back(std::move(*finding));
     return explain_ops(tolerance, comparison, nullptr, diagnosis);
   }
   explain_ops(course->tolerance, comparison, course.get(), diagnosis);
@@ -171,7 +179,7 @@ void CauseSearch::follow_up(const StepPair& step, Diagnosis& diagnosis) {
       step.right.replayer == nullptr)
     return;
   const std::unique_ptr<SameCourse> course = SameCourse::of(step);
-  if (!course && first_parting(step.left.trace(), step.right.trace())) return;
+  if (!course && unproved_parting(step)) return;
   const StepPair& alike = course ? course->tolerance.step() : step;
   const Turn right = right_as_left(alike);
   Tolerance tolerance({alike.left, right, alike.leader, !alike.same_bits, alike.same_bits, alike.selection});

@@ -7,8 +7,18 @@
 // only consequences, so the search for causes first puts the right on the left's course.
 namespace lockstep::parity {
 
+struct Parting {
+  Both<Decision> at;
+  /// The left's decisions that the right should have made.
+  std::vector<Decision> course;
+};
+
 /// The first branch or `while_loop` to go differently on the two sides, if any does.
-std::optional<Both<Decision>> first_parting(const Trace& left, const Trace& right);
+std::optional<Parting> first_parting(const StepPair& step);
+
+/// Where only one side has a branch or loop, and the other's ops look as if host code had gone another way there. No
+/// replay can prove that, since a trace does not hold what host code has decided by.
+std::optional<Finding> parting_from_host_code(const StepPair& step);
 
 /// A step whose right side has gone as the left did. The traces of both have their conditions as results, which are
 /// aligned but not compared.
@@ -16,7 +26,7 @@ class SameCourse {
  public:
   /// Null if the sides do not part, or the right cannot go the left's way.
   static std::unique_ptr<SameCourse> of(const StepPair& step);
-  SameCourse(const StepPair& step, Both<Decision> first);
+  SameCourse(const StepPair& step, const Parting& first);
 
   const Both<Decision> parting;
   const Both<Turn> turns;

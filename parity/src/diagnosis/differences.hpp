@@ -118,6 +118,8 @@ struct OtherCourse {
   Source line;
   /// The difference in the condition that a replay has shown to decide it, if there is one.
   std::shared_ptr<const Finding> condition;
+  /// The side that has no such call. Its rounds only tell which way it differs.
+  std::optional<Which> in_host_code;
 };
 
 /// Both sides call one function or layer, which then runs other ops.

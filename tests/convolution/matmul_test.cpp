@@ -20,7 +20,7 @@ struct MatmulCase {
 };
 
 MatmulCase make_case(const MatmulShape& shape, std::mt19937& random) {
-  const auto [batch, rows, depth, columns, transpose_left, transpose_right] = shape;
+  const auto [batch, rows, depth, columns, transpose_left, transpose_right, precision] = shape;
   MatmulCase made{shape, normal_values(batch * rows * depth, random), normal_values(batch * depth * columns, random)};
   for (std::int64_t item = 0; item < batch; ++item) {
     for (std::int64_t i = 0; i < rows; ++i) {

@@ -27,6 +27,33 @@ class UseKernels {
   Kernels previous_;
 };
 
+/// How matmuls, attention, recurrences and convolutions that are plain products multiply f32 tensors.
+enum class MatmulPrecision {
+  f32,
+  bf16,  ///< operands are rounded to bf16; sums and tensors stay f32, with the same bits on every CPU
+};
+
+std::string_view to_string(MatmulPrecision precision);
+
+/// `MatmulPrecision::f32`, unless a `UseMatmulPrecision` lives on this thread.
+MatmulPrecision matmul_precision();
+
+/// Changes `matmul_precision` for this thread while it lives. An op keeps the precision that it was called with, and
+/// its gradients have the same.
+class UseMatmulPrecision {
+ public:
+  explicit UseMatmulPrecision(MatmulPrecision precision);
+  UseMatmulPrecision(const UseMatmulPrecision&) = delete;
+  UseMatmulPrecision& operator=(const UseMatmulPrecision&) = delete;
+  ~UseMatmulPrecision();
+
+ private:
+  MatmulPrecision previous_;
+};
+
+/// What bf16 products run on: "amx", "avx512-bf16" or "fma".
+std::string_view matmul_instructions();
+
 /// What Lockstep's kernels run on: "avx512", "avx2" or "portable". It is the best that the CPU has, up to the one that
 /// the environment variable LOCKSTEP_MAX_ISA names.
 std::string_view instruction_set();

@@ -30,4 +30,23 @@ class StandardFloats {
 #endif
 };
 
+/// While it lives, this thread takes denormal operands and results for zeros, as the bf16 instructions do.
+class FlushedFloats {
+ public:
+  FlushedFloats(const FlushedFloats&) = delete;
+  FlushedFloats& operator=(const FlushedFloats&) = delete;
+
+#ifdef __SSE__
+  static constexpr bool works = true;
+  FlushedFloats() : previous_(_mm_getcsr()) { _mm_setcsr(previous_ | 0x8000 | 0x0040); }
+  ~FlushedFloats() { _mm_setcsr(previous_); }
+
+ private:
+  unsigned previous_;
+#else
+  static constexpr bool works = false;
+  FlushedFloats() {}
+#endif
+};
+
 }  // namespace lockstep::detail

@@ -13,6 +13,7 @@ namespace lockstep {
 namespace {
 
 thread_local Kernels chosen_kernels = Kernels::lockstep;
+thread_local MatmulPrecision chosen_precision = MatmulPrecision::f32;
 
 struct InstructionSet {
   std::string_view name;
@@ -42,6 +43,14 @@ Kernels current_kernels() { return chosen_kernels; }
 
 UseKernels::UseKernels(Kernels kernels) : previous_(std::exchange(chosen_kernels, kernels)) {}
 UseKernels::~UseKernels() { chosen_kernels = previous_; }
+
+std::string_view to_string(MatmulPrecision precision) { return precision == MatmulPrecision::bf16 ? "bf16" : "f32"; }
+
+MatmulPrecision matmul_precision() { return chosen_precision; }
+
+UseMatmulPrecision::UseMatmulPrecision(MatmulPrecision precision)
+    : previous_(std::exchange(chosen_precision, precision)) {}
+UseMatmulPrecision::~UseMatmulPrecision() { chosen_precision = previous_; }
 
 std::string_view instruction_set() {
   detail::kernels::choose_target();

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "lockstep/detail/kernel.hpp"
+#include "lockstep/kernels.hpp"
 
 namespace lockstep::detail {
 
@@ -21,6 +22,7 @@ struct AttentionShape {
   double dropout;
   std::uint64_t random_key;
   bool sharded;
+  MatmulPrecision precision = MatmulPrecision::f32;
 
   std::size_t draw_input() const { return mask_strides ? 4 : 3; }
   std::size_t input_count() const { return draw_input() + (dropout > 0 ? 1 : 0) + (sharded ? 1 : 0); }

@@ -4,6 +4,7 @@
 
 #include "kernels/relu.hpp"
 #include "lockstep/detail/kernel.hpp"
+#include "lockstep/kernels.hpp"
 #include "lockstep/shape.hpp"
 
 namespace lockstep::detail {
@@ -25,7 +26,13 @@ struct ConvolutionShape {
   std::int64_t groups = 1;
   /// Whether each result must be a plain sum of its own terms, which rules out Winograd's algorithm.
   bool direct = false;
+  /// bf16 only where `gains_from_bf16`.
+  MatmulPrecision precision = MatmulPrecision::f32;
 };
+
+/// Whether it is a plain product of some width. The others save more by their own algorithms, on CPUs without bf16
+/// instructions, and the choice must be the same on all.
+bool gains_from_bf16(const ConvolutionShape& shape);
 
 /// What follows the sum, in this order. A bias is a third input, with one value per channel of the result.
 struct Epilogue {

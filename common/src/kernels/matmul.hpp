@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "lockstep/detail/kernel.hpp"
+#include "lockstep/kernels.hpp"
 
 namespace lockstep::detail {
 
@@ -15,6 +16,7 @@ struct MatmulShape {
   std::int64_t columns = 1;
   bool transpose_left = false;
   bool transpose_right = false;
+  MatmulPrecision precision = MatmulPrecision::f32;
 };
 
 /// A third input that is added to the finished product, with exactly the bits of a separate addition.

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "lockstep/detail/kernel.hpp"
+#include "lockstep/kernels.hpp"
 
 namespace lockstep::detail {
 
@@ -13,6 +14,7 @@ enum class CellKind { lstm, gru };
 struct RecurrenceShape {
   CellKind cell;
   std::int64_t batch, steps, units;
+  MatmulPrecision precision = MatmulPrecision::f32;
 
   std::size_t input_count() const { return cell == CellKind::gru ? 3 : 2; }
   std::int64_t gate_size() const { return (cell == CellKind::gru ? 3 : 4) * units; }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "layers/checks.hpp"
+#include "lockstep/kernels.hpp"
 #include "lockstep/ops.hpp"
 
 namespace lockstep::detail {
@@ -61,6 +62,8 @@ Tensor PowerIteration::normalized(const Variable& kernel, Phase phase) {
         [&](const Shape& shape, Sampler& /*sampler*/) { return reshape(advance(v_.value(), 1).u, shape); });
   }
 
+  // A product with one vector gains nothing from bf16.
+  const UseMatmulPrecision exact(MatmulPrecision::f32);
   const Tensor weights = kernel.value();
   const Tensor matrix = as_matrix(weights);
   SingularVectors vectors{as_row(u_.value()), as_row(v_.value())};

@@ -5,6 +5,7 @@
 
 #include "kernels/attention.hpp"
 #include "lockstep/detail/draw.hpp"
+#include "ops/matmul.hpp"
 #include "ops/support.hpp"
 
 namespace lockstep {
@@ -18,11 +19,13 @@ struct AttentionSettings {
   bool masked;
   double dropout;
   std::int64_t random_key;
+  MatmulPrecision precision = matmul_precision();
 
   void attributes(AttributeVisitor& visit) {
     visit("scale", scale);
     visit("causal", causal);
     visit("masked", masked);
+    visit_precision(visit, precision);
     if (dropout == 0) return;
     visit("dropout", dropout);
     visit("key", random_key);
@@ -44,7 +47,8 @@ struct AttentionSettings {
                          .causal = causal,
                          .dropout = dropout,
                          .random_key = static_cast<std::uint64_t>(random_key),
-                         .sharded = inputs.size() > draw_input() + 1};
+                         .sharded = inputs.size() > draw_input() + 1,
+                         .precision = precision};
     if (!masked) return shape;
     auto& strides = shape.mask_strides.emplace();
     for (std::int64_t axis = 3, stride = 1; axis >= 0; --axis) {
@@ -57,6 +61,7 @@ struct AttentionSettings {
 
   /// The same result from ordinary ops, which store all scores.
   Tensor decomposed(TensorSpan inputs) const {
+    const UseMatmulPrecision as_fused(precision);
     const auto by_head = [&](const Tensor& x) { return swap_axes(repeat(x, inputs[0].dim(2) / x.dim(2), 2), 1, 2); };
     const Tensor queries = by_head(inputs[0] * scale);
     Tensor scores = matmul(queries, by_head(inputs[1]), {.transpose_right = true});

@@ -1,6 +1,7 @@
 #include "ops/convolution.hpp"
 
 #include "kernels/convolution.hpp"
+#include "ops/matmul.hpp"
 #include "ops/support.hpp"
 
 namespace lockstep {
@@ -21,7 +22,15 @@ ConvolutionShape shape_of(const Definition& op, const Shape& x, const Shape& wei
           op.sliding.dilation,
           op.sliding.before,
           op.groups,
-          op.algorithm == ConvolutionAlgorithm::direct};
+          op.algorithm == ConvolutionAlgorithm::direct,
+          op.precision};
+}
+
+/// The op at the precision in force, if it gains by that. `x` and `y` are those of the forward direction.
+template <class Definition>
+Definition at_precision(Definition op, const Shape& x, const Shape& weights, const Shape& y) {
+  if (gains_from_bf16(shape_of(op, x, weights, y))) op.precision = matmul_precision();
+  return op;
 }
 
 template <class Definition>
@@ -30,6 +39,7 @@ void visit_window(AttributeVisitor& visit, Definition& op) {
   op.sliding.attributes(visit);
   visit("groups", op.groups);
   if (op.algorithm != ConvolutionAlgorithm::fastest) visit("algorithm", op.algorithm, algorithms);
+  visit_precision(visit, op.precision);
 }
 
 void require_operands(TypeSpan inputs, std::int64_t groups) {
@@ -60,8 +70,10 @@ Tensor convolve(std::string_view name, const Tensor& x, const Tensor& kernel, co
     Types types;
     for (const Tensor& operand : operands) types.push_back(operand.type());
     require_operands(types, groups);
-    op = make();
-    op->infer(types);
+    const auto plain = make();
+    const Shape result = plain.infer(types)[0].shape;
+    constexpr bool is_forward = std::is_same_v<decltype(plain), const Convolution>;
+    op = at_precision(plain, is_forward ? x.shape() : result, kernel.shape(), is_forward ? result : x.shape());
   } catch (const Error& error) {
     fail(name, error.what());
   }
@@ -108,11 +120,11 @@ Tensors Convolution::gradient(const Backward& backward) const {
   Tensors gradients(backward.inputs.size());
   if (gradients.size() > 2 && backward.wanted[2]) gradients[2] = bias_gradient(backward);
   if (backward.wanted[1]) {
-    gradients[1] = bind(ConvolutionWeightGradient{sliding, groups, algorithm, window_of(weights.shape())},
+    gradients[1] = bind(ConvolutionWeightGradient{sliding, groups, algorithm, precision, window_of(weights.shape())},
                         {x, backward.gradient()});
   }
   if (backward.wanted[0]) {
-    gradients[0] = bind(ConvolutionInputGradient{sliding, groups, algorithm, image_size(x.shape())},
+    gradients[0] = bind(ConvolutionInputGradient{sliding, groups, algorithm, precision, image_size(x.shape())},
                         {backward.gradient(), weights});
   }
   return gradients;
@@ -147,10 +159,11 @@ Tensors ConvolutionInputGradient::gradient(const Backward& backward) const {
   Tensors gradients(backward.inputs.size());
   if (gradients.size() > 2 && backward.wanted[2]) gradients[2] = bias_gradient(backward);
   if (backward.wanted[1]) {
-    gradients[1] = bind(ConvolutionWeightGradient{sliding, groups, algorithm, window_of(weights.shape())},
+    gradients[1] = bind(ConvolutionWeightGradient{sliding, groups, algorithm, precision, window_of(weights.shape())},
                         {backward.gradient(), dy});
   }
-  if (backward.wanted[0]) gradients[0] = bind(Convolution{sliding, groups, algorithm}, {backward.gradient(), weights});
+  if (backward.wanted[0])
+    gradients[0] = bind(Convolution{sliding, groups, algorithm, precision}, {backward.gradient(), weights});
   return gradients;
 }
 
@@ -174,10 +187,11 @@ Tensors ConvolutionWeightGradient::gradient(const Backward& backward) const {
   const Tensor& x = backward.inputs[0];
   const Tensor& dy = backward.inputs[1];
   Tensors gradients(2);
-  if (backward.wanted[1]) gradients[1] = bind(Convolution{sliding, groups, algorithm}, {x, backward.gradient()});
+  if (backward.wanted[1])
+    gradients[1] = bind(Convolution{sliding, groups, algorithm, precision}, {x, backward.gradient()});
   if (backward.wanted[0]) {
-    gradients[0] =
-        bind(ConvolutionInputGradient{sliding, groups, algorithm, image_size(x.shape())}, {dy, backward.gradient()});
+    gradients[0] = bind(ConvolutionInputGradient{sliding, groups, algorithm, precision, image_size(x.shape())},
+                        {dy, backward.gradient()});
   }
   return gradients;
 }
@@ -197,7 +211,7 @@ Tensor conv2d(const Tensor& x, const Tensor& kernel, const Tensor& bias, const C
     require(options.output_padding == Size2(0), "only conv2d_transpose has an output padding");
     const Size2 window = window_of(kernel.shape());
     return Convolution{slide(image_size(x.shape()), window, options.stride, options.dilation, options.padding),
-                       options.groups, options.algorithm};
+                       options.groups, options.algorithm, MatmulPrecision::f32};
   });
 }
 
@@ -209,7 +223,7 @@ Tensor conv2d_transpose(const Tensor& x, const Tensor& kernel, const Tensor& bia
     const Size2 window = window_of(kernel.shape());
     const Size2 size = transposed_size(image_size(x.shape()), window, options);
     return ConvolutionInputGradient{slide(size, window, options.stride, options.dilation, options.padding),
-                                    options.groups, options.algorithm, size};
+                                    options.groups, options.algorithm, MatmulPrecision::f32, size};
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "kernels/relu.hpp"
 #include "lockstep/detail/op.hpp"
+#include "lockstep/kernels.hpp"
 #include "lockstep/ops/convolution.hpp"
 #include "ops/window.hpp"
 
@@ -15,6 +16,7 @@ struct Convolution {
   Sliding sliding;
   std::int64_t groups;
   ConvolutionAlgorithm algorithm;
+  MatmulPrecision precision;
   FusedRelu relu;
 
   void attributes(AttributeVisitor& visit);
@@ -31,6 +33,7 @@ struct ConvolutionInputGradient {
   Sliding sliding;
   std::int64_t groups;
   ConvolutionAlgorithm algorithm;
+  MatmulPrecision precision;
   Size2 size;
   FusedRelu relu;
 
@@ -48,6 +51,7 @@ struct ConvolutionWeightGradient {
   Sliding sliding;
   std::int64_t groups;
   ConvolutionAlgorithm algorithm;
+  MatmulPrecision precision;
   Size2 window;
 
   void attributes(AttributeVisitor& visit);

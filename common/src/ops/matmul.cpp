@@ -30,15 +30,21 @@ MatmulShape shape_of(const Shape& left, const Shape& right, bool transpose_left,
 }
 
 Tensor bind_matmul(const Tensor& left, bool transpose_left, const Tensor& right, bool transpose_right) {
-  return bind(Matmul{transpose_left, transpose_right}, {left, right});
+  return bind(Matmul{transpose_left, transpose_right, matmul_precision()}, {left, right});
 }
 
 }  // namespace
+
+void visit_precision(AttributeVisitor& visit, MatmulPrecision& precision) {
+  static constexpr std::array<std::string_view, 2> names{"f32", "bf16"};
+  if (precision != MatmulPrecision::f32) visit("precision", precision, names);
+}
 
 void Matmul::attributes(AttributeVisitor& visit) {
   static constexpr std::array<std::string_view, 3> addends{"none", "row", "matrix"};
   visit("transpose_left", transpose_left);
   visit("transpose_right", transpose_right);
+  visit_precision(visit, precision);
   if (addend != Addend::none) visit("addend", addend, addends);
 }
 
@@ -55,6 +61,7 @@ Tensors Matmul::gradient(const Backward& backward) const {
   const Tensor& left = backward.inputs[0];
   const Tensor& right = backward.inputs[1];
   const Tensor& given = backward.gradient();
+  const UseMatmulPrecision as_forward(precision);
   Tensors gradients(2);
   if (backward.wanted[1]) {
     gradients[1] = transpose_right ? bind_matmul(given, true, left, transpose_left)
@@ -69,7 +76,8 @@ Tensors Matmul::gradient(const Backward& backward) const {
 
 Kernel Matmul::prepare(TypeSpan inputs, TypeSpan outputs) const {
   if (any_empty(inputs)) return zeros_kernel(outputs);
-  const MatmulShape shape = shape_of(inputs[0].shape, inputs[1].shape, transpose_left, transpose_right);
+  MatmulShape shape = shape_of(inputs[0].shape, inputs[1].shape, transpose_left, transpose_right);
+  shape.precision = precision;
   return is_fast(inputs) ? kernels::matmul(shape, addend) : reference::matmul(shape);
 }
 

@@ -5,11 +5,15 @@
 
 namespace lockstep::detail {
 
+/// Listed only where it is bf16. f64 tensors ignore it.
+void visit_precision(AttributeVisitor& visit, MatmulPrecision& precision);
+
 /// Over the last two axes of operands whose other axes are equal.
 struct Matmul {
   static constexpr std::string_view name = "matmul";
   bool transpose_left = false;
   bool transpose_right = false;
+  MatmulPrecision precision = MatmulPrecision::f32;
   /// Set only by a graph pass, after all gradients are taken.
   Addend addend = Addend::none;
 

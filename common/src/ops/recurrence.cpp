@@ -2,13 +2,14 @@
 
 #include "kernels/recurrence.hpp"
 #include "lockstep/detail/recurrence.hpp"
+#include "ops/matmul.hpp"
 #include "ops/support.hpp"
 
 namespace lockstep::detail {
 namespace {
 
-RecurrenceShape recurrence_shape(CellKind cell, TypeSpan inputs) {
-  return {cell, inputs[0].shape[0], inputs[0].shape[1], inputs[1].shape[0]};
+RecurrenceShape recurrence_shape(CellKind cell, TypeSpan inputs, MatmulPrecision precision) {
+  return {cell, inputs[0].shape[0], inputs[0].shape[1], inputs[1].shape[0], precision};
 }
 
 /// The same outputs, step by step. A GRU's bias is given for each example and step.
@@ -38,11 +39,14 @@ template <CellKind cell>
 struct RecurrenceGradient {
   static constexpr bool is_gru = cell == CellKind::gru;
   static constexpr std::string_view name = is_gru ? "gru_gradient" : "lstm_gradient";
+  MatmulPrecision precision;
 
+  void attributes(AttributeVisitor& visit) { visit_precision(visit, precision); }
   Traits traits() const { return {.keeps_inputs = Traits::all}; }
   Numerics numerics() const { return cancelling_op; }
   Types infer(TypeSpan inputs) const { return Types(is_gru ? 2 : 1, inputs[0]); }
   Tensors gradient(const Backward& backward) const {
+    const UseMatmulPrecision as_forward(precision);
     const std::size_t count = backward.inputs.size() - 3;
     const auto first = [&](Tensors inputs) {
       // What flows to a bias of each step's own flows to that step's product too.
@@ -58,14 +62,16 @@ struct RecurrenceGradient {
   }
   Kernel prepare(TypeSpan inputs, TypeSpan /*outputs*/) const {
     return (is_fast(inputs) ? kernels::recurrence_gradient
-                            : reference::recurrence_gradient)(recurrence_shape(cell, inputs));
+                            : reference::recurrence_gradient)(recurrence_shape(cell, inputs, precision));
   }
 };
 
 template <CellKind cell>
 struct Recurrence {
   static constexpr std::string_view name = cell == CellKind::gru ? "gru" : "lstm";
+  MatmulPrecision precision = matmul_precision();
 
+  void attributes(AttributeVisitor& visit) { visit_precision(visit, precision); }
   Traits traits() const {
     return {.keeps_inputs = Traits::all, .keeps_outputs = Traits::all, .differentiable_outputs = 1};
   }
@@ -75,7 +81,7 @@ struct Recurrence {
     require(inputs[0].shape.rank() == 3 && inputs[0].shape[1] > 0 && inputs[1].shape.rank() == 2,
             "needs [batch, time, gates] with some time steps, and a matrix, not ", inputs[0].shape, " and ",
             inputs[1].shape);
-    const RecurrenceShape shape = recurrence_shape(cell, inputs);
+    const RecurrenceShape shape = recurrence_shape(cell, inputs, precision);
     for (const Type& input : inputs) {
       require(input.shape[input.shape.rank() - 1] == shape.gate_size(), shape.units, " units have ", shape.gate_size(),
               " gates, which does not fit ", input.shape);
@@ -84,10 +90,11 @@ struct Recurrence {
             {inputs[0].dtype, with_extent(inputs[0].shape, 2, shape.saved_size())}};
   }
   Tensors gradient(const Backward& backward) const {
+    const UseMatmulPrecision as_forward(precision);
     const Tensor& outputs = backward.outputs[0];
     Tensors operands(backward.inputs.begin(), backward.inputs.end());
     operands.insert(operands.end(), {backward.gradient(), stop_gradient(outputs), backward.outputs[1]});
-    const Tensors found = bind_all(RecurrenceGradient<cell>{}, operands);
+    const Tensors found = bind_all(RecurrenceGradient<cell>{precision}, operands);
     const std::int64_t rows = outputs.dim(0) * outputs.dim(1);
     const Tensor of_products = reshape(found.back(), {rows, found.back().dim(2)});
     Tensors gradients(backward.inputs.size());
@@ -100,7 +107,7 @@ struct Recurrence {
     return gradients;
   }
   Kernel prepare(TypeSpan inputs, TypeSpan /*outputs*/) const {
-    return (is_fast(inputs) ? kernels::recurrence : reference::recurrence)(recurrence_shape(cell, inputs));
+    return (is_fast(inputs) ? kernels::recurrence : reference::recurrence)(recurrence_shape(cell, inputs, precision));
   }
 };
 

@@ -34,11 +34,20 @@ struct Place {
   friend bool operator==(const Place&, const Place&) = default;
 };
 
+/// The packed form of a variable that the plan only reads. It stays with the variable's buffer from call to call.
+struct KeptPacking {
+  ValueId value;
+  std::size_t variable;
+  Packing packing;
+};
+
 /// A graph with its kernels prepared and its memory laid out.
 struct Plan {
   /// Without its nodes.
   Graph graph;
   std::vector<Task> tasks;
+  /// They are the inputs that follow the graph's own.
+  std::vector<KeptPacking> kept;
   /// A body works on a copy of its state, which an error may leave half written.
   bool is_body = false;
   /// How many of the first tasks need to run only in a loop's first round, and how many operands they have.

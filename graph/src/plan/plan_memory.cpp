@@ -16,6 +16,8 @@ class MemoryPlanner {
     places_.resize(plan.sizes.size());
     for (std::size_t index = 0; index < graph_.inputs.size(); ++index)
       places_[graph_.inputs[index].value] = {Kind::input, index};
+    for (std::size_t index = 0; index < plan.kept.size(); ++index)
+      places_[plan.kept[index].value] = {Kind::input, graph_.inputs.size() + index};
     for (std::size_t index = 0; index < graph_.constants.size(); ++index) {
       places_[graph_.constants[index].value] = {Kind::constant, index};
     }

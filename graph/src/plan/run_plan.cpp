@@ -74,6 +74,9 @@ Tensors run_plan(const Plan& plan, TensorSpan arguments, TensorSpan captured, co
     }
     memory.variables.push_back(buffers.back()->data());
   }
+  std::vector<std::shared_ptr<Buffer>> packed;
+  for (const KeptPacking& kept : plan.kept)
+    memory.inputs.push_back(packed.emplace_back(buffers[kept.variable]->packed(kept.packing))->data());
   Tensors results;
   for (const Use& result : plan.graph.results) {
     results.push_back(make_tensor(result.type, std::make_shared<Buffer>(result.type.bytes()), 0));

@@ -13,8 +13,26 @@ using PackedValue = std::pair<ValueId, std::string>;
 
 bool is_result(const Graph& graph, ValueId value) { return std::ranges::count(graph.results, value, &Use::value) != 0; }
 
+/// For each value that is a variable's for the whole step, the variable's place in the list.
+using Unwritten = std::map<ValueId, std::size_t>;
+
+Unwritten unwritten_variables(const Graph& graph) {
+  Unwritten found;
+  for (std::size_t index = 0; index < graph.variables.size(); ++index) {
+    const VariableFlow& flow = graph.variables[index];
+    if (flow.first != no_value && (flow.last == no_value || flow.last == flow.first)) found.emplace(flow.first, index);
+  }
+  return found;
+}
+
+/// A packing that is smaller than its source pays even for one use in a call, since there is less to fetch.
+bool is_worth_keeping(const Packing& packing, const Use& source, const Unwritten& unwritten) {
+  return unwritten.contains(source.value) && packing.bytes < source.type.bytes();
+}
+
 /// One per node. A value that is `steady` is used in every round of a loop.
-std::vector<std::shared_ptr<const Kernel>> choose_kernels(const Graph& graph, const std::vector<bool>& steady) {
+std::vector<std::shared_ptr<const Kernel>> choose_kernels(const Graph& graph, const std::vector<bool>& steady,
+                                                          const Unwritten& unwritten) {
   const std::vector<Node>& nodes = graph.nodes;
   const auto wanted_by = [](const Node& node, const Kernel& kernel) {
     const Packing& packing = kernel.for_reuse->packings.front();
@@ -29,7 +47,10 @@ std::vector<std::shared_ptr<const Kernel>> choose_kernels(const Graph& graph, co
                   : cache.find_or_prepare(node.op, types_of(node.inputs), types_of(node.outputs)));
     if (!kernels.back()->for_reuse) continue;
     const PackedValue packed = wanted_by(node, *kernels.back());
-    runs[packed] += steady[packed.first] && !steady[node.outputs[0].value] ? runs_worth_packing : 1;
+    const Packing& packing = kernels.back()->for_reuse->packings.front();
+    const bool is_reused = (steady[packed.first] && !steady[node.outputs[0].value]) ||
+                           is_worth_keeping(packing, node.inputs[packing.input], unwritten);
+    runs[packed] += is_reused ? runs_worth_packing : 1;
   }
   for (std::size_t index = 0; index < nodes.size(); ++index) {
     std::shared_ptr<const Kernel>& kernel = kernels[index];
@@ -40,7 +61,7 @@ std::vector<std::shared_ptr<const Kernel>> choose_kernels(const Graph& graph, co
 
 class Scheduler {
  public:
-  explicit Scheduler(Plan& plan) : plan_(plan) {
+  Scheduler(Plan& plan, const Unwritten& unwritten) : plan_(plan), unwritten_(unwritten) {
     const Graph& graph = plan.graph;
     plan.sizes.resize(graph.value_count);
     for (const Use& input : graph.inputs) plan.sizes[input.value] = input.type.bytes();
@@ -66,7 +87,12 @@ class Scheduler {
     for (const Packing& packing : task.kernel->packings) {
       ValueId& input = task.inputs[packing.input];
       const auto [known, first] = packed_.try_emplace({input, packing.key});
-      if (first) known->second = derive(input, packing.bytes, packing.run, {"pack", node.site});
+      if (first && is_worth_keeping(packing, node.inputs[packing.input], unwritten_)) {
+        known->second = new_value(packing.bytes);
+        plan_.kept.push_back({known->second, unwritten_.at(input), packing});
+      } else if (first) {
+        known->second = derive(input, packing.bytes, packing.run, {"pack", node.site});
+      }
       input = known->second;
     }
     if (task.kernel->scratch_bytes != 0) task.scratch = new_value(task.kernel->scratch_bytes);
@@ -130,15 +156,16 @@ class Scheduler {
   }
 
   Plan& plan_;
+  const Unwritten& unwritten_;
   std::map<PackedValue, ValueId> packed_;
 };
 
 /// `steady` is empty unless it is a body that can run several times.
-Plan schedule_graph(Graph graph, const std::vector<bool>& steady) {
-  const auto kernels = choose_kernels(graph, steady.empty() ? std::vector<bool>(graph.value_count) : steady);
+Plan schedule_graph(Graph graph, const std::vector<bool>& steady, const Unwritten& unwritten) {
+  const auto kernels = choose_kernels(graph, steady.empty() ? std::vector<bool>(graph.value_count) : steady, unwritten);
   const std::vector<Node> nodes = std::exchange(graph.nodes, {});
   Plan plan{std::move(graph)};
-  Scheduler scheduler(plan);
+  Scheduler scheduler(plan, unwritten);
   for (std::size_t index = 0; index < nodes.size(); ++index) scheduler.add(nodes[index], kernels[index]);
   for (const Node& node : nodes) {
     const ValueId record = node.outputs.back().value;
@@ -152,11 +179,14 @@ Plan schedule_graph(Graph graph, const std::vector<bool>& steady) {
 
 }  // namespace
 
-Plan schedule(Graph graph) { return schedule_graph(std::move(graph), {}); }
+Plan schedule(Graph graph) {
+  const Unwritten unwritten = unwritten_variables(graph);
+  return schedule_graph(std::move(graph), {}, unwritten);
+}
 
 Plan schedule_body(const Body& body) {
-  Plan plan = schedule_graph(body.graph,
-                             body.runs_often() ? steady_values(body.graph, steady_inputs(body)) : std::vector<bool>());
+  Plan plan = schedule_graph(
+      body.graph, body.runs_often() ? steady_values(body.graph, steady_inputs(body)) : std::vector<bool>(), {});
   plan.is_body = true;
   return plan;
 }

@@ -6,6 +6,7 @@
 #include "lockstep/detail/ranks.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/graph_dump.hpp"
+#include "lockstep/kernels.hpp"
 #include "passes/passes.hpp"
 
 namespace lockstep::detail {
@@ -15,6 +16,7 @@ std::string signature_of(const StepCall& call, const StepObserver* observer) {
   std::string signature =
       text(default_dtype(), ' ', observer == nullptr ? 0 : observer->identity(), ' ', replica_key(), ' ');
   append_kernel_settings(signature);
+  signature += to_string(matmul_precision());
   for (const Tensor& argument : call.arguments) append_key(signature, argument.type());
   return signature + call.signature;
 }

@@ -105,16 +105,17 @@ class TiledAttentionGradient {
 
   void add_to(const Side& side, Range keys, const float* tile, const QueryBlock& block, float* scratch) const {
     float* const sums = scratch + side.sums_at + keys.first * side.size;
-    tiles_.code.multiply({.rows = keys.count(),
-                          .depth = block.queries.count(),
-                          .columns = side.size,
-                          .left = {tile, tiles_.row_starts.data(), tiles_.neighbours.data()},
-                          .right = scratch + side.rows_at,
-                          .right_stride = round_up(side.size, line),
-                          .result = sums,
-                          .result_rows = side.sum_rows.data(),
-                          .carried = sums,
-                          .intermediate = true});
+    tiles_.multiply({.rows = keys.count(),
+                     .depth = block.queries.count(),
+                     .columns = side.size,
+                     .left = {tile, tiles_.row_starts.data(), tiles_.neighbours.data()},
+                     .right = scratch + side.rows_at,
+                     .right_stride = round_up(side.size, line),
+                     .result = sums,
+                     .result_rows = side.sum_rows.data(),
+                     .carried = sums,
+                     .intermediate = true},
+                    scratch);
   }
 
   void run_block(const Operands& operands, const QueryBlock& block, float* scratch) const {

@@ -38,7 +38,10 @@ ScoreTiles::ScoreTiles(const AttentionShape& given, ScratchLayout& layout)
       scales_(attention_tile, static_cast<float>(shape.scale)),
       queries_at_(layout.add(shape.key_size * attention_tile)),
       scores_at_(layout.add(tile_size)),
-      draws_at_(layout.add(shape.dropout > 0 ? 2 * tile_size : 0)) {}
+      draws_at_(layout.add(shape.dropout > 0 ? 2 * tile_size : 0)) {
+  const std::int64_t most = std::ssize(neighbours);
+  if (shape.precision == MatmulPrecision::bf16) bf16_.emplace(most, most, most, layout);
+}
 
 QueryBlock ScoreTiles::block(std::int64_t pair, std::int64_t index) const {
   return {pair / shape.key_heads, pair % shape.key_heads * shape.heads_per_key() + index / query_blocks(),
@@ -79,31 +82,47 @@ void ScoreTiles::load_queries(const Operands& operands, const QueryBlock& block,
   apply_scale(scratch + queries_at_, block);
 }
 
+void ScoreTiles::multiply(const MatmulBlock& block, float* scratch) const {
+  if (!bf16_) return code.multiply(block);
+  const bool transposed = block.left.rows == neighbours.data();
+  bf16_->multiply({.rows = block.rows,
+                   .depth = block.depth,
+                   .columns = block.columns,
+                   .left = {block.left.data, (transposed ? block.left.columns : block.left.rows)[1], transposed},
+                   .right = {block.right, block.right_stride},
+                   .result = block.result,
+                   .result_stride = block.result_rows[1],
+                   .carried = block.carried},
+                  scratch);
+}
+
 void ScoreTiles::project(const HeadRows& rows, Range keys, const float* columns, const QueryBlock& block,
-                         const float* scratch, float* tile) const {
-  code.multiply({.rows = keys.count(),
-                 .depth = rows.size,
-                 .columns = block.padded(),
-                 .left = {scratch + rows.at + keys.first * rows.size, rows.starts.data(), neighbours.data()},
-                 .right = columns,
-                 .right_stride = attention_tile,
-                 .result = tile,
-                 .result_rows = row_starts.data(),
-                 .intermediate = true});
+                         float* scratch, float* tile) const {
+  multiply({.rows = keys.count(),
+            .depth = rows.size,
+            .columns = block.padded(),
+            .left = {scratch + rows.at + keys.first * rows.size, rows.starts.data(), neighbours.data()},
+            .right = columns,
+            .right_stride = attention_tile,
+            .result = tile,
+            .result_rows = row_starts.data(),
+            .intermediate = true},
+           scratch);
 }
 
 void ScoreTiles::accumulate(const HeadRows& rows, Range keys, const float* tile, const QueryBlock& block,
-                            const float* scratch, float* columns) const {
-  code.multiply({.rows = rows.size,
-                 .depth = keys.count(),
-                 .columns = block.padded(),
-                 .left = {scratch + rows.at + keys.first * rows.size, neighbours.data(), rows.starts.data()},
-                 .right = tile,
-                 .right_stride = attention_tile,
-                 .result = columns,
-                 .result_rows = row_starts.data(),
-                 .carried = columns,
-                 .intermediate = true});
+                            float* scratch, float* columns) const {
+  multiply({.rows = rows.size,
+            .depth = keys.count(),
+            .columns = block.padded(),
+            .left = {scratch + rows.at + keys.first * rows.size, neighbours.data(), rows.starts.data()},
+            .right = tile,
+            .right_stride = attention_tile,
+            .result = columns,
+            .result_rows = row_starts.data(),
+            .carried = columns,
+            .intermediate = true},
+           scratch);
 }
 
 ScoreTiles::Visible ScoreTiles::visible_in_mask(const Operands& operands, const QueryBlock& block, Range keys) const {

@@ -6,6 +6,7 @@
 
 #include "kernels/attention.hpp"
 #include "kernels/attention/weights.hpp"
+#include "kernels/bf16/products.hpp"
 #include "kernels/matmul/blocking.hpp"
 #include "kernels/matmul/microkernels.hpp"
 
@@ -54,11 +55,13 @@ class ScoreTiles {
   void to_columns(const float* tensor, std::int64_t size, const QueryBlock& block, float* columns) const;
   void from_columns(const float* columns, std::int64_t size, const QueryBlock& block, float* tensor) const;
   void apply_scale(float* columns, const QueryBlock& block) const;
+  /// At the shape's precision. The block's tables are multiples, and those of one of the left's axes are `neighbours`.
+  void multiply(const MatmulBlock& block, float* scratch) const;
   /// tile[key] = rows[key] * columns
-  void project(const HeadRows& rows, Range keys, const float* columns, const QueryBlock& block, const float* scratch,
+  void project(const HeadRows& rows, Range keys, const float* columns, const QueryBlock& block, float* scratch,
                float* tile) const;
   /// columns += rows^T * tile
-  void accumulate(const HeadRows& rows, Range keys, const float* tile, const QueryBlock& block, const float* scratch,
+  void accumulate(const HeadRows& rows, Range keys, const float* tile, const QueryBlock& block, float* scratch,
                   float* columns) const;
 
   const Microkernels& code = microkernels();
@@ -75,6 +78,7 @@ class ScoreTiles {
   void apply_mask(const Operands& operands, const QueryBlock& block, Range keys, float* scores) const;
   const float* draw(const Operands& operands, const QueryBlock& block, Range keys, float* scratch) const;
 
+  std::optional<Bf16Products> bf16_;
   std::vector<float> scales_;
   std::int64_t queries_at_, scores_at_, draws_at_;
 };

@@ -23,6 +23,15 @@ bool covers_input(const ConvolutionShape& shape) {
          shape.dilation == 1;
 }
 
+/// The rows, depth and columns of the forward pass, if it is best run as one product.
+std::optional<MatmulShape> as_product(const ConvolutionShape& shape) {
+  if (!covers_input(shape) && shape.precision == MatmulPrecision::f32) return std::nullopt;
+  return MatmulShape{.rows = shape.batch * area(shape.output),
+                     .depth = area(shape.window) * shape.input_channels,
+                     .columns = shape.output_channels,
+                     .precision = shape.precision};
+}
+
 /// Whether multiplying each source pixel by all taps at once wastes fewer lanes than padding the filters does.
 bool is_thin(const Correlation& correlation) {
   const std::int64_t terms = correlation.tap_count * correlation.filters;
@@ -53,31 +62,28 @@ Kernel correlate(const ConvolutionShape& shape, const Correlation& correlation, 
 
 Kernel forward(const ConvolutionShape& shape, const Epilogue& epilogue) {
   if (auto other = other_convolution(shape, Direction::forward, epilogue)) return std::move(*other);
-  if (!covers_input(shape)) return correlate(shape, forward_correlation(shape), epilogue);
-  return blocked_matmul(
-      {.rows = shape.batch, .depth = area(shape.input) * shape.input_channels, .columns = shape.output_channels},
-      addend_of(epilogue), epilogue.relu);
+  const std::optional<MatmulShape> product = as_product(shape);
+  if (!product) return correlate(shape, forward_correlation(shape), epilogue);
+  return blocked_matmul(*product, addend_of(epilogue), epilogue.relu);
 }
 
 Kernel input_gradient(const ConvolutionShape& shape, const Epilogue& epilogue) {
   if (auto other = other_convolution(shape, Direction::input_gradient, epilogue)) return std::move(*other);
-  if (!covers_input(shape)) return correlate(shape, backward_correlation(shape), epilogue);
-  const MatmulShape dense{.rows = shape.batch,
-                          .depth = shape.output_channels,
-                          .columns = area(shape.input) * shape.input_channels,
-                          .transpose_right = true};
+  const std::optional<MatmulShape> product = as_product(shape);
+  if (!product) return correlate(shape, backward_correlation(shape), epilogue);
+  MatmulShape dense = *product;
+  std::swap(dense.depth, dense.columns);
+  dense.transpose_right = true;
   return with_finish(blocked_matmul(dense, Addend::none, {}), addend_of(epilogue), epilogue.relu,
                      shape.batch * area(shape.input), shape.input_channels);
 }
 
 Kernel weight_gradient(const ConvolutionShape& shape) {
   if (auto other = other_convolution(shape, Direction::weight_gradient, {})) return std::move(*other);
-  if (covers_input(shape)) {
-    return matmul({.rows = area(shape.input) * shape.input_channels,
-                   .depth = shape.batch,
-                   .columns = shape.output_channels,
-                   .transpose_left = true},
-                  Addend::none);
+  if (std::optional<MatmulShape> product = as_product(shape)) {
+    std::swap(product->rows, product->depth);
+    product->transpose_left = true;
+    return matmul(*product, Addend::none);
   }
   const Correlation correlation = forward_correlation(shape);
   if (has_narrow_groups(correlation)) return depthwise_weight_gradient(correlation);
@@ -109,3 +115,11 @@ Kernel convolution_input_gradient(const ConvolutionShape& shape, const Epilogue&
 Kernel convolution_weight_gradient(const ConvolutionShape& shape) { return with_flops(weight_gradient(shape), shape); }
 
 }  // namespace lockstep::detail::kernels
+
+bool lockstep::detail::gains_from_bf16(const ConvolutionShape& shape) {
+  constexpr std::int64_t least_width = 64;
+  const bool is_pointwise =
+      shape.groups == 1 && shape.window == 1 && shape.stride == 1 && shape.before == 0 && shape.output == shape.input;
+  return (is_pointwise || kernels::covers_input(shape)) &&
+         std::min(area(shape.window) * shape.input_channels, shape.output_channels) >= least_width;
+}

@@ -1,20 +1,16 @@
 #include "kernels/matmul/blocked.hpp"
 
-#include <numeric>
 #include <optional>
 #include <vector>
 
 #include "kernels/backend.hpp"
-#include "kernels/matmul/blocking.hpp"
-#include "kernels/matmul/microkernels.hpp"
-#include "kernels/matmul/shape.hpp"
+#include "kernels/bf16/products.hpp"
+#include "kernels/matmul/tasks.hpp"
 
 namespace lockstep::detail::kernels {
 namespace {
 
-/// The limits of a task and of one step through its depth.
-constexpr std::int64_t most_rows = 256;
-constexpr std::int64_t most_columns = 1024;
+/// The limit of one step through the depth.
 constexpr std::int64_t most_depth = 384;
 /// A matrix of fewer floats is likely to be in the second-level cache.
 constexpr std::int64_t cached_floats = 1 << 16;
@@ -31,12 +27,13 @@ Panels choose_panels(const MatmulShape& shape, std::int64_t lanes) {
 
 /// Whether fetching the right operand is a good part of the work, so that a packed copy helps if it is used again.
 bool gains_from_reuse(const MatmulShape& shape, Panels panels) {
-  return shape.batch == 1 && !shape.transpose_left && shape.rows <= most_rows &&
-         shape.depth * shape.columns <= 1 << 24 &&
+  if (shape.batch > 1 || shape.transpose_left || shape.rows > MatmulTasks::most_rows) return false;
+  if (shape.precision == MatmulPrecision::bf16) return true;
+  return shape.depth * shape.columns <= 1 << 24 &&
          (panels == Panels::packed_on_the_way || (shape.columns > 128 && shape.depth > 32));
 }
 
-/// A task is one block of one product. It keeps a slab of the left operand in the second-level cache, and passes the
+/// A task keeps a slab of the left operand in the second-level cache, and passes the
 /// panels of the right operand over it.
 class BlockedMatmul {
  public:
@@ -44,22 +41,24 @@ class BlockedMatmul {
       : shape_(shape),
         addend_(addend),
         relu_(relu),
-        workers_(workers_for_flops(flops(shape) * static_cast<double>(divide_up(code_.lanes, shape.columns)))),
+        tasks_(shape, code_.lanes, code_.panel),
         panels_(panels),
         depth_block_(even_block(shape.depth, most_depth)),
         packs_left_(shape.transpose_left && shape.rows > 128 && shape.depth > 64 && shape.columns > code_.panel),
         sums_aside_(addend == Addend::matrix && depth_block_ < shape.depth) {
-    choose_blocks();
     const bool read_transposed = shape.transpose_left && !packs_left_;
-    left_rows_ = multiples(read_transposed ? 1 : packs_left_ ? spread_stride(depth_block_) : shape.depth, row_block_);
+    left_rows_ = multiples(read_transposed ? 1
+                           : packs_left_   ? spread_stride(depth_block_)
+                                           : shape.depth,
+                           tasks_.row_block);
     left_columns_ = multiples(read_transposed ? shape.rows : 1, depth_block_);
-    result_rows_ = multiples(sums_aside_ ? column_block_ : shape.columns, row_block_);
+    result_rows_ = multiples(sums_aside_ ? tasks_.column_block : shape.columns, tasks_.row_block);
     panel_at_ = layout_.add(panels_ == Panels::packed_on_the_way ? depth_block_ * code_.panel : 0);
-    left_at_ = layout_.add(packs_left_ ? row_block_ * spread_stride(depth_block_) : 0);
-    sums_at_ = layout_.add(sums_aside_ ? row_block_ * column_block_ : 0);
+    left_at_ = layout_.add(packs_left_ ? tasks_.row_block * spread_stride(depth_block_) : 0);
+    sums_at_ = layout_.add(sums_aside_ ? tasks_.row_block * tasks_.column_block : 0);
   }
 
-  std::size_t scratch_bytes() const { return float_bytes(workers_ * layout_.size); }
+  std::size_t scratch_bytes() const { return float_bytes(tasks_.workers * layout_.size); }
 
   std::vector<Packing> packings() const {
     if (panels_ != Panels::packed_ahead) return {};
@@ -77,30 +76,12 @@ class BlockedMatmul {
   }
 
   void run(const Operands& operands) const {
-    const std::int64_t across = divide_up(shape_.columns, column_block_);
-    const std::int64_t down = divide_up(shape_.rows, row_block_);
-    run_tasks(workers_, shape_.batch * down * across, [&](std::int64_t task, std::int64_t, int worker) {
-      run_task(operands, task / across / down, block_of(shape_.rows, row_block_, task / across % down),
-               block_of(shape_.columns, column_block_, task % across),
-               scratch_floats(operands) + worker * layout_.size);
+    tasks_.run([&](std::int64_t item, Range rows, Range columns, int worker) {
+      run_task(operands, item, rows, columns, scratch_floats(operands) + worker * layout_.size);
     });
   }
 
  private:
-  static Strided right_of(const MatmulShape& shape, const float* data) {
-    return {data, shape.transpose_right ? shape.depth : shape.columns, shape.transpose_right};
-  }
-
-  /// Workers share the batch if they can, and else the longer side, so that what they all read is the smaller operand.
-  void choose_blocks() {
-    const std::int64_t shares =
-        shape_.batch >= 4 * workers_ ? 1 : workers_ / std::gcd<std::int64_t>(shape_.batch, workers_);
-    const std::int64_t panels = divide_up(shape_.columns, code_.panel);
-    const bool by_columns = shape_.columns > shape_.rows && (panels % shares == 0 || panels >= 4 * shares);
-    row_block_ = even_block(divide_up(shape_.rows, by_columns ? 1 : shares), most_rows);
-    column_block_ = even_block(divide_up(shape_.columns, by_columns ? shares : 1), most_columns, code_.panel);
-  }
-
   Strided panel(const Operands& operands, std::int64_t item, Range depth, Range columns, float* scratch) const {
     const std::int64_t width = round_up(columns.count(), code_.lanes);
     if (panels_ == Panels::packed_ahead) {
@@ -151,8 +132,7 @@ class BlockedMatmul {
   }
 
   Scattered slab(const Operands& operands, std::int64_t item, Range rows, Range depth, float* scratch) const {
-    const Strided whole{operands.input(0) + item * shape_.rows * shape_.depth,
-                        shape_.transpose_left ? shape_.rows : shape_.depth, shape_.transpose_left};
+    const Strided whole = left_of(shape_, operands.input(0) + item * shape_.rows * shape_.depth);
     const float* data = whole.from(rows.first, depth.first).data;
     if (packs_left_) {
       code_.transpose(data, whole.stride, rows.count(), depth.count(), scratch + left_at_, spread_stride(depth_block_));
@@ -199,7 +179,7 @@ class BlockedMatmul {
       }
     }
     for (std::int64_t row = 0; sums_aside_ && row < rows.count(); ++row) {
-      code_.finish_row(sums + row * column_block_, matrix + row * shape_.columns, finish, columns.count(),
+      code_.finish_row(sums + row * tasks_.column_block, matrix + row * shape_.columns, finish, columns.count(),
                        result + row * shape_.columns);
     }
   }
@@ -208,27 +188,21 @@ class BlockedMatmul {
   MatmulShape shape_;
   Addend addend_;
   FusedRelu relu_;
-  int workers_;
+  MatmulTasks tasks_;
   Panels panels_;
   std::int64_t depth_block_;
   /// A transposed operand with a long stride crowds into a few sets of the cache, and a tile uses little of each line.
   bool packs_left_;
   /// A matrix addend may lie in the result, where unfinished sums would destroy it.
   bool sums_aside_;
-  std::int64_t row_block_ = 0;
-  std::int64_t column_block_ = 0;
   std::vector<std::int64_t> left_rows_, left_columns_, result_rows_;
   ScratchLayout layout_;
   std::int64_t panel_at_, left_at_, sums_at_;
 };
 
 Kernel kernel_with(Panels panels, const MatmulShape& shape, Addend addend, FusedRelu relu) {
-  const auto plan = std::make_shared<BlockedMatmul>(shape, addend, relu, panels);
-  Kernel kernel = kernel_of(plan, "matmul");
-  kernel.packings = plan->packings();
-  kernel.flops = flops(shape);
-  if (addend == Addend::matrix) kernel.overwrites = {{.output = 0, .input = 2}};
-  return kernel;
+  if (shape.precision == MatmulPrecision::bf16) return bf16_matmul(shape, addend, relu, panels == Panels::packed_ahead);
+  return matmul_kernel(std::make_shared<BlockedMatmul>(shape, addend, relu, panels), "matmul", shape, addend);
 }
 
 }  // namespace

@@ -13,16 +13,15 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/matmul/finish-inl.hpp"
+#include "kernels/matmul/registers-inl.hpp"
 #include "kernels/memory-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::detail::kernels::HWY_NAMESPACE {
 namespace {
 
-/// 6 x 4 sums fill 32 registers and 6 x 2 fill 16. Narrower tiles get more rows, as far as their pointers fit the
-/// integer registers.
-constexpr int most_vectors = HWY_TARGET == HWY_AVX3 || (HWY_ARCH_ARM_A64 && lanes > 1) ? 4 : 2;
 constexpr std::int64_t panel = most_vectors * lanes;
+/// Narrower tiles get more rows, as far as their pointers fit the integer registers.
 constexpr int rows_for(int vectors) { return vectors == most_vectors ? tile_rows : 8; }
 
 void finish_row(const float* sums, const float* carried, const Finish& finish, std::int64_t count, float* result) {
@@ -31,20 +30,6 @@ void finish_row(const float* sums, const float* carried, const Finish& finish, s
     if (carried != nullptr) value = hn::Add(value, access.load(carried + index));
     access.store(finished(value, finish, index, access), result + index);
   });
-}
-
-/// Unrolled, so that an array indexed by `body(row, vector)` lives in registers. Sanitized builds save the time.
-template <int Rows, int Vectors, class Body>
-HWY_INLINE void for_each_sum(const Body& body) {
-#if !HWY_IS_ASAN
-#pragma GCC unroll 8
-#endif
-  for (int row = 0; row < Rows; ++row) {
-#if !HWY_IS_ASAN
-#pragma GCC unroll 4
-#endif
-    for (int vector = 0; vector < Vectors; ++vector) body(row, vector);
-  }
 }
 
 HWY_NOINLINE void store_ragged(const MatmulBlock& block, std::int64_t column, const float* sums, std::int64_t stride,
@@ -151,16 +136,9 @@ void multiply_panel(const MatmulBlock& block, std::int64_t column) {
   }
   constexpr int most = rows_for(Vectors);
   static constexpr auto with_rows = tile_functions<Vectors>(std::make_integer_sequence<int, most>());
-  std::int64_t rest = block.rows % most;
-  // Two tiles of middle height hide the latency of their additions; a very low one does not.
-  if (rest > 0 && rest < most / 2 && block.rows > most) rest += most;
-  std::int64_t row = block.rows - rest;
-  if (row > 0) multiply_tiles<most, Vectors>(block, column, 0, row);
-  while (row < block.rows) {
-    const std::int64_t count = block.rows - row > most ? rest / 2 : block.rows - row;
-    with_rows[count - 1](block, column, row, row + count);
-    row += count;
-  }
+  for_each_height(block.rows, most, [&](std::int64_t height, std::int64_t first, std::int64_t end) {
+    with_rows[height - 1](block, column, first, end);
+  });
 }
 
 void multiply(const MatmulBlock& block) {

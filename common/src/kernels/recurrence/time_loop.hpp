@@ -44,11 +44,15 @@ struct CellGradientRow {
 };
 
 inline MatmulShape state_matmul(const RecurrenceShape& shape) {
-  return {.rows = shape.batch, .depth = shape.units, .columns = shape.gate_size()};
+  return {.rows = shape.batch, .depth = shape.units, .columns = shape.gate_size(), .precision = shape.precision};
 }
 
 inline MatmulShape state_gradient_matmul(const RecurrenceShape& shape) {
-  return {.rows = shape.batch, .depth = shape.gate_size(), .columns = shape.units, .transpose_right = true};
+  return {.rows = shape.batch,
+          .depth = shape.gate_size(),
+          .columns = shape.units,
+          .transpose_right = true,
+          .precision = shape.precision};
 }
 
 /// Scratch holds a state and a product for each example, a further state, a row of zeros, and then the matmul's own.

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "kernels/bf16/instructions.hpp"
+#include "kernels/matmul.hpp"
+#include "kernels/matmul/blocking.hpp"
+
+namespace lockstep::detail::kernels {
+
+/// result = finish(left * right + carried), with the operands rounded to bf16.
+struct Bf16Product {
+  std::int64_t rows;
+  std::int64_t depth;
+  std::int64_t columns;
+  Strided left;
+  Strided right;
+  /// What `Bf16Products::pack` has made of the right operand, which is then not read. Optional.
+  const float* packed = nullptr;
+  float* result;
+  std::int64_t result_stride;
+  /// Laid out as the result, which it may be. Optional.
+  const float* carried = nullptr;
+  Finish finish;
+};
+
+/// Runs products of up to the given extents on one thread, in that thread's part of the scratch memory.
+class Bf16Products {
+ public:
+  Bf16Products(std::int64_t rows, std::int64_t depth, std::int64_t columns, ScratchLayout& layout,
+               const Bf16Instructions& instructions = bf16_instructions());
+
+  void multiply(const Bf16Product& product, float* scratch) const;
+
+  /// The floats that so many columns take when they are packed. Those of a right operand lie tile after tile.
+  static std::int64_t packed_size(std::int64_t depth, std::int64_t columns) {
+    return round_up(depth, chunk_terms) / 2 * round_up(columns, pair_columns);
+  }
+  /// Of at most a panel's columns.
+  void pack(Strided right, std::int64_t depth, std::int64_t columns, float* to) const;
+  Pairing pairing() const { return instructions_.right; }
+
+ private:
+  const Microkernels& code_ = microkernels();
+  const Bf16Vectors& vectors_ = bf16_vectors();
+  Bf16Instructions instructions_;
+  std::int64_t depth_block_;
+  std::int64_t left_stride_;
+  /// From the sums of one panel to those of the next, which take the same place if one pass finishes them.
+  std::int64_t sums_stride_;
+  std::int64_t left_at_, panel_at_, sums_at_;
+};
+
+/// With `packed_ahead` it wants its right operand packed.
+Kernel bf16_matmul(const MatmulShape& shape, Addend addend, FusedRelu relu, bool packed_ahead);
+
+}  // namespace lockstep::detail::kernels

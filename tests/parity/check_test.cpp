@@ -47,6 +47,44 @@ TEST(Check, TheCurvesAreThoseOfFreeRuns) {
   EXPECT_EQ(check_pair(net(), net(plain_body, other)).losses.at(0).right, bare_losses(other, DType::f32, 5));
 }
 
+constexpr Side bf16_side{.matmul_precision = MatmulPrecision::bf16};
+
+TEST(Check, Bf16ProductsAreRoundingAndHideNoFault) {
+  const Side graph{.mode = Mode::graph, .matmul_precision = MatmulPrecision::bf16};
+  EXPECT_EQ(check(net(), batch_of, {.steps = 6, .left = bf16_side, .right = graph}).verdict, Verdict::identical);
+  for (const Side right : {Side{}, Side{Mode::graph}, Side{.dtype = DType::f64}}) {
+    const Report report = check(net(), batch_of, {.steps = 20, .left = bf16_side, .right = right});
+    EXPECT_EQ(report.verdict, Verdict::rounding) << report;
+  }
+  // Far below the noise of bf16.
+  const Report report = check(net(), net(plain_body, {.norm = {.epsilon = 1.1e-3}}), batch_of, {.left = bf16_side});
+  EXPECT_EQ(sole_cause(report).subject, "epsilon");
+}
+
+TEST(Check, AProductThatBf16RuinsIsAPrecisionCauseUnlessItOptsOut) {
+  std::string line;
+  const auto program = [&](bool opts_out) {
+    return net([&, opts_out](Net& own, const Tensor& x, const Tensor& y) {
+      const Tensor far = own.predict(x) + 100;
+      Tensor products;
+      {
+        const UseMatmulPrecision precision(opts_out ? MatmulPrecision::f32 : matmul_precision());
+        line = "check_test.cpp:" + std::to_string(__LINE__ + 1);
+        products = matmul(far, y + 100, {.transpose_right = true});
+      }
+      const Tensor distances = square(far) + swap_axes(square(y + 100), 0, 1) - 2 * products;
+      Tensor loss = mean(log(abs(distances) + 1));
+      own.adam.minimize(loss);
+      return loss;
+    });
+  };
+  const Cause cause = sole_cause(check(program(false), batch_of, {.steps = 3, .left = bf16_side}));
+  EXPECT_EQ(cause.kind, CauseKind::precision);
+  EXPECT_THAT(cause.source, testing::EndsWith(line));
+  const Report healthy = check(program(true), batch_of, {.steps = 3, .left = bf16_side});
+  EXPECT_EQ(healthy.verdict, Verdict::rounding) << healthy;
+}
+
 TEST(Check, OtherFirstWeightsAreACauseAndTheSearchGoesOn) {
   const NetSettings other{.norm = {.gamma_initializer = initializers::zeros()}};
   const Report report = check_pair(net(), net(plain_body, other));

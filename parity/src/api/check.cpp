@@ -46,7 +46,8 @@ Report check_programs(const Scenario& scenario, const CheckOptions& options) {
   const Plan plan(scenario, options);
   const NormChoice norms(plan.options());
   const bool same_bits = !scenario.other_program && options.left.dtype == options.right.dtype &&
-                         options.left.kernels == options.right.kernels;
+                         options.left.kernels == options.right.kernels &&
+                         options.left.matmul_precision == options.right.matmul_precision;
   Pairing pairing = pairing_for(plan, options, same_bits ? Sharing::first_state : Sharing::until_divergence);
   pairing.one_program = !scenario.other_program;
   // A program that reads values on the host can feed its own rounding back in as constants.

@@ -162,9 +162,15 @@ Benchmark bench(const Scenario& scenario, const CheckOptions& run, const BenchOp
                    .ranks = rank_count()};
   for (const auto& [name, text] : run.set) result.options.parse(name, text);
   const std::vector<Named> batches = load_batches(scenario, run, result);
-  const Setup setup{.mode = run.left.mode, .dtype = run.left.dtype, .seed = run.seed, .options = result.options};
+  const Setup setup{.mode = run.left.mode,
+                    .dtype = run.left.dtype,
+                    .seed = run.seed,
+                    .options = result.options,
+                    .kernels = run.left.kernels,
+                    .matmul_precision = run.left.matmul_precision};
   const DefaultDType dtype(setup.dtype);
   const UseKernels kernels(run.left.kernels);
+  const UseMatmulPrecision precision(run.left.matmul_precision);
   const NormChoice norms(setup.options);
 
   // Only an observer sees the losses, and a step keeps a plan for each observer. So the first step has a program of its

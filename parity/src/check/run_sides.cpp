@@ -1,5 +1,7 @@
 #include "check/run_sides.hpp"
 
+#include <algorithm>
+
 namespace lockstep::parity {
 namespace {
 
@@ -42,8 +44,24 @@ void RunSides::inspect(Tolerance& tolerance, Comparison& comparison, bool has_di
     Tolerance& alike = course ? course->tolerance : tolerance;
     if (traces_differ(alike.step())) alike.look_under_noise(comparison);
   }
+  if (is_traced(step) && tolerance.rule() == Rule::noise && !has_diverged)
+    find_ruined_products(step, comparison, diagnosis);
   if (!has_diverged) compare_first_values(step, comparison, diagnosis);
   for (const Which side : both_sides) examiners_[side]->inspect(step[side], comparison, diagnosis);
+}
+
+void RunSides::find_ruined_products(const StepPair& step, Comparison& comparison, Diagnosis& diagnosis) {
+  for (const Which side : both_sides) {
+    std::vector<Finding> found =
+        step[side].precision.dtype == DType::f32 ? ruined_[side].find(step, side) : std::vector<Finding>();
+    const Gap* worst = nullptr;
+    for (const Gap& gap : comparison.gaps()) {
+      if (gap.key.group == Group::grad && (worst == nullptr || gap.rms > worst->rms)) worst = &gap;
+    }
+    if (found.empty() || worst == nullptr) continue;
+    comparison.condemn(worst->key, {Remark::Kind::spoiled_by_rounding});
+    std::ranges::move(found, std::back_inserter(diagnosis.findings));
+  }
 }
 
 /// Sharing a state must not hide that the sides would have started apart.

@@ -3,6 +3,7 @@
 #include "check/driver.hpp"
 #include "diagnosis/cause_search.hpp"
 #include "diagnosis/runs/examiner.hpp"
+#include "diagnosis/runs/ruined_products.hpp"
 
 namespace lockstep::parity {
 
@@ -28,12 +29,14 @@ class RunSides final : public Sides {
   void finish(Which side, Diagnosis& diagnosis) override { runs_[side]->finish(side, diagnosis); }
 
  private:
+  void find_ruined_products(const StepPair& step, Comparison& comparison, Diagnosis& diagnosis);
   void compare_first_values(const StepPair& step, Comparison& comparison, Diagnosis& diagnosis) const;
 
   Both<Run*> runs_;
   Both<std::unique_ptr<Examiner>> examiners_{examiner_for(*runs_.left), examiner_for(*runs_.right)};
   const Pairing& pairing_;
   CauseSearch search_;
+  Both<RuinedProducts> ruined_;
   std::int64_t taken_ = 0;
   bool interrupted_ = false;
 };

@@ -23,7 +23,10 @@ const Scenario& find_scenario(const std::vector<Scenario>& scenarios, const std:
 
 CheckOptions one_side(const Request& request, Mode default_mode, const Progress& progress) {
   CheckOptions options = request.check;
-  options.left = {.mode = request.mode.value_or(default_mode), .dtype = request.dtype, .kernels = request.kernels};
+  options.left = {.mode = request.mode.value_or(default_mode),
+                  .dtype = request.dtype,
+                  .kernels = request.kernels,
+                  .matmul_precision = request.matmul_precision};
   options.progress = progress;
   return options;
 }
@@ -32,9 +35,10 @@ CheckOptions two_sides(const Request& request, const Progress& progress) {
   CheckOptions options = one_side(request, Mode::eager, progress);
   std::error_code error;
   if (request.against == "eager" || request.against == "graph") {
-    options.right = {.mode = request.against == "eager" ? Mode::eager : Mode::graph,
-                     .dtype = request.dtype,
-                     .kernels = request.kernels};
+    options.right = options.left;
+    options.right.mode = request.against == "eager" ? Mode::eager : Mode::graph;
+  } else if (request.against == "f32") {
+    options.right = {.mode = options.left.mode, .kernels = request.kernels};
   } else if (request.against == "onednn") {
     options.right = {.mode = options.left.mode, .dtype = request.dtype, .kernels = Kernels::onednn};
   } else if (request.against == "reference") {
@@ -44,9 +48,9 @@ CheckOptions two_sides(const Request& request, const Progress& progress) {
   } else if (std::filesystem::exists(request.against, error) || error) {
     options.record = request.against;
   } else {
-    throw Error(
-        text("--against takes eager, graph, reference, onednn, single or a record's folder, and there is no folder '",
-             request.against, "'"));
+    throw Error(text(
+        "--against takes eager, graph, reference, onednn, f32, single or a record's folder, and there is no folder '",
+        request.against, "'"));
   }
   return options;
 }

@@ -93,7 +93,9 @@ std::vector<Argument> running(Request& request, Mode default_mode, std::initiali
       {"--dtype", "f32|f64", "Of the left, or only, side (default: f32)",
        [&](Value value) { request.dtype = either(value, DType::f32, DType::f64); }},
       {"--kernels", "lockstep|onednn", "Whose kernels do the left side's convolutions and matmuls (default: lockstep)",
-       [&](Value value) { request.kernels = either(value, Kernels::lockstep, Kernels::onednn); }}};
+       [&](Value value) { request.kernels = either(value, Kernels::lockstep, Kernels::onednn); }},
+      {"--matmul-precision", "f32|bf16", "What the left side rounds the operands of its products to (default: f32)",
+       [&](Value value) { request.matmul_precision = either(value, MatmulPrecision::f32, MatmulPrecision::bf16); }}};
   arguments.insert(arguments.end(), more);
   return arguments;
 }
@@ -106,9 +108,8 @@ std::string examples(const std::string& program, std::initializer_list<std::stri
 
 Subcommand run_command(const std::string& program, Request& request) {
   const Argument against{"--against", "SIDE",
-                         "The right side: eager, graph (default), reference (eager f64), onednn (its kernels), a "
-                         "record's folder, or under "
-                         "mpirun single (one process)",
+                         "The right side: eager, graph (default), reference (eager f64), onednn (its kernels), f32 "
+                         "(its products), a record's folder, or under mpirun single (one process)",
                          into(request.against)};
   const Argument rename{"--rename", "FROM=TO", "Compare a layer, variable or loss under another path; may repeat",
                         [&](Value value) { add_pair(request.check.rename, value, "FROM=TO"); }, Count::repeated};

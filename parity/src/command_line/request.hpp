@@ -16,11 +16,12 @@ inline constexpr std::string_view standard_output = "-";
 /// What the arguments ask for.
 struct Request {
   std::string scenario;
-  /// Its sides are settled by the command, from `mode`, `dtype`, `kernels` and `against`.
+  /// Its sides are settled by the command, from `mode`, `dtype`, `kernels`, `matmul_precision` and `against`.
   CheckOptions check;
   std::optional<Mode> mode;
   DType dtype = DType::f32;
   Kernels kernels = Kernels::lockstep;
+  MatmulPrecision matmul_precision = MatmulPrecision::f32;
   std::string against = "graph";
   std::optional<int> threads;
 

@@ -61,6 +61,10 @@ bool Noise::measure_more() {
   const auto narrow = turn.precision.dtype == DType::f32 ? std::nullopt : std::optional(DType::f32);
   if (round == 0) plain = run(turn.trace(), {narrow});
 
+  // The distance is known here and not sampled, so the margin is only for a second side that has its own.
+  if (round == 0 && turn.precision.dtype == DType::f32 && has_bf16(turn.trace()))
+    include(plain, run(turn.trace(), {.disturbance = F32Products{}}), 2.5);
+
   const double share = flipped_shares[round];
   include(plain, run(turn.trace(), {.dtype = narrow, .disturbance = Shake{++measurements_, share}}),
           share == 0 ? noise_margin : flip_margin);

@@ -8,7 +8,8 @@ namespace lockstep::parity {
 inline constexpr double noise_margin = 8;
 
 /// How far rounding can move each result of one step in f32, as shown by replays that round differently. No
-/// measurement holds a side's f32 kernels against f64, so a wrong kernel cannot pass as noise.
+/// measurement holds a side's f32 kernels against f64, so a wrong kernel cannot pass as noise. What bf16
+/// products cost does count as noise, since `RuinedProducts` judges it.
 class Noise {
  public:
   explicit Noise(const StepPair& step);

@@ -126,7 +126,8 @@ void Tolerance::look_under_noise(Comparison& comparison) {
 }
 
 bool Tolerance::agrees(const Trace& patched) {
-  if (step_.left.precision.dtype != step_.right.precision.dtype) return !exact().compare(patched).diverged();
+  if (step_.left.precision.dtype != step_.right.precision.dtype || has_bf16(patched) || has_bf16(step_.right.trace()))
+    return !exact().compare(patched).diverged();
   const ReplayRequest request{.gradients = gradients_};
   const Replayer& replayer = *step_.right.replayer;
   if (target_.empty())

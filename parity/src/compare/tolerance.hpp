@@ -69,6 +69,8 @@ class Tolerance {
   /// A few tiny gradients underflow in any run in f16, so there it takes more.
   static constexpr double least_backward_harm = 0.02;
   static constexpr double harm_margin = 5;
+  /// For our own bf16 products, whose replays let ReLUs flip.
+  static constexpr double least_product_harm = 0.1;
   /// Where it changes whole numbers, which no rounding is meant to do, this margin is enough.
   static constexpr double merging_margin = 2;
   /// An update that loses this share of its length is a fault too.

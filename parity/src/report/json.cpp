@@ -178,22 +178,25 @@ std::string to_json(const Recording& recording) {
 std::string to_json(const Benchmark& benchmark) {
   Json losses = Json::object();
   for (const auto& [name, value] : benchmark.first_losses) losses[name] = value;
-  Json json{{"step_ms", benchmark.step_ms},
-            {"first_step_ms", benchmark.first_step_ms},
-            {"peak_rss_mb", benchmark.peak_rss_mb},
-            {"min_ms", benchmark.min_ms},
-            {"p10_ms", benchmark.p10_ms},
-            {"p90_ms", benchmark.p90_ms},
-            {"max_ms", benchmark.max_ms},
-            {"steps", benchmark.steps},
-            {"interrupted", benchmark.interrupted},
-            {"first_losses", losses},
-            {"scenario", benchmark.scenario},
-            {"options", encode(benchmark.options)},
-            {"data", benchmark.data},
-            {"mode", to_string(benchmark.side.mode)},
-            {"dtype", to_string(benchmark.side.dtype)},
-            {"threads", benchmark.threads}};
+  Json json{
+      {"step_ms", benchmark.step_ms},
+      {"first_step_ms", benchmark.first_step_ms},
+      {"peak_rss_mb", benchmark.peak_rss_mb},
+      {"min_ms", benchmark.min_ms},
+      {"p10_ms", benchmark.p10_ms},
+      {"p90_ms", benchmark.p90_ms},
+      {"max_ms", benchmark.max_ms},
+      {"steps", benchmark.steps},
+      {"interrupted", benchmark.interrupted},
+      {"first_losses", losses},
+      {"scenario", benchmark.scenario},
+      {"options", encode(benchmark.options)},
+      {"data", benchmark.data},
+      {"mode", to_string(benchmark.side.mode)},
+      {"dtype", to_string(benchmark.side.dtype)},
+      {"matmul_precision", to_string(benchmark.side.matmul_precision)},
+      {"matmul_instructions", benchmark.side.matmul_precision == MatmulPrecision::bf16 ? matmul_instructions() : "fma"},
+      {"threads", benchmark.threads}};
   if (benchmark.ranks > 1) {
     json["ranks"] = benchmark.ranks;
     json["collectives_per_step"] = benchmark.traffic.collectives;

@@ -42,8 +42,11 @@ std::string to_text(const Benchmark& benchmark, bool colour) {
   std::vector<std::string> losses;
   losses.reserve(benchmark.first_losses.size());
   for (const auto& [name, value] : benchmark.first_losses) losses.push_back(text(name, ' ', rounded(value, 7)));
-  const std::string title = text(benchmark.scenario, ", ", benchmark.side.mode, ' ', benchmark.side.dtype, ": ",
-                                 milliseconds(benchmark.step_ms), " per step");
+  const std::string title = text(benchmark.scenario, ", ", benchmark.side.mode, ' ', benchmark.side.dtype,
+                                 benchmark.side.matmul_precision == MatmulPrecision::bf16
+                                     ? text(" with bf16 products on ", matmul_instructions())
+                                     : "",
+                                 ": ", milliseconds(benchmark.step_ms), " per step");
   std::string lines = text(inked(title, Ink::bold, colour), '\n',
                            inked(conditions(benchmark.data, benchmark.threads, benchmark.options), Ink::faint, colour));
   lines += text("\n\n  timed         ", counted(benchmark.steps, "step"), benchmark.interrupted ? ", interrupted" : "");

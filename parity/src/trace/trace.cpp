@@ -53,6 +53,12 @@ Source Trace::source_of_setting(const Node& node) const {
                                                                                : node.place.source;
 }
 
+bool has_bf16(const Trace& trace) {
+  return std::ranges::any_of(trace.nodes, [](const Node& node) {
+    return node.op && (node.op->in_bf16 || (node.op->rule && has_bf16(*node.op->rule)));
+  });
+}
+
 void mark_unused(Trace& trace) {
   for (Node& node : trace.nodes) node.unused = node.kind != Kind::result;
   for (int index = trace.size() - 1; index >= 0; --index) {

@@ -102,6 +102,8 @@ struct OpInfo {
   std::shared_ptr<const Trace> rule;
   /// Whether a patch has changed `attributes`, which then override what the node's payload says.
   bool edited = false;
+  /// Whether it rounds its operands to bf16. That is no attribute, so that it makes no difference between traces.
+  bool in_bf16 = false;
 
   /// Null for an unknown name.
   const AttributeValue* find(std::string_view attribute) const;
@@ -201,6 +203,8 @@ struct Trace {
   Source source_of_setting(const Node& node) const;
 };
 
+/// Whether any op, or any of a gradient rule, is `in_bf16`.
+bool has_bf16(const Trace& trace);
 void mark_unused(Trace& trace);
 /// The same trace from another state. Values that do not fit are passed over.
 Trace starting_from(Trace trace, const Values& state);

@@ -32,6 +32,8 @@ struct Shake {
   std::uint64_t seed = 0;
   double flipped_share = 0;
 };
+/// In f32: no product rounds its operands to bf16.
+struct F32Products {};
 /// In f64: rounds all data and every result to f32. That shows what the format costs, whatever the f32 kernels do.
 struct Narrow {};
 /// In f64: adds the inputs of the kinks to the results, whole and in `Group::other`.
@@ -53,7 +55,7 @@ struct ReplayRequest {
   Values gradients;
   /// The results to compute; by default all.
   std::optional<std::set<Key>> wanted;
-  std::variant<std::monostate, Shake, Narrow, KeepKinks, FollowKinks, Jitter> disturbance;
+  std::variant<std::monostate, Shake, F32Products, Narrow, KeepKinks, FollowKinks, Jitter> disturbance;
   /// Otherwise a large result comes back as its `sketch`.
   bool whole = false;
 };

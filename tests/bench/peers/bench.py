@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("mode", choices=("eager", "compile", "function", "xla", "jit"))
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--seconds", type=float, default=4.0)
+    parser.add_argument("--matmul-precision", choices=("f32", "bf16"), default="f32", help="bf16 is PyTorch's autocast")
     parser.add_argument("--batch", type=int)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=JSON")
     args = parser.parse_args()
@@ -29,6 +30,7 @@ def main() -> None:
     options = {key: json.loads(value) for key, value in (item.split("=", 1) for item in args.set)}
     workload = WORKLOADS[args.workload](**options, **({"batch": args.batch} if args.batch else {}))
     trainer = backend.Trainer(workload, args.mode)
+    trainer.autocast = args.matmul_precision == "bf16"
     batch = trainer.put(workload.batch())
     result = {"peer": f"{args.peer} {backend.VERSION}", "mode": args.mode, "workload": args.workload}
 

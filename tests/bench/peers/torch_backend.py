@@ -39,6 +39,7 @@ class Trainer:
     leaky_relu, softplus = staticmethod(F.leaky_relu), staticmethod(F.softplus)
     gelu, cross_entropy = staticmethod(F.gelu), staticmethod(F.cross_entropy)
     relu6, silu = staticmethod(F.relu6), staticmethod(F.silu)
+    autocast = False
 
     def __init__(self, workload: Workload, mode: str, dtype: str = "float32") -> None:
         self.dtype = getattr(torch, dtype)
@@ -71,7 +72,8 @@ class Trainer:
             for key, p in self.params.items():
                 p.requires_grad_(key in owned)
             adam.zero_grad()
-            loss = loss_fn(self, **batch)
+            with torch.autocast("cpu", torch.bfloat16, enabled=self.autocast):
+                loss = loss_fn(self, **batch)
             loss.backward(inputs=list(owned.values()))
             self.grads.update({k: p.grad for k, p in owned.items()})
             adam.step()

@@ -124,6 +124,15 @@ template <int Rows, int Vectors>
 void multiply_pairs(const Bf16Panel& panel, std::int64_t column, std::int64_t first, std::int64_t end) {
   const std::int64_t pairs = divide_up(panel.depth, 2);
   const std::int64_t tile_stride = panel.tile_stride;
+  // One row reads its tiles straight through; several have time to fetch the next.
+  const std::size_t ahead = float_bytes(Rows == 1 ? 1024 : tile_stride);
+  alignas(buffer_alignment) float waiting[Rows * Vectors * lanes];
+  alignas(buffer_alignment) float high_bits[lanes];
+  Whole{}.store(hn::BitCast(float_tag, hn::Set(bits_tag, 0xffff0000U)), high_bits);
+  const float* mask = high_bits;
+  float* earlier = waiting;
+  // Or the compiler gives a chunk's first chain registers that the second needs.
+  asm("" : "+r"(earlier), "+r"(mask) : : "memory");
   for (; first < end; first += Rows) {
     const float* left[Rows];
     for_each_sum<Rows, 1>([&](int i, int) LOCKSTEP_LAMBDA { left[i] = panel.left + (first + i) * panel.left_stride; });
@@ -141,31 +150,35 @@ void multiply_pairs(const Bf16Panel& panel, std::int64_t column, std::int64_t fi
         sums[i][j] = flushed(mul_add(splat(left[i][term]), factors[j], sums[i][j]));
       });
     };
-    const auto sum_chain = [&]() LOCKSTEP_LAMBDA {
+    const auto add_from = [&](const float* from, std::int64_t stride) LOCKSTEP_LAMBDA {
+      for_each_sum<Rows, Vectors>([&](int i, int j) LOCKSTEP_LAMBDA {
+        sums[i][j] = flushed(hn::Add(sums[i][j], Whole{}.load(from + i * stride + j * lanes)));
+      });
+    };
+    const auto store_to = [&](float* to, std::int64_t stride) LOCKSTEP_LAMBDA {
+      for_each_sum<Rows, Vectors>([&](int i, int j)
+                                      LOCKSTEP_LAMBDA { Whole{}.store(sums[i][j], to + i * stride + j * lanes); });
+    };
+    for (std::int64_t chain = 0; pair < pairs; ++chain) {
       for_each_sum<Rows, Vectors>([&](int i, int j) LOCKSTEP_LAMBDA { sums[i][j] = hn::Zero(float_tag); });
-      for (const std::int64_t last = std::min(pair + chain_terms / 2, pairs); pair < last; ++pair) {
-        add_term(2 * pair, [](Floats both) LOCKSTEP_LAMBDA { return high_half(both); });
-        // Loading the pairs again is free, while keeping them takes more registers than AVX2 has.
+      const std::int64_t last = std::min(pair + chain_terms / 2, pairs);
+      do {
+        // Loading the mask and the pairs again is free, while keeping them takes more registers than AVX2 has.
+        asm("" : "+r"(mask));
+        add_term(2 * pair, [&](Floats both) LOCKSTEP_LAMBDA { return hn::And(both, Whole{}.load(mask)); });
         asm("" : "+r"(right));
         add_term(2 * pair + 1, [](Floats both) LOCKSTEP_LAMBDA { return low_half(both); });
         // NOLINTNEXTLINE(performance-no-int-to-ptr): any address
-        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(right) +
-                                                         float_bytes(Rows == 1 ? 1024 : tile_stride)),
-                           0, 2);
+        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(right) + ahead), 0, 2);
         right += pair_columns;
+      } while (++pair < last);
+      if (chain % 2 == 0 && pair < pairs) {
+        store_to(earlier, Vectors * lanes);
+        continue;
       }
-    };
-    for (bool carries = panel.carries; pair < pairs; carries = true) {
-      float earlier[Rows][Vectors * lanes];
-      sum_chain();
-      for_each_sum<Rows, Vectors>([&](int i, int j)
-                                      LOCKSTEP_LAMBDA { Whole{}.store(sums[i][j], earlier[i] + j * lanes); });
-      sum_chain();
-      for_each_sum<Rows, Vectors>([&](int i, int j) LOCKSTEP_LAMBDA {
-        float* const total = totals + i * panel_columns + j * lanes;
-        const Floats chunk = flushed(hn::Add(sums[i][j], Whole{}.load(earlier[i] + j * lanes)));
-        Whole{}.store(carries ? flushed(hn::Add(chunk, Whole{}.load(total))) : chunk, total);
-      });
+      if (chain % 2 != 0) add_from(earlier, Vectors * lanes);
+      if (chain > 1 || panel.carries) add_from(totals, panel_columns);
+      store_to(totals, panel_columns);
     }
   }
 }

@@ -18,6 +18,7 @@ struct Side {
   Mode mode = Mode::eager;
   DType dtype = DType::f32;
   Kernels kernels = Kernels::lockstep;
+  MatmulPrecision matmul_precision = MatmulPrecision::f32;
 };
 
 /// Called after each step. Returning false ends the run, with the report so far.

@@ -20,6 +20,7 @@ struct Setup {
   std::uint64_t seed = 0;
   Options options;
   Kernels kernels = Kernels::lockstep;
+  MatmulPrecision matmul_precision = MatmulPrecision::f32;
 };
 
 /// A model, its optimizers and its steps. The checker makes one for each side, with `setup.dtype` as the default dtype,

@@ -103,7 +103,8 @@ std::optional<Finding> find_inaccurate_kernel(const Turn& turn, Which side, Tole
   };
   const auto audit = [&](const Op& op, TensorSpan inputs) {
     Tensors outputs = detail::bind_all(op, inputs);
-    if (outputs[0].dtype() != DType::f32 || (found && std::get<KernelFault>(found->what).name != op.name()))
+    if (outputs[0].dtype() != DType::f32 || is_in_bf16(op) ||
+        (found && std::get<KernelFault>(found->what).name != op.name()))
       return outputs;
     const Tensors exact = in_f64(op, inputs);
     for (std::size_t index = 0; index < outputs.size(); ++index) {

@@ -206,6 +206,8 @@ Hooks hooks_for(const ReplayRequest& request, Tensors& kinks) {
                   return weights ? jittered(node.data, 0.75 * ulp, seed, DType::f32) : node.data;
                 }};
   }
+  if (std::holds_alternative<F32Products>(request.disturbance))
+    return {[](const Op& op, TensorSpan inputs) { return detail::bind_all(with_f32_products(op), inputs); }};
   if (std::holds_alternative<Narrow>(request.disturbance)) {
     return {.intercept = narrowing(), .data = [](const Node& node) { return in_dtype(node.data, DType::f32); }};
   }

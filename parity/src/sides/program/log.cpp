@@ -1,5 +1,7 @@
 #include "sides/program/log.hpp"
 
+#include <algorithm>
+
 namespace lockstep::parity {
 
 detail::Op in_dtype(const detail::Op& op, DType dtype) {
@@ -11,12 +13,19 @@ detail::Op in_dtype(const detail::Op& op, DType dtype) {
   return converted;
 }
 
+bool is_in_bf16(const detail::Op& op) { return std::ranges::count(op.attributes(), "precision", &Attribute::name) > 0; }
+
+detail::Op with_f32_products(const detail::Op& op) {
+  return is_in_bf16(op) ? op.with_attribute("precision", std::string("f32")) : op;
+}
+
 std::shared_ptr<const OpInfo> info_of(const LoggedOp& logged) {
-  const detail::Op op = in_dtype(logged.op, DType::f32);
+  const detail::Op op = with_f32_products(in_dtype(logged.op, DType::f32));
   std::string key;
   op.append_key(key);
   OpInfo info{op.name(), op.attributes(), numerics_of(op), op.traits().differentiable_outputs > 0,
               std::hash<std::string>()(key)};
+  info.in_bf16 = is_in_bf16(logged.op);
   if (logged.rule != nullptr) {
     Trace rule{logged.rule->nodes};
     for (Node& node : rule.nodes) {
@@ -31,7 +40,7 @@ std::shared_ptr<const OpInfo> info_of(const LoggedOp& logged) {
 detail::Op op_of(const Node& node) {
   detail::Op op = logged_op(node).op;
   if (node.op == nullptr || !node.op->edited) return op;
-  for (const auto& [name, value] : in_dtype(op, DType::f32).attributes()) {
+  for (const auto& [name, value] : with_f32_products(in_dtype(op, DType::f32)).attributes()) {
     if (value != *node.op->find(name)) op = op.with_attribute(name, *node.op->find(name));
   }
   return op;

@@ -81,6 +81,8 @@ inline Numerics numerics_of(const detail::Op& op) { return op.numerics().value_o
 std::shared_ptr<const OpInfo> info_of(const LoggedOp& logged);
 /// The op that a node stands for, with any attributes that a patch has given it.
 detail::Op op_of(const Node& node);
+bool is_in_bf16(const detail::Op& op);
+detail::Op with_f32_products(const detail::Op& op);
 /// The op with `dtype` wherever it names a floating one.
 detail::Op in_dtype(const detail::Op& op, DType dtype);
 

@@ -14,7 +14,9 @@ class Plan {
  public:
   Plan(const Scenario& scenario, const CheckOptions& options);
 
-  Setup setup_for(const Side& side) const { return {side.mode, side.dtype, seed_, options_, side.kernels}; }
+  Setup setup_for(const Side& side) const {
+    return {side.mode, side.dtype, seed_, options_, side.kernels, side.matmul_precision};
+  }
   /// Loads the checkpoint, if there is one.
   void prepare(Model& model) const;
   /// It is an error if a name of the checkpoint has met no variable, which is certain after the `last` step.

@@ -100,6 +100,7 @@ void ProgramRun::train_on(const Named& batch, Turn& turn, bool lean) {
   {
     const DefaultDType dtype(setup_.dtype);
     const UseKernels kernels(setup_.kernels);
+    const UseMatmulPrecision precision(setup_.matmul_precision);
     Logger host(variables_, taps_);
     const detail::Override<Logger*> hosting(host_, &host);
     const detail::Observing observing(this);
@@ -219,9 +220,10 @@ void ProgramRun::finish(Which side, Observations& observations) {
 std::uint64_t ProgramRun::fingerprint(const Turn& turn) const { return parity::fingerprint(own_trace(turn)); }
 
 SideSummary ProgramRun::summary() const {
-  SideSummary side{.description =
-                       text(setup_.mode, ' ', setup_.dtype, setup_.kernels == Kernels::onednn ? " on oneDNN" : "",
-                            rank_count() > 1 ? " in one process" : "")};
+  SideSummary side{.description = text(setup_.mode, ' ', setup_.dtype,
+                                       setup_.matmul_precision == MatmulPrecision::bf16 ? " with bf16 products" : "",
+                                       setup_.kernels == Kernels::onednn ? " on oneDNN" : "",
+                                       rank_count() > 1 ? " in one process" : "")};
   std::vector<double> times(milliseconds_.begin(), milliseconds_.end());
   std::ranges::sort(times);
   if (!times.empty()) side.step_ms = times[(times.size() - 1) / 2];

@@ -39,6 +39,7 @@ Json conditions_json(const std::string& scenario, const Setup& setup, std::uint6
           {"cpu", processor()},
           {"arithmetic", detail::arithmetic},
           {"kernels", to_string(setup.kernels)},
+          {"matmul_precision", to_string(setup.matmul_precision)},
           {"program", std::to_string(program)}};
 }
 
@@ -97,12 +98,13 @@ RecordHeader parse(const std::string& content) {
     throw Error(
         text("it has format ", detail::printable(dump(json["format"]), 40), ", and only ", format, " can be read"));
 
+  const auto products = field<std::string>(json, "matmul_precision", "f32");
   RecordHeader header{.producer = field<std::string>(json, "producer", ""),
                       .scenario = field<std::string>(json, "scenario", ""),
                       .follows = field(json, "follows", false),
                       .ignore = field<std::vector<std::string>>(json, "ignore", {}),
                       .framework = field<std::string>(json, "framework", ""),
-                      .half_ulp = half_ulp(field<std::string>(json, "dtype", "")),
+                      .half_ulp = std::max(half_ulp(field<std::string>(json, "dtype", "")), half_ulp(products)),
                       .weight_half_ulp = half_ulp(field<std::string>(json, "weight_dtype", ""))};
   for (const auto& [name, value] : field<Json::object_t>(json, "options", {}))
     header.options.emplace_back(name, option_value(value));
@@ -112,6 +114,7 @@ RecordHeader parse(const std::string& content) {
   for (const auto& entry : conditions.items()) entry.value() = json.value(entry.key(), Json());
   conditions["arithmetic"] = field(json, "arithmetic", 1);
   conditions["kernels"] = field<std::string>(json, "kernels", "lockstep");
+  conditions["matmul_precision"] = products;
   header.conditions = deciding(conditions);
   return header;
 }

@@ -22,7 +22,8 @@ void write_onnx(const std::filesystem::path& path, const OnnxOptions& options, c
   Names inputs;
   for (const std::string& name : input_names) inputs.push_back(names.unique(name, "input"));
   const FreeStep step(call, inputs, options, line);
-  const Fit fit = fit_sizes(step);
+  Fit fit = fit_sizes(step);
+  hold_against_traces(step, fit);
   onnx::ModelProto model;
   model.set_ir_version(ir_version);
   model.set_producer_name("lockstep");
@@ -30,7 +31,6 @@ void write_onnx(const std::filesystem::path& path, const OnnxOptions& options, c
   model.add_opset_import()->set_version(opset);
   model.mutable_graph()->set_name("step");
   write_graph(step, fit, inputs, names, *model.mutable_graph());
-  require_no_departure(step, fit);
   if (model.ByteSizeLong() > INT32_MAX) {
     fail(export_name, text("the model has ", model.ByteSizeLong(), " bytes, and an ONNX file holds at most 2 GiB"),
          site);

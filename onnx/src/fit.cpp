@@ -7,14 +7,16 @@
 
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/detail/text.hpp"
-#include "lockstep/ops.hpp"
 
 namespace lockstep::detail {
 namespace {
 
 /// Each free axis is traced at one, two and three times the first of these that the step takes. They have many
-/// divisors, so that any split works, and a large one meets no other extent by chance.
+/// divisors, so that most splits work, and a large one meets no other extent by chance.
 constexpr std::array<std::int64_t, 5> units{55'440, 840, 60, 12, 2};
+
+/// How many ways of rounding a division are tried. Among the small sizes that a fit is held against, each shows.
+constexpr std::int64_t most_remainders = 32;
 
 /// Where two traces first differ in more than numbers. A null node stands for the graph as a whole.
 std::optional<const Node*> other_ops(const Graph& first, const Graph& second) {
@@ -42,16 +44,19 @@ std::optional<const Node*> other_ops(const Graph& first, const Graph& second) {
 
 std::int64_t unit_for(const FreeStep& step, std::size_t free, std::span<const std::int64_t> choices) {
   std::string cause;
-  for (const std::int64_t unit : choices) {
-    try {
-      Integers sizes = step.given;
-      for (const std::int64_t multiple : {3, 1}) {
-        sizes[free] = multiple * unit;
-        step.trace(sizes);
+  for (const std::int64_t choice : choices) {
+    // Whatever the step splits the axis into divides the example's size.
+    for (const std::int64_t unit : {choice, std::lcm(choice, std::max<std::int64_t>(step.given[free], 1))}) {
+      try {
+        Integers sizes = step.given;
+        for (const std::int64_t multiple : {3, 1}) {
+          sizes[free] = multiple * unit;
+          step.trace(sizes);
+        }
+        return unit;
+      } catch (const Error& error) {
+        cause = error.what();
       }
-      return unit;
-    } catch (const Error& error) {
-      cause = error.what();
     }
   }
   fail(export_name, text("the step does not take other ", step.axes[free].name, " sizes, so ", fix_it, ": ", cause),
@@ -102,6 +107,19 @@ class Fitter {
  public:
   Fitter(const FreeStep& step, Fit& fit) : step_(step), fit_(fit) {}
 
+  void fit_step() {
+    const Traced& first = fit_.traces[0];
+    std::map<ValueId, std::size_t> data;
+    for (std::size_t place = 0; place < first.captured.size(); ++place)
+      data.emplace(first.graph.inputs[first.arguments() + place].value, place);
+    const std::vector<const Graph*> graphs = each_of(fit_.traces, [](const Traced& trace) { return &trace.graph; });
+    fit_graph(graphs, data);
+  }
+
+ private:
+  /// Whether a number will do in the trace at that place.
+  using Test = std::function<bool(std::size_t trace, std::int64_t number)>;
+
   /// One graph of each trace. `data` has, by value, the place among the captured tensors of those that are such.
   void fit_graph(const std::vector<const Graph*>& graphs, const std::map<ValueId, std::size_t>& data) {
     const Graph& first = *graphs[0];
@@ -114,25 +132,26 @@ class Fitter {
           for (const Graph* graph : graphs) sizes.push_back(uses_of(*graph)[index].type.shape[axis]);
           if (!varies(sizes)) continue;
           at_hand.push_back({&first, use.value, axis});
-          sizes_[{&first, use.value, axis}] = sizes;
+          fit_.sizes[{&first, use.value, axis}] = sizes;
         }
       }
     };
     add_values([](const Graph& graph) -> const auto& { return graph.inputs; });
     for (std::size_t place = 0; place < first.nodes.size(); ++place) {
-      std::vector<const Node*> nodes;
-      for (const Graph* graph : graphs) nodes.push_back(&graph->nodes[place]);
+      const std::vector<const Node*> nodes = each_of(graphs, [&](const Graph* graph) { return &graph->nodes[place]; });
       try {
         fit_node(nodes, at_hand, data);
       } catch (const Error& error) {
         refuse_op(*nodes[0], error.what());
       }
-      if (nodes[0]->body) fit_body(nodes, data);
+      if (nodes[0]->body) {
+        fit_body(nodes, data);
+        fit_stacked(nodes, at_hand);
+      }
       add_values([&](const Graph& graph) -> const auto& { return graph.nodes[place].outputs; });
     }
   }
 
- private:
   template <class Values>
   static bool varies(const Values& values) {
     return std::ranges::count(values, values[0]) != std::ssize(values);
@@ -146,29 +165,71 @@ class Fitter {
       if (found != outer_data.end() && body.feeds[input].kind == Feed::Kind::whole)
         data.emplace(body.graph.inputs[input].value, found->second);
     }
-    std::vector<const Graph*> graphs;
-    for (const Node* node : nodes) graphs.push_back(&node->body->graph);
+    const std::vector<const Graph*> graphs =
+        each_of(nodes, [](const Node* node) -> const Graph* { return &node->body->graph; });
     fit_graph(graphs, data);
   }
 
-  /// The lengths of captured data, if it differs between the traces.
-  std::optional<Integers> counts_of(std::size_t captured, const Node& user) const {
-    const Tensor& first = fit_.traces[0].captured[captured];
-    const auto is_same = [&](const Traced& trace) { return same_data(trace.captured[captured], first); };
-    if (user.body || std::ranges::all_of(fit_.traces, is_same)) return std::nullopt;
-    Integers counts;
-    for (const Traced& trace : fit_.traces) {
-      const Tensor& own = trace.captured[captured];
-      if (user.op.name() != "constant" || !same_bits(own, arange(own.count(), own.dtype())))
-        throw Error("uses host data that differs from trace to trace; build it from `arange`");
-      counts.push_back(own.count());
+  void fit_stacked(const std::vector<const Node*>& nodes, const std::vector<Extent>& at_hand) {
+    std::vector<Formula> formulas;
+    for (std::size_t output = 0; output < nodes[0]->body->outputs; ++output) {
+      const std::size_t place = nodes[0]->body->graph.variables.size() + output;
+      for (int axis = 0; axis < nodes[0]->outputs[place].type.shape.rank(); ++axis) {
+        Integers values;
+        for (const Node* node : nodes) values.push_back(node->outputs[place].type.shape[axis]);
+        std::optional<Formula> formula = find_formula(values, at_hand, equal_to(values));
+        if (!formula) return;
+        formulas.push_back(std::move(*formula));
+      }
     }
-    return counts;
+    if (!formulas.empty()) fit_.varying[nodes[0]][stacked_name] = std::move(formulas);
+  }
+
+  /// Of a slice or an "embed". The steps are those of the first trace, since the library shortens one that is longer
+  /// than its axis.
+  void fit_positions(const std::vector<const Node*>& nodes, const std::vector<Extent>& at_hand) {
+    const auto steps = attribute_of<Integers>(nodes[0]->op, "steps");
+    const bool embeds = nodes[0]->op.name() == "embed";
+    Varying found;
+    bool any_varies = false;
+    for (int axis = 0; axis < std::ssize(steps); ++axis) {
+      Integers starts;
+      Integers given;
+      Integers made;
+      for (const Node* node : nodes) {
+        starts.push_back(attribute_of<Integers>(node->op, "starts")[axis]);
+        given.push_back(node->inputs[0].type.shape[axis]);
+        made.push_back(node->outputs[0].type.shape[axis]);
+      }
+      any_varies = any_varies || varies(starts) || varies(made);
+      const Formula start = formula_for(starts, at_hand, [&](std::size_t trace, std::int64_t number) {
+        return starts[trace] == (embeds ? start_within(number, given[trace], made[trace])
+                                        : within({number, steps[axis], 0}, given[trace]).start);
+      });
+      found["starts"].push_back(start);
+      found["shape"].push_back(formula_for(made, at_hand, [&](std::size_t trace, std::int64_t number) {
+        return made[trace] ==
+               (embeds ? number : within({value_in(trace, start), steps[axis], number}, given[trace]).count);
+      }));
+    }
+    if (any_varies) fit_.varying[nodes[0]] = std::move(found);
   }
 
   void fit_node(const std::vector<const Node*>& nodes, const std::vector<Extent>& at_hand,
                 const std::map<ValueId, std::size_t>& data) {
     const Node& first = *nodes[0];
+    for (const Use& input : first.inputs) {
+      const auto captured = data.find(input.value);
+      const auto differs = [&](const Traced& trace) {
+        return !same_data(trace.captured[captured->second], fit_.traces[0].captured[captured->second]);
+      };
+      if (!first.body && captured != data.end() && std::ranges::any_of(fit_.traces, differs))
+        throw Error("uses host data that differs from trace to trace; build it from `arange`");
+    }
+    if (first.op.name() == "slice" || first.op.name() == "embed") {
+      fit_positions(nodes, at_hand);
+      return;
+    }
     const auto add = [&](std::string_view name, const std::vector<Integers>& lists) {
       for (std::size_t index = 0; index < lists[0].size() && varies(lists); ++index) {
         Integers values;
@@ -176,17 +237,12 @@ class Fitter {
           if (list.size() != lists[0].size()) throw Error("has a setting that depends on a free axis");
           values.push_back(list[index]);
         }
-        fit_.varying[&first][name].push_back(formula_for(values, at_hand));
+        fit_.varying[&first][name].push_back(formula_for(values, at_hand, equal_to(values)));
       }
     };
-    std::vector<Integers> counts;
-    for (const Node* node : nodes) counts.push_back({node->body ? node->body->rounds.count : 0});
+    const std::vector<Integers> counts =
+        each_of(nodes, [](const Node* node) { return Integers{node->body ? node->body->rounds.count : 0}; });
     add(count_name, counts);
-    for (const Use& input : first.inputs) {
-      const auto captured = data.find(input.value);
-      if (const auto lengths = captured == data.end() ? std::nullopt : counts_of(captured->second, first))
-        fit_.varying[&first][count_name] = {formula_for(*lengths, at_hand)};
-    }
     for (const Attribute& attribute : first.op.attributes()) {
       std::vector<AttributeValue> values;
       for (const Node* node : nodes) {
@@ -212,12 +268,17 @@ class Fitter {
     return {static_cast<std::int64_t>(*real)};
   }
 
-  bool gives(const Formula& formula, const Integers& values) const {
-    for (std::size_t trace = 0; trace < values.size(); ++trace) {
-      const auto size_of = [&](const Extent& extent) {
-        return sizes_.at({extent.graph, extent.value, extent.axis})[trace];
-      };
-      if (evaluate(formula, size_of) != values[trace]) return false;
+  static Test equal_to(const Integers& values) {
+    return [&values](std::size_t trace, std::int64_t number) { return number == values[trace]; };
+  }
+
+  std::int64_t value_in(std::size_t trace, const Formula& formula) const {
+    return evaluate(formula, [&](const Extent& extent) { return fit_.sizes.at(extent)[trace]; });
+  }
+
+  bool passes(const Formula& formula, const Test& test) const {
+    for (std::size_t trace = 0; trace < fit_.traces.size(); ++trace) {
+      if (!test(trace, value_in(trace, formula))) return false;
     }
     return true;
   }
@@ -248,7 +309,8 @@ class Fitter {
   }
 
   /// A multiple of some extents of one tensor, such as what is left of an image after a stride. The latest comes first.
-  std::optional<Formula> from_a_tensor(const Integers& values, const std::vector<Extent>& at_hand) const {
+  std::optional<Formula> from_a_tensor(const Integers& values, const std::vector<Extent>& at_hand,
+                                       const Test& test) const {
     for (auto last = at_hand.rbegin(); last != at_hand.rend();) {
       const auto end =
           std::find_if(last, at_hand.rend(), [&](const Extent& extent) { return extent.value != last->value; });
@@ -257,28 +319,40 @@ class Fitter {
         for (auto extent = last; extent != end; ++extent) {
           if ((chosen >> (extent - last) & 1) == 0) continue;
           term.extents.push_back(*extent);
-          term.factor /= std::max<std::int64_t>(sizes_.at({extent->graph, extent->value, extent->axis})[0], 1);
+          term.factor /= std::max<std::int64_t>(fit_.sizes.at(*extent)[0], 1);
         }
-        if (gives({term}, values)) return Formula{term};
+        if (passes({term}, test)) return Formula{term};
       }
       last = end;
     }
     return std::nullopt;
   }
 
-  Formula formula_for(const Integers& values, const std::vector<Extent>& at_hand) const {
+  std::optional<Formula> find_formula(const Integers& values, const std::vector<Extent>& at_hand,
+                                      const Test& test) const {
     Formula formula = from_free_axes(values);
-    if (gives(formula, values)) return formula;
-    if (std::optional<Formula> found = from_a_tensor(values, at_hand)) return *found;
-    for (Term& term : formula) term.bias = term.factor > 0 ? term.divisor - 1 : 1 - term.divisor;
-    if (gives(formula, values)) return formula;
+    if (passes(formula, test)) return formula;
+    if (std::optional<Formula> found = from_a_tensor(values, at_hand, test)) return found;
+    for (const Extent& extent : std::views::reverse(at_hand)) {
+      Formula shifted{{.factor = 1, .bias = values[0] - fit_.sizes.at(extent)[0], .extents = {extent}}};
+      if (passes(shifted, test)) return shifted;
+    }
+    // Its divisions may round up, or from some remainder on.
+    for (std::int64_t less = 1; less <= most_remainders; ++less) {
+      for (Term& term : formula)
+        term.bias = std::max<std::int64_t>(term.divisor - less, 0) * (term.factor > 0 ? 1 : -1);
+      if (passes(formula, test)) return formula;
+    }
+    return std::nullopt;
+  }
+
+  Formula formula_for(const Integers& values, const std::vector<Extent>& at_hand, const Test& test) const {
+    if (std::optional<Formula> found = find_formula(values, at_hand, test)) return *found;
     throw Error("depends on a free axis, and not linearly");
   }
 
   const FreeStep& step_;
   Fit& fit_;
-  /// Of each extent that varies, in each trace.
-  std::map<std::tuple<const Graph*, ValueId, int>, Integers> sizes_;
 };
 
 }  // namespace
@@ -293,22 +367,49 @@ std::int64_t evaluate(const Formula& formula, const std::function<std::int64_t(c
   return total;
 }
 
+Positions within(const Positions& wanted, std::int64_t extent) {
+  const auto [start, step, count] = wanted;
+  const std::int64_t lowest = step > 0 ? 0 : -1;
+  const std::int64_t first = std::clamp(start, lowest, lowest + extent);
+  const std::int64_t end = std::clamp(start + count * step, lowest, lowest + extent);
+  return {first, step, std::max<std::int64_t>(0, (end - first + step - (step > 0 ? 1 : -1)) / step)};
+}
+
+std::int64_t start_within(std::int64_t start, std::int64_t part, std::int64_t whole) {
+  return std::max<std::int64_t>(std::min(start, whole - part), 0);
+}
+
 const Varying& Fit::of(const Node& node) const {
   static const Varying nothing;
   const auto found = varying.find(&node);
   return found == varying.end() ? nothing : found->second;
 }
 
+std::optional<std::size_t> Fit::free_axis_of(const Extent& extent) const {
+  const auto found = sizes.find(extent);
+  for (std::size_t free = 0; found != sizes.end() && free < traces[0].sizes.size(); ++free) {
+    if (std::ranges::equal(found->second, traces, {}, {}, [&](const Traced& trace) { return trace.sizes[free]; }))
+      return free;
+  }
+  return std::nullopt;
+}
+
 Fit fit_sizes(const FreeStep& step) {
   Fit fit{traces_for(step)};
-  const Traced& first = fit.traces[0];
-  std::map<ValueId, std::size_t> data;
-  for (std::size_t place = 0; place < first.captured.size(); ++place)
-    data.emplace(first.graph.inputs[first.arguments() + place].value, place);
-  std::vector<const Graph*> graphs;
-  for (const Traced& trace : fit.traces) graphs.push_back(&trace.graph);
-  Fitter(step, fit).fit_graph(graphs, data);
+  Fitter(step, fit).fit_step();
   return fit;
+}
+
+void refit(const FreeStep& step, Fit& fit, Traced trace) {
+  if (other_ops(fit.traces[0].graph, trace.graph)) return;
+  Fit wider{fit.traces};
+  wider.traces.push_back(std::move(trace));
+  try {
+    Fitter(step, wider).fit_step();
+  } catch (const Error&) {
+    return;
+  }
+  fit = std::move(wider);
 }
 
 }  // namespace lockstep::detail

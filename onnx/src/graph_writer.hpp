@@ -36,6 +36,9 @@ class GraphWriter {
   std::string integers(const Integers& values);
   std::string integer(std::int64_t value);
   std::string cast(const std::string& value, DType dtype);
+  std::string reshape(const std::string& value, const std::string& shape) {
+    return node("Reshape", {value, shape}, {{"allowzero", std::int64_t{1}}});
+  }
   std::string transpose(const std::string& value, const Integers& order) {
     return node("Transpose", {value}, {{"perm", order}});
   }

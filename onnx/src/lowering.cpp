@@ -11,6 +11,22 @@
 namespace lockstep::detail {
 namespace {
 
+/// It is only ever traced, so it has no kernel, and no static name that would enter it among the library's ops.
+struct Arange {
+  std::int64_t count;
+  DType dtype;
+
+  std::string_view name() const { return "arange"; }
+  void attributes(AttributeVisitor& visit) {
+    visit("count", count);
+    visit("dtype", dtype);
+  }
+  Traits traits() const { return {.differentiable_outputs = 0}; }
+  Types infer(TypeSpan /*inputs*/) const { return {{dtype, {count}}}; }
+};
+
+Tensor traced_arange(std::int64_t count, DType dtype) { return bind(Arange{count, dtype}, {}); }
+
 /// Gives the op's first outputs, or none to keep the op. The others only save its gradient work.
 using Rewrite = Tensors (*)(const Op& op, TensorSpan x);
 
@@ -120,6 +136,8 @@ const std::map<std::string_view, Rewrite>& rewrites() {
 // clang-format on
 
 }  // namespace
+
+Lowering::Lowering() : arange_(arange_maker(), traced_arange) {}
 
 Tensors Lowering::apply(const Op& op, TensorSpan inputs, TypeSpan outputs) {
   Tensors results;

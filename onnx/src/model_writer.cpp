@@ -83,9 +83,7 @@ class Scope {
 
   Names write_op(TracedOp& op) {
     const Node& node = *op.nodes[0];
-    // An `arange` that varies has no data of its own.
-    for (const Use& input : op.varying.contains(count_name) ? std::vector<Use>() : node.inputs)
-      op.inputs.push_back(name_of(input));
+    for (const Use& input : node.inputs) op.inputs.push_back(name_of(input));
     try {
       return translate(op);
     } catch (const Error& error) {
@@ -95,8 +93,8 @@ class Scope {
 
   /// A scope for the body, whose whole inputs are this one's values.
   Scope scope_for(const TracedOp& op, onnx::GraphProto& graph) {
-    std::vector<const Graph*> graphs;
-    for (const Node* node : op.nodes) graphs.push_back(&node->body->graph);
+    const std::vector<const Graph*> graphs =
+        each_of(op.nodes, [](const Node* node) -> const Graph* { return &node->body->graph; });
     Scope inner(model_, writer_.nested(graph), graphs, this);
     const Body& body = *op.nodes[0]->body;
     for (std::size_t input = 0; input < body.feeds.size(); ++input)
@@ -145,12 +143,24 @@ class Scope {
   /// The whole of which a feed is one position.
   std::string sequence_of(const Node& node, std::size_t input) {
     const Feed& feed = node.body->feeds[input];
-    const std::string operand = name_of(node.inputs[node.body->graph.variables.size() + input]);
+    std::string operand = name_of(node.inputs[node.body->graph.variables.size() + input]);
     if (feed.kind == Feed::Kind::slice) return operand;
     const auto record = model_.records.find(operand);
     if (record == model_.records.end())
       refuse_op(node, "lies within another loop or branch, and a gradient is taken through both");
     return record->second[feed.source->saved.at(feed.value)];
+  }
+
+  /// A `Loop` without a round cannot tell the extents of its outputs.
+  void restore_shapes(const TracedOp& op, Names& stacked) {
+    const auto found = op.varying.find(stacked_name);
+    if (found == op.varying.end()) return;
+    const Body& body = *op.nodes[0]->body;
+    auto next = found->second.begin();
+    for (std::size_t output = 0; output < body.outputs; ++output) {
+      const auto first = std::exchange(next, next + 1 + body.graph.results[output].type.shape.rank());
+      stacked[output] = writer_.reshape(stacked[output], integers({first, next}));
+    }
   }
 
   Names write_loop(const TracedOp& op) {
@@ -199,6 +209,7 @@ class Scope {
         each = writer_.node("Slice", {each, writer_.integers({-1}), writer_.integers({INT64_MIN}),
                                       writer_.integers({0}), writer_.integers({-1})});
     }
+    restore_shapes(op, stacked);
     outputs.resize(first.size());
     outputs.insert(outputs.end(), stacked.begin(), stacked.begin() + static_cast<std::ptrdiff_t>(body.outputs));
     outputs.push_back(record);
@@ -215,18 +226,17 @@ class Scope {
 
 /// Of an input or result of the step. An extent that is a free axis has its name.
 void describe(onnx::ValueInfoProto& value, const std::string& name, const FreeStep& step, const Fit& fit,
-              std::vector<Use> Graph::* list, std::size_t index) {
-  const Type& type = (fit.traces[0].graph.*list)[index].type;
+              const Use& use) {
+  const Type& type = use.type;
   std::vector<std::variant<std::int64_t, std::string>> extents;
   for (int axis = 0; axis < type.shape.rank(); ++axis) {
-    const auto always = [&](const auto& size) {
-      return std::ranges::all_of(
-          fit.traces, [&](const Traced& trace) { return (trace.graph.*list)[index].type.shape[axis] == size(trace); });
-    };
-    auto& extent = extents.emplace_back("");
-    if (always([&](const Traced& /*trace*/) { return type.shape[axis]; })) extent = type.shape[axis];
-    for (std::size_t free = 0; free < step.axes.size(); ++free) {
-      if (always([&](const Traced& trace) { return trace.sizes[free]; })) extent = step.axes[free].name;
+    const Extent extent{&fit.traces[0].graph, use.value, axis};
+    if (const std::optional<std::size_t> free = fit.free_axis_of(extent)) {
+      extents.emplace_back(step.axes[*free].name);
+    } else if (fit.sizes.contains(extent)) {
+      extents.emplace_back("");
+    } else {
+      extents.emplace_back(type.shape[axis]);
     }
   }
   GraphWriter::describe(value, name, type.dtype, extents);
@@ -252,19 +262,18 @@ void write_graph(const FreeStep& step, const Fit& fit, const Names& input_names,
   Names output_names;
   for (const std::string& name : first.output_names) output_names.push_back(names.unique(name, "output"));
 
-  std::vector<const Graph*> graphs;
-  for (const Traced& trace : fit.traces) graphs.push_back(&trace.graph);
+  const std::vector<const Graph*> graphs = each_of(fit.traces, [](const Traced& trace) { return &trace.graph; });
   GraphWriter writer(graph);
   Scope scope(model, writer, graphs, nullptr);
   for (std::size_t index = 0; index < input_names.size(); ++index) {
     scope.names[first.graph.inputs[index].value] = input_names[index];
-    describe(*graph.add_input(), input_names[index], step, fit, &Graph::inputs, index);
+    describe(*graph.add_input(), input_names[index], step, fit, first.graph.inputs[index]);
   }
   scope.write_nodes();
   for (std::size_t index = 0; index < output_names.size(); ++index) {
     writer.node("Identity", {scope.name_of(first.graph.results[index])});
     graph.mutable_node()->rbegin()->set_output(0, output_names[index]);
-    describe(*graph.add_output(), output_names[index], step, fit, &Graph::results, index);
+    describe(*graph.add_output(), output_names[index], step, fit, first.graph.results[index]);
   }
 }
 

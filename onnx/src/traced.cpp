@@ -79,7 +79,11 @@ Traced FreeStep::trace(const Integers& sizes) const {
   Tracer tracer;
   const Lowering lowering;
   Tensors arguments;
-  for (const Type& type : types_at(sizes)) arguments.push_back(tracer.add_argument(type));
+  for (const Type& type : types_at(sizes)) {
+    // It throws for a shape that no tensor can have.
+    static_cast<void>(type.shape.count());
+    arguments.push_back(tracer.add_argument(type));
+  }
   const HostRun run = run_host_code(call_, arguments, &tracer, nullptr);
   for (const Tensor& result : run.result.tensors) tracer.add_result(result);
   Graph graph = tracer.take_graph();
@@ -102,8 +106,8 @@ std::optional<Traced> FreeStep::try_trace(const Integers& sizes) const {
 std::string FreeStep::describe(const Integers& sizes) const {
   Names parts;
   for (std::size_t free = 0; free < axes.size(); ++free)
-    parts.push_back(text("a ", printable(axes[free].name), " of ", sizes[free]));
-  return join(parts, " and ");
+    parts.push_back(text(printable(axes[free].name), " = ", sizes[free]));
+  return join(parts);
 }
 
 void refuse_op(const Node& node, std::string_view cause) {

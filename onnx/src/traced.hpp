@@ -40,7 +40,7 @@ class FreeStep {
   Traced trace(const Integers& sizes) const;
   /// Nothing if the step refuses these sizes.
   std::optional<Traced> try_trace(const Integers& sizes) const;
-  /// Such as "a batch of 3 and a length of 1".
+  /// Such as "batch = 3, length = 1".
   std::string describe(const Integers& sizes) const;
 
   const Line line;
@@ -53,6 +53,15 @@ class FreeStep {
 
   const StepCall& call_;
 };
+
+/// What `function` gives for each of the items.
+template <class Item, class Function>
+auto each_of(const std::vector<Item>& items, const Function& function) {
+  std::vector<std::invoke_result_t<Function, const Item&>> results;
+  results.reserve(items.size());
+  for (const Item& item : items) results.push_back(function(item));
+  return results;
+}
 
 inline bool same_data(const Tensor& left, const Tensor& right) {
   return left.type() == right.type() && (data_of(left).buffer == data_of(right).buffer || same_bits(left, right));

@@ -1,7 +1,9 @@
 #include "translation.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
+#include <ranges>
 
 #include "lockstep/ops.hpp"
 
@@ -36,6 +38,7 @@ class Translator : TracedOp {
     static const std::map<std::string_view, const char*> with_axis{
         {"concat", "Concat"}, {"gather", "Gather"}, {"take_along_axis", "GatherElements"}};
     static const std::map<std::string_view, Rule> rules{{"fill", &Translator::fill},
+                                                        {"arange", &Translator::range},
                                                         {"cast", &Translator::convert},
                                                         {"divide", &Translator::divide},
                                                         {"rectify", &Translator::rectify},
@@ -66,7 +69,6 @@ class Translator : TracedOp {
     if (const auto found = rules.find(name); found != rules.end()) return (this->*found->second)();
     if (const auto found = counterparts.find(name); found != counterparts.end()) return emit(found->second, inputs);
     if (const auto found = with_axis.find(name); found != with_axis.end()) return emit(found->second, inputs, {axis()});
-    if (varying.contains(count_name)) return range();
     if (node().op.traits().view) return {inputs[0]};
     throw Error("has no counterpart there");
   }
@@ -103,7 +105,9 @@ class Translator : TracedOp {
     const auto found = varying.find(name);
     return found != varying.end() ? integers(found->second) : writer.integers(attribute<Integers>(name));
   }
-  std::string computed_number(std::string_view name) const { return writer.node("Squeeze", {computed(name)}); }
+  std::string computed_count() const {
+    return varying.contains("count") ? computed("count") : writer.integers({attribute<std::int64_t>("count")});
+  }
   std::string extents(const std::string& value, std::int64_t first, std::int64_t end) const {
     return writer.node("Shape", {value}, {{"start", first}, {"end", end}});
   }
@@ -114,50 +118,79 @@ class Translator : TracedOp {
   std::string channels_first(const std::string& images) const { return writer.transpose(images, {0, 3, 1, 2}); }
   std::string channels_last(const std::string& images) const { return writer.transpose(images, {0, 2, 3, 1}); }
 
+  std::string is_negative(const std::string& numbers) const {
+    return writer.node("Less", {numbers, writer.integer(0)});
+  }
+  std::string at_least_zero(const std::string& numbers) const {
+    return writer.node("Where", {is_negative(numbers), writer.integer(0), numbers});
+  }
+
+  /// 1 for each NaN of `values`, otherwise 0.
+  std::string nan_marks(const std::string& values) const {
+    return writer.cast(writer.node("IsNaN", {values}), DType::f32);
+  }
+  /// Runtimes may skip a NaN in a search for the largest or smallest value. `find_largest` writes the same search of
+  /// marks.
+  template <class Find>
+  std::string keeping_nan(const std::string& found, const std::string& values, const Find& find_largest) const {
+    if (!is_floating(dtype())) return found;
+    return writer.node("Where", {writer.cast(find_largest(nan_marks(values)), DType::boolean),
+                                 writer.constant(scalar(std::numeric_limits<double>::quiet_NaN(), dtype())), found});
+  }
+
   Names fill() const {
     const std::string value = varying.contains("value")
-                                  ? writer.cast(computed_number("value"), dtype())
+                                  ? writer.cast(writer.node("Squeeze", {computed("value")}), dtype())
                                   : writer.constant(scalar(attribute_of<double>(node().op, "value"), dtype()));
     return node().outputs[0].type.shape.rank() == 0 ? Names{value} : emit("Expand", {value, computed("shape")});
   }
   Names range() const {
-    return {writer.cast(writer.node("Range", {writer.integer(0), computed_number(count_name), writer.integer(1)}),
-                        dtype())};
+    return {writer.cast(
+        writer.node("Range", {writer.integer(0), writer.node("Squeeze", {computed_count()}), writer.integer(1)}),
+        dtype())};
   }
   Names convert() const { return {writer.cast(inputs[0], dtype())}; }
   /// ONNX divides integers towards zero, and its remainder has the divisor's sign.
   Names divide() const {
     if (is_floating(dtype())) return emit("Div", inputs);
-    return emit("Div", {writer.node("Sub", {inputs[0], writer.node("Mod", inputs)}), inputs[1]});
+    // The step fails where it divides by 0, but a runtime would on loading, even for a branch that is never taken.
+    const std::string divisor =
+        writer.node("Where", {writer.node("Equal", {inputs[1], writer.integer(0)}), writer.integer(1), inputs[1]});
+    return emit("Div", {writer.node("Sub", {inputs[0], writer.node("Mod", {inputs[0], divisor})}), divisor});
   }
   Names rectify() const {
     const auto slope = attribute<double>("slope");
     return slope == 0 ? emit("Relu", inputs) : emit("LeakyRelu", inputs, {{"alpha", slope}});
   }
   Names elu() const { return emit("Elu", inputs, {{"alpha", attribute<double>("alpha")}}); }
-  Names reshape() const { return emit("Reshape", {inputs[0], computed("shape")}, {{"allowzero", std::int64_t{1}}}); }
+  Names reshape() const { return {writer.reshape(inputs[0], computed("shape"))}; }
   Names broadcast() const { return emit("Expand", {inputs[0], computed("shape")}); }
   Names transpose() const {
     const auto order = attribute<Integers>("order");
     return {order.empty() ? inputs[0] : writer.transpose(inputs[0], order)};
   }
+  /// Takes the positions that `within` gives.
   Names slice() const {
-    const auto steps = attribute<Integers>("steps");
+    const auto steps = attribute_of<Integers>(node().op, "steps");
     if (steps.empty()) return inputs;
     const std::string starts = computed("starts");
     std::string ends = writer.node("Add", {starts, writer.node("Mul", {computed("shape"), writer.integers(steps)})});
-    // A negative end would count from the back.
-    ends = writer.node("Where", {writer.node("Less", {ends, writer.integer(0)}), writer.integer(INT64_MIN), ends});
+    // A negative end would count from the back. Before the axis, it takes the first position only on a way back from
+    // it.
+    const std::string before =
+        writer.node("Where", {is_negative(starts), writer.integer(0), writer.integer(INT64_MIN)});
+    ends = writer.node("Where", {is_negative(ends), before, ends});
     Integers axes(steps.size());
     std::iota(axes.begin(), axes.end(), 0);
-    return emit("Slice", {inputs[0], starts, ends, writer.integers(axes), writer.integers(steps)});
+    return emit("Slice", {inputs[0], at_least_zero(starts), ends, writer.integers(axes), writer.integers(steps)});
   }
+  /// Puts the part where `start_within` says.
   Names embed() const {
-    const auto steps = attribute<Integers>("steps");
+    const auto steps = attribute_of<Integers>(node().op, "steps");
     if (std::ranges::count(steps, 1) != std::ssize(steps)) throw Error("takes the gradient of a slice with steps");
-    const std::string before = computed("starts");
     const std::string added = writer.node("Sub", {computed("shape"), writer.node("Shape", inputs)});
-    return emit("Pad", {inputs[0], both(before, writer.node("Sub", {added, before}))});
+    const std::string after = at_least_zero(writer.node("Sub", {added, at_least_zero(computed("starts"))}));
+    return emit("Pad", {inputs[0], both(writer.node("Sub", {added, after}), after)});
   }
   Names split() const {
     return writer.node_with_outputs(node().outputs.size(), "Split", {inputs[0], computed("sizes")}, {axis()});
@@ -178,14 +211,38 @@ class Translator : TracedOp {
     const std::string_view name = node().op.name();
     const auto axes = attribute<Integers>("axes");
     const GraphWriter::Setting keep{"keepdims", std::int64_t{attribute<bool>("keep_axes")}};
+    if (name == "sum" && !is_floating(dtype())) return sum_exactly(axes);
     if (name == "sum") return emit("ReduceSum", {inputs[0], writer.integers(axes)}, {keep});
-    return emit(name == "max" ? "ReduceMax" : name == "min" ? "ReduceMin" : "ReduceL2", inputs, {{"axes", axes}, keep});
+    const Settings settings{{"axes", axes}, keep};
+    if (name == "norm2") return emit("ReduceL2", inputs, settings);
+    return {keeping_nan(writer.node(name == "max" ? "ReduceMax" : "ReduceMin", inputs, settings), inputs[0],
+                        [&](const std::string& marks) { return writer.node("ReduceMax", {marks}, settings); })};
   }
-  Names argmax() const { return emit("ArgMax", inputs, {axis(), {"keepdims", std::int64_t{0}}}); }
+  /// ONNX Runtime's ReduceSum adds integers as f64, and its CumSum does not. A zero is put first, for an empty axis.
+  Names sum_exactly(const Integers& axes) const {
+    Integers pads(2 * static_cast<std::size_t>(node().inputs[0].type.shape.rank()));
+    for (const std::int64_t axis : axes) pads[axis] = 1;
+    std::string sums = writer.node("Pad", {inputs[0], writer.integers(pads)});
+    for (const std::int64_t axis : std::views::reverse(axes)) {
+      sums = writer.node("Gather",
+                         {writer.node("CumSum", {sums, writer.integer(axis)}),
+                          attribute<bool>("keep_axes") ? writer.integers({-1}) : writer.integer(-1)},
+                         {{"axis", axis}});
+    }
+    return {sums};
+  }
+  /// The first NaN counts as the largest.
+  Names argmax() const {
+    const GraphWriter::Setting drop{"keepdims", std::int64_t{0}};
+    const std::string largest = writer.node("ArgMax", inputs, {axis(), drop});
+    if (!is_floating(node().inputs[0].type.dtype)) return {largest};
+    const std::string marks = nan_marks(inputs[0]);
+    const std::string any =
+        writer.node("ReduceMax", {marks}, {{"axes", Integers{attribute<std::int64_t>("axis")}}, drop});
+    return emit("Where", {writer.cast(any, DType::boolean), writer.node("ArgMax", {marks}, {axis(), drop}), largest});
+  }
   Names argsort() const {
-    const std::string count =
-        varying.contains("count") ? computed("count") : writer.integers({attribute<std::int64_t>("count")});
-    return {writer.node_with_outputs(2, "TopK", {inputs[0], count},
+    return {writer.node_with_outputs(2, "TopK", {inputs[0], computed_count()},
                                      {axis(), {"largest", std::int64_t{attribute<bool>("descending")}}})[1]};
   }
   Names cumsum() const {
@@ -236,9 +293,11 @@ class Translator : TracedOp {
     const bool average = node().op.name() == "average_pool";
     Settings settings = sliding();
     settings.emplace_back("kernel_shape", attribute<Integers>("window"));
-    const std::string pooled =
-        channels_last(writer.node(average ? "AveragePool" : "MaxPool", {channels_first(inputs[0])}, settings));
-    if (!average || !attribute<bool>("count_padding")) return {pooled};
+    const std::string images = channels_first(inputs[0]);
+    const auto largest = [&](const std::string& values) { return writer.node("MaxPool", {values}, settings); };
+    if (!average) return {channels_last(keeping_nan(largest(images), images, largest))};
+    const std::string pooled = channels_last(writer.node("AveragePool", {images}, settings));
+    if (!attribute<bool>("count_padding")) return {pooled};
     // The average of ones is the share of each window that is no padding, also in ceil mode.
     return emit("Mul", {pooled, writer.constant(applied_to(scalar(1)))});
   }

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include "lockstep/lockstep.hpp"
 #include "lockstep/onnx.hpp"
 #include "support/scratch.hpp"
@@ -41,12 +43,12 @@ TEST(Onnx, AStepThatTreatsSomeBatchSizesInAWayOfItsOwnIsRefused) {
   const int line = __LINE__ + 1;
   const auto at_most = [](const Tensor& x) { return sum(x, 0) / std::min<std::int64_t>(x.dim(0), 4); };
   EXPECT_THAT(refusal(8, at_most),
-              AllOf(HasSubstr("a batch of 1 "), HasSubstr("refusals_test.cpp:" + std::to_string(line))));
-  EXPECT_THAT(refusal(2, [](const Tensor& x) { return x * (x.dim(0) == 50 ? 2 : 3); }), HasSubstr("a batch of 50 "));
+              AllOf(HasSubstr("batch = 1 than"), HasSubstr("refusals_test.cpp:" + std::to_string(line))));
+  EXPECT_THAT(refusal(2, [](const Tensor& x) { return x * (x.dim(0) == 50 ? 2 : 3); }), HasSubstr("batch = 50 than"));
   EXPECT_THAT(refusal(2, [](const Tensor& x) { return x.dim(0) > 1 ? x - mean(x, 0) : x; }),
-              HasSubstr("a batch of 1 "));
+              HasSubstr("batch = 1 than"));
   EXPECT_THAT(refusal(11, [](const Tensor& x) { return x.dim(0) == 11 ? sin(x) : cos(x); }),
-              HasSubstr("a batch of 11 "));
+              HasSubstr("batch = 11 than"));
   EXPECT_FALSE(fs::exists(scratch / "model.onnx"));
   EXPECT_EQ(refusal(2, [](const Tensor& x) { return slice(x, {{0, x.dim(0) / 2}}); }), "no error");
   EXPECT_EQ(refusal(2, [](const Tensor& x) { return reshape(x, {x.dim(0) / 2, 6}); }), "no error");
@@ -66,11 +68,57 @@ TEST(Onnx, ALengthOfItsOwnIsRefusedWithItsLineInsideABody) {
     return error_of([&] { export_onnx(scratch / "model.onnx", options, step, ones({2, 3})); });
   };
   EXPECT_THAT(refusal({.free_axes = {{"length", 1}}}),
-              AllOf(HasSubstr("a length of 3 "), HasSubstr("refusals_test.cpp:" + std::to_string(line + 1))));
+              AllOf(HasSubstr("length = 3 than"), HasSubstr("refusals_test.cpp:" + std::to_string(line + 1))));
   EXPECT_THAT(refusal({.free_axes = {{"length", 2}}}), HasSubstr("is axis 2, which no input has"));
   EXPECT_THAT(refusal({.free_axes = {{"length", 0}}}), HasSubstr("is the same as \"batch\""));
   EXPECT_THAT(refusal({.free_axes = {{"length", 1, {"tokens"}}}}), HasSubstr("there are only input"));
   EXPECT_EQ(refusal({}), "no error");
+}
+
+std::string refusal_of(const std::function<Tensor(const Tensor&)>& function, const OnnxOptions& options,
+                       const Shape& example) {
+  const Scratch scratch;
+  Step step(function);
+  return error_of([&] { export_onnx(scratch / "model.onnx", options, step, ones(example)); });
+}
+
+TEST(Onnx, WhatShowsOnlyAtALargeSizeIsRefused) {
+  const auto refusal = [](const auto& function) {
+    return refusal_of(function, {.free_axes = {{"length", 1}}}, {2, 3});
+  };
+  EXPECT_THAT(refusal([](const Tensor& x) { return x * (x.dim(1) / 7000); }), HasSubstr("computes something else"));
+  EXPECT_THAT(refusal([](const Tensor& x) { return x.dim(1) > 5'000'000 ? -x : x; }),
+              HasSubstr("at batch = 2, length = 16777216 than"));
+  const auto with_table = [](const Tensor& x) { return x + slice(ones({6000}), {{0, x.dim(1)}}); };
+  EXPECT_EQ(refusal(with_table), "no error");
+  EXPECT_THAT(refusal([&](const Tensor& x) { return with_table(x.dim(1) > 5990 ? -x : x); }),
+              HasSubstr("at batch = 2, length = 6000 than"));
+  EXPECT_THAT(refusal([&](const Tensor& x) { return with_table(x.dim(0) > 50 && x.dim(1) > 5000 ? -x : x); }),
+              HasSubstr("length = 6000 than"));
+}
+
+const OnnxOptions any_image{.free_axes = {{"height", 1}, {"width", 2}}};
+
+TEST(Onnx, TheSizesOfTracesNeitherTakeMemoryNorShowAsTooLarge) {
+  const auto peak_kilobytes = [] {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+  };
+  const auto before = peak_kilobytes();
+  const auto numbered = [](const Tensor& x) { return flatten(x) * arange(x.dim(1) * x.dim(2), DType::f32); };
+  EXPECT_EQ(refusal_of(numbered, {false, any_image.free_axes}, {1, 4, 5}), "no error");
+  EXPECT_LT(peak_kilobytes() - before, 500'000);
+  EXPECT_THAT(
+      refusal_of([](const Tensor& x) { return x.dim(1) > x.dim(2) ? swap_axes(x, 1, 2) : x; }, any_image, {2, 4, 5, 3}),
+      HasSubstr("runs other ops at other sizes"));
+}
+
+TEST(Onnx, AnOpThatNeedsAFixedImageIsRefusedAfterACropThatShortImagesDoNotFill) {
+  const auto resized = [](const Tensor& x) {
+    return resize(slice(x, {{}, {0, 4}, {0, 4}}), {6, 6}, {Interpolation::nearest});
+  };
+  EXPECT_THAT(refusal_of(resized, any_image, {2, 5, 5, 1}), HasSubstr("[resize] cannot be exported"));
 }
 
 }  // namespace

@@ -30,8 +30,11 @@ def run(program, *arguments):
 
 
 def assert_close(found, expected, name=""):
-    found, expected = np.asarray(found, np.float64), np.asarray(expected, np.float64)
+    found, expected = np.asarray(found), np.asarray(expected)
     assert found.shape == expected.shape, name
+    inexact = np.isfinite(expected) & (expected.dtype.kind == "f")
+    np.testing.assert_array_equal(found[~inexact], expected[~inexact], name)
+    found, expected = found[inexact].astype(np.float64), expected[inexact].astype(np.float64)
     error, largest = np.abs(found - expected).max(initial=0), np.abs(expected).max(initial=0)
     assert error <= 1e-4 * largest, name
     return error / largest if error else 0
@@ -66,7 +69,7 @@ def check_export(path, sizes):
     print(path.name, "is off by", worst, "of the largest value")
 
 
-@pytest.mark.parametrize("name", ["functions", "movements", "images", "ganomaly", "resnet"])
+@pytest.mark.parametrize("name", ["functions", "movements", "odd-values", "images", "ganomaly", "resnet"])
 def test_onnx_runtime_gives_our_values_at_three_batch_sizes(exports, name):
     check_export(exports / f"{name}.onnx", 3)
 
@@ -75,6 +78,11 @@ def test_onnx_runtime_gives_our_values_at_three_batch_sizes(exports, name):
     "name", ["recurrent", "loops", "any-image", "gpt2", "llama", "gpt2-generation", "llama-generation"]
 )
 def test_onnx_runtime_gives_our_values_at_three_lengths_too(exports, name):
+    check_export(exports / f"{name}.onnx", 9)
+
+
+@pytest.mark.parametrize("name", ["empty-scans", "short-ranges", "ranges", "frames", "chunks"])
+def test_onnx_runtime_gives_our_values_where_an_axis_is_cut_or_split(exports, name):
     check_export(exports / f"{name}.onnx", 9)
 
 

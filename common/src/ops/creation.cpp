@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/conversion.hpp"
+#include "lockstep/detail/arange.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 #include "ops/support.hpp"
 
@@ -76,6 +77,11 @@ double as_double(std::uint64_t bits, bool is_signed) {
 
 }  // namespace
 
+ArangeMaker& arange_maker() {
+  thread_local ArangeMaker maker = nullptr;
+  return maker;
+}
+
 Tensor from_integers(const std::vector<std::uint64_t>& bits, bool is_signed, const Type& type, Line line) {
   const CalledFrom caller({line, "from_values"});
   const auto too_large =
@@ -110,6 +116,7 @@ Tensor ones_like(const Tensor& x, Line line) { return detail::filled(x.shape(), 
 
 Tensor arange(std::int64_t count, DType dtype, Line line) {
   const detail::CalledFrom caller(line);
+  if (const detail::ArangeMaker maker = detail::arange_maker()) return maker(count, dtype);
   std::vector<std::int64_t> values(Shape{count}.count());
   std::iota(values.begin(), values.end(), 0);
   return from_values(values, {count}, dtype, line);

@@ -20,11 +20,17 @@ using Function = std::function<Tensors(const Tensor&)>;
 
 const OnnxOptions any_length{.free_axes = {{"length", 1}}};
 
-void export_case(const fs::path& stem, const Input& input, const Function& function, const OnnxOptions& options = {}) {
+struct Lengths {
+  std::int64_t example = 6;
+  std::vector<std::int64_t> tried = {1, 7, 70};
+};
+
+void export_case(const fs::path& stem, const Input& input, const Function& function, const OnnxOptions& options = {},
+                 const Lengths& lengths = {}) {
   Step step(function);
-  export_onnx(stem.native() + ".onnx", options, step, input(2, 6));
+  export_onnx(stem.native() + ".onnx", options, step, input(2, lengths.example));
   for (const std::int64_t batch : {1, 3, 8}) {
-    for (const std::int64_t length : options.free_axes.empty() ? std::vector{6} : std::vector{1, 7, 70}) {
+    for (const std::int64_t length : options.free_axes.empty() ? std::vector{lengths.example} : lengths.tried) {
       Named values{{"input", input(batch, length)}};
       for (const Tensor& output : step(input(batch, length)))
         values.set(values.size() == 1 ? "output" : "output_" + std::to_string(values.size() - 1), output);
@@ -75,6 +81,79 @@ Tensors every_loop(const Tensor& x) {
           slice(x, {{}, {x.dim(1) / 2, x.dim(1) / 2 * 2}}),
           slice(x, {{}, {0, (x.dim(1) + 1) / 2}}),
           mean(x, {0, 1})};
+}
+
+/// At a length of 1, none of these has a round.
+Tensors every_empty_scan(const Tensor& x) {
+  const auto round = [](const Tensor& state, const Tensor& step) {
+    const Tensor next = sin(matmul(state, full({4, 4}, 0.3)) - step);
+    return std::pair(next, next);
+  };
+  const Tensor rest = slice(x, {{}, {.start = 1}});
+  const Tensor forwards = scan(round, select(x, 1, 0), rest, {.axis = 1}).second;
+  const Tensor backwards = scan(round, select(x, 1, -1), rest, {.axis = 1, .reverse = true}).second;
+  const auto running_sums = [](const Tensor& state, const Tensor& rows) {
+    const auto add = [](const Tensor& total, const Tensor& row) { return std::pair(total + row, total); };
+    return std::pair(state, scan(add, state, rows).second);
+  };
+  const auto whole = [&](const Tensor& state, const Tensor& step) { return std::pair(state, x * step); };
+  return {forwards,
+          sum(backwards, 1),
+          concat({x, backwards}, 1),
+          grad(sum(square(forwards)), x),
+          scan(running_sums, ones({4}), rest).second,
+          scan(whole, scalar(0), ones({0})).second};
+}
+
+/// Ranges that reach beyond a short axis, and what is worked out from their extents.
+Tensors every_range(const Tensor& x) {
+  const auto part = [](const Tensor& y, const Range& range) { return slice(y, {{}, range}); };
+  Tensors all;
+  for (const Range& range : std::vector<Range>{{.start = 3},
+                                               {2, -2},
+                                               {.start = -5},
+                                               {.stop = 5},
+                                               {.stop = 40},
+                                               {2, 3},
+                                               {-6, -2},
+                                               {.stop = -3},
+                                               {.start = 2, .step = 4},
+                                               {1, 12, 5},
+                                               {.start = -4, .step = -1},
+                                               {5, 1, -2},
+                                               {.stop = -4, .step = -1}}) {
+    const Tensor y = part(x, range);
+    all.insert(all.end(), {y, reshape(y, {y.dim(0), y.dim(1) * 4}), sum(y, 1) + y.dim(1)});
+    if (range.step == 1) all.push_back(grad(sum(square(y)), x));
+  }
+  const Tensor head = part(x, {.stop = 8});
+  all.insert(all.end(), {mean(head, 1), select(head, 1, -1), part(head, {.stop = -2}), part(head, {.start = -3}),
+                         arange(head.dim(1)), pad(part(x, {.start = 2}), {0, 2, 0}, {0, 0, 0})});
+  return all;
+}
+
+/// NaN, integers that f64 cannot hold, and a division by 0 that never runs.
+Tensors every_odd_value(const Tensor& x) {
+  const Tensor holed = log(x + 1.5);
+  const Tensor large = cast(x * 9, DType::i64) + scalar((std::int64_t{1} << 54) + 1, DType::i64);
+  const Tensor never = cond(max(x) > 100, [&] { return large / 0; }, [&] { return large + 1; });
+  return {max(holed),
+          max(holed, 2),
+          min(holed, {1, 2}, KeepAxes::yes),
+          argmax(holed, 2),
+          maximum(holed, 0),
+          minimum(0, holed),
+          relu(holed),
+          max_pool(expand_dims(holed, 3), {.window = 2}),
+          max(x - INFINITY, 1),
+          min(x + INFINITY, 1),
+          sum(large),
+          sum(large, {0, 2}, KeepAxes::yes),
+          sum(slice(large, {{.start = 1}}), 0),
+          max(large, 1),
+          min(large, 2),
+          cumsum(large, 1),
+          never};
 }
 
 /// Adds the likeliest tokens to a prompt, until every sequence has the end token.
@@ -173,6 +252,7 @@ Tensors every_image_op(const Tensor& x) {
 void export_all(const fs::path& folder) {
   export_case(folder / "functions", noise({4, 6}), every_function);
   export_case(folder / "movements", noise({4, 6}), every_movement);
+  export_case(folder / "odd-values", noise({4, 6}), every_odd_value);
   export_case(folder / "images", noise({7, 6, 4}), every_image_op);
 
   Model model;
@@ -191,12 +271,21 @@ void export_all(const fs::path& folder) {
       [&](const Tensor& x) { return Tensors{gru(lstm(x)), lstm(x), lstm(x, Sequences{.mask = max(x, 2) > 0})}; },
       any_length);
   export_case(folder / "loops", noise({0, 4}), every_loop, any_length);
+  export_case(folder / "empty-scans", noise({0, 4}), every_empty_scan, any_length, {.tried = {1, 2, 7}});
+  export_case(folder / "short-ranges", noise({0, 4}), every_range, any_length, {.tried = {1, 2, 3}});
+  export_case(folder / "ranges", noise({0, 4}), every_range, any_length, {.tried = {4, 7, 70}});
+  auto& frames = model.add<Conv1D>("frames", {.filters = 5, .kernel = 250, .stride = 96});
+  export_case(folder / "frames", noise({0, 1}), [&](const Tensor& x) { return Tensors{gru(frames(x))}; }, any_length,
+              {500, {250, 345, 1018}});
+  export_case(folder / "chunks", noise({0}),
+              [](const Tensor& x) { return Tensors{mean(reshape(x, {x.dim(0), -1, 19}), 1)}; }, any_length,
+              {38, {19, 57, 190}});
   auto& strided = model.add<Conv2D>("strided", {.filters = 3, .kernel = 3, .stride = 2, .padding = 1});
   const auto any_image = [&](const Tensor& x) -> Tensors {
     const Tensor y = strided(x);
     const Size2 twice{2 * y.dim(1), 2 * y.dim(2)};
     return {mean(y, {1, 2}), reshape(y, {y.dim(0), -1, 3}), resize(y, {x.dim(1), x.dim(2)}),
-            resize(y, twice, {Interpolation::nearest})};
+            resize(y, twice, {Interpolation::nearest}), arange(y.dim(1) * y.dim(2))};
   };
   export_case(folder / "any-image",
               [](std::int64_t batch, std::int64_t length) { return noise({length, length + 3, 2})(batch, 0); },

@@ -17,6 +17,7 @@ UNTUNED = ("resnet", "transformer")
 WIDER = ("gpt-long", "gpt-wide", "mobilenet", "unet", "lstm", "mlp", "embedding", "dilated")
 WORKLOADS = TUNED + UNTUNED + WIDER
 ABLE = {"torch": WORKLOADS, "tf": TUNED, "jax": (*TUNED, "transformer", "gpt-long", "gpt-wide")}
+SAME_LOSS = {"f32": 1e-3, "bf16": 2e-2}
 MATMUL_SIZE = "2048"
 # A peer that is this much slower than the best of its kind in the first round is not run again.
 CONTENDING = 1.2
@@ -47,23 +48,23 @@ class Race:
             if step_ms(peer) <= CONTENDING * step_ms(best(self.finishers(peer.mode == "eager" or None), "step_ms"))
         ]
 
-    def run(self, rounds: int, seconds: float) -> None:
+    def run(self, rounds: int, seconds: float, precision: str) -> None:
         for number in range(rounds):
             for contestant in [self.graph, self.eager, *(self.contenders() if number else self.peers)]:
-                contestant.time(seconds)
+                contestant.time(seconds, "--matmul-precision", precision)
                 outcome = contestant.error or f"{contestant.runs[-1]['step_ms']:.4g} ms"
                 print(f"{self.workload}, round {number + 1}: {contestant.name}: {outcome}", file=sys.stderr)
         if not (self.graph.runs and self.eager.runs and self.finishers(eager=True)):
             sys.exit(f"{self.workload}: Lockstep and at least one eager peer must run")
 
-    def disagreements(self) -> list[str]:
+    def disagreements(self, precision: str) -> list[str]:
         """All peers start from the same weights, so their first losses must agree. The checker judges the fastest."""
         first, *others = self.finishers()
         problems = [
             f"{self.workload}: {peer.name} and {first.name} differ in {name}"
             for peer in others
             for name, loss in first.runs[0]["first_losses"].items()
-            if not math.isclose(peer.runs[0]["first_losses"][name], loss, rel_tol=1e-3)
+            if not math.isclose(peer.runs[0]["first_losses"][name], loss, rel_tol=SAME_LOSS[precision])
         ]
         fastest = best(self.finishers(), "step_ms")
         verdict = fastest.verdict()
@@ -156,6 +157,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=3, help="of timed steps per run")
     parser.add_argument("--only", choices=("peers", "scaling"))
+    parser.add_argument(
+        "--matmul-precision", choices=SAME_LOSS, default="f32", help="with bf16 the only peer is PyTorch's autocast"
+    )
     for peer, package in PACKAGES.items():
         text = f"a Python that has {package}, NumPy and safetensors, in place of installing them; may repeat"
         parser.add_argument(f"--{peer}", action="append", type=Path, metavar="PYTHON", help=text)
@@ -165,18 +169,22 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     workloads = arguments.workload or WORKLOADS
+    precision = arguments.matmul_precision
     processor = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name"))
     print(f"{processor.partition(':')[2].strip()}, {len(os.sched_getaffinity(0))} cores\n")
 
     races = []
     if arguments.only != "scaling":
-        needed = [peer for peer in PACKAGES if set(workloads) & set(ABLE[peer])]
+        needed = [
+            peer for peer in PACKAGES if set(workloads) & set(ABLE[peer]) and (precision == "f32" or peer == "torch")
+        ]
         pythons = [(peer, python) for peer in needed for python in getattr(arguments, peer) or [install(peer)]]
         for workload in workloads:
             able = [(peer, python) for peer, python in pythons if workload in ABLE[peer]]
             ours = [Contestant(workload, "lockstep", mode) for mode in ("graph", "eager")]
             races.append(Race(workload, ours[0], ours[1], peers_for(workload, able)))
-            races[-1].run(arguments.rounds, arguments.seconds)
+            races[-1].run(arguments.rounds, arguments.seconds, precision)
+        print(f"Products are in {precision}, on {races[0].graph.runs[0]['matmul_instructions']}.\n")
         print_races(races)
         print_matmuls(dict(pythons)["torch"], arguments.rounds)
     if arguments.only != "peers":
@@ -189,7 +197,7 @@ def main() -> None:
             ],
             [scaling_row(workload, arguments.rounds, arguments.seconds) for workload in workloads if workload in TUNED],
         )
-    if problems := [problem for race in races for problem in race.disagreements()]:
+    if problems := [problem for race in races for problem in race.disagreements(precision)]:
         sys.exit("\n".join(problems))
     if races:
         print("All compute the same step.")

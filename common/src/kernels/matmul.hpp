@@ -24,6 +24,9 @@ enum class Addend { none, row, matrix };
 
 namespace kernels {
 
+/// A kernel that runs inside a task must keep to that task's thread.
+enum class Threads { all, one };
+
 /// (left, right[, addend]) -> product. The product may overwrite a `matrix` addend.
 Kernel matmul(const MatmulShape& shape, Addend addend);
 

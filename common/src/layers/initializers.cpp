@@ -1,6 +1,7 @@
 #include "lockstep/initializers.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -42,11 +43,35 @@ void check_deviation(double deviation) {
   if (!(deviation >= 0)) throw Error(text("[initializer] the deviation must not be negative, but is ", deviation));
 }
 
+constexpr std::size_t rows_together = 16;
+
+/// Takes each row of `done` in turn out of the first few `rows`. Side by side, their sums do not wait for each other.
+void remove_overlaps(std::span<const double> done, std::span<double> rows, std::size_t length) {
+  const std::size_t count = std::min(rows.size(), rows_together * length);
+  std::vector<std::array<double, rows_together>> columns(length);
+  for (std::size_t at = 0; at < count; ++at) columns[at % length][at / length] = rows[at];
+  for (; !done.empty(); done = done.subspan(length)) {
+    std::array<double, rows_together> overlaps{};
+    for (std::size_t i = 0; i < length; ++i) {
+#pragma GCC unroll 16
+      for (std::size_t row = 0; row < rows_together; ++row) overlaps[row] += columns[i][row] * done[i];
+    }
+    for (std::size_t i = 0; i < length; ++i) {
+      const double along = done[i];
+#pragma GCC unroll 16
+      for (std::size_t row = 0; row < rows_together; ++row) columns[i][row] -= overlaps[row] * along;
+    }
+  }
+  for (std::size_t at = 0; at < count; ++at) rows[at] = columns[at % length][at / length];
+}
+
 /// Gram-Schmidt in plain loops, so that first values depend on neither the CPU nor the thread count.
 void orthonormalize_rows(std::span<double> matrix, std::size_t length) {
   for (std::size_t start = 0; start < matrix.size(); start += length) {
+    const std::size_t group = start / length / rows_together * rows_together * length;
+    if (start == group) remove_overlaps(matrix.first(start), matrix.subspan(start), length);
     const std::span<double> row = matrix.subspan(start, length);
-    for (std::size_t earlier = 0; earlier < start; earlier += length) {
+    for (std::size_t earlier = group; earlier < start; earlier += length) {
       const std::span<const double> done = matrix.subspan(earlier, length);
       const double overlap = std::inner_product(row.begin(), row.end(), done.begin(), 0.0);
       for (std::size_t i = 0; i < length; ++i) row[i] -= overlap * done[i];

@@ -15,12 +15,12 @@ constexpr std::int64_t most_pass_depth_of_few_rows = 4096;
 
 class Bf16Matmul {
  public:
-  Bf16Matmul(const MatmulShape& shape, Addend addend, FusedRelu relu, bool packed_ahead)
+  Bf16Matmul(const MatmulShape& shape, Addend addend, FusedRelu relu, bool packed_ahead, Threads threads)
       : shape_(shape),
         addend_(addend),
         relu_(relu),
         packed_ahead_(packed_ahead),
-        tasks_(shape, pair_columns, pair_columns),
+        tasks_(shape, pair_columns, pair_columns, threads),
         products_(tasks_.row_block, shape.depth, tasks_.column_block, layout_) {}
 
   std::size_t scratch_bytes() const { return float_bytes(tasks_.workers * layout_.size); }
@@ -143,8 +143,8 @@ void Bf16Products::multiply(const Bf16Product& product, float* scratch) const {
   }
 }
 
-Kernel bf16_matmul(const MatmulShape& shape, Addend addend, FusedRelu relu, bool packed_ahead) {
-  return matmul_kernel(std::make_shared<Bf16Matmul>(shape, addend, relu, packed_ahead), "bf16", shape, addend);
+Kernel bf16_matmul(const MatmulShape& shape, Addend addend, FusedRelu relu, bool packed_ahead, Threads threads) {
+  return matmul_kernel(std::make_shared<Bf16Matmul>(shape, addend, relu, packed_ahead, threads), "bf16", shape, addend);
 }
 
 }  // namespace lockstep::detail::kernels

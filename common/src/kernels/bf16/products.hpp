@@ -50,6 +50,6 @@ class Bf16Products {
 };
 
 /// With `packed_ahead` it wants its right operand packed.
-Kernel bf16_matmul(const MatmulShape& shape, Addend addend, FusedRelu relu, bool packed_ahead);
+Kernel bf16_matmul(const MatmulShape& shape, Addend addend, FusedRelu relu, bool packed_ahead, Threads threads);
 
 }  // namespace lockstep::detail::kernels

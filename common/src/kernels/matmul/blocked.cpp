@@ -15,6 +15,9 @@ constexpr std::int64_t most_depth = 384;
 /// A matrix of fewer floats is likely to be in the second-level cache.
 constexpr std::int64_t cached_floats = 1 << 16;
 
+/// Many rows that lie whole pages apart compete for a few sets of the caches.
+constexpr bool is_crowded(std::int64_t rows, std::int64_t stride) { return rows > 64 && stride % 1024 == 0; }
+
 /// Where the panels of the right operand are read from.
 enum class Panels { in_place, packed_ahead, packed_on_the_way };
 
@@ -37,25 +40,26 @@ bool gains_from_reuse(const MatmulShape& shape, Panels panels) {
 /// panels of the right operand over it.
 class BlockedMatmul {
  public:
-  BlockedMatmul(const MatmulShape& shape, Addend addend, FusedRelu relu, Panels panels)
+  BlockedMatmul(const MatmulShape& shape, Addend addend, FusedRelu relu, Panels panels, Threads threads)
       : shape_(shape),
         addend_(addend),
         relu_(relu),
-        tasks_(shape, code_.lanes, code_.panel),
+        tasks_(shape, code_.lanes, code_.panel, threads),
         panels_(panels),
         depth_block_(even_block(shape.depth, most_depth)),
-        packs_left_(shape.transpose_left && shape.rows > 128 && shape.depth > 64 && shape.columns > code_.panel),
-        sums_aside_(addend == Addend::matrix && depth_block_ < shape.depth) {
+        packs_left_(shape.transpose_left ? shape.rows > 128 && shape.depth > 64 && shape.columns > code_.panel
+                                         : is_crowded(shape.rows, shape.depth) && tasks_.column_block >= 256),
+        sums_aside_((addend == Addend::matrix || is_crowded(shape.rows, shape.columns)) && depth_block_ < shape.depth) {
     const bool read_transposed = shape.transpose_left && !packs_left_;
     left_rows_ = multiples(read_transposed ? 1
                            : packs_left_   ? spread_stride(depth_block_)
                                            : shape.depth,
                            tasks_.row_block);
     left_columns_ = multiples(read_transposed ? shape.rows : 1, depth_block_);
-    result_rows_ = multiples(sums_aside_ ? tasks_.column_block : shape.columns, tasks_.row_block);
+    result_rows_ = multiples(sums_aside_ ? spread_stride(tasks_.column_block) : shape.columns, tasks_.row_block);
     panel_at_ = layout_.add(panels_ == Panels::packed_on_the_way ? depth_block_ * code_.panel : 0);
     left_at_ = layout_.add(packs_left_ ? tasks_.row_block * spread_stride(depth_block_) : 0);
-    sums_at_ = layout_.add(sums_aside_ ? tasks_.row_block * tasks_.column_block : 0);
+    sums_at_ = layout_.add(sums_aside_ ? tasks_.row_block * spread_stride(tasks_.column_block) : 0);
   }
 
   std::size_t scratch_bytes() const { return float_bytes(tasks_.workers * layout_.size); }
@@ -135,7 +139,8 @@ class BlockedMatmul {
     const Strided whole = left_of(shape_, operands.input(0) + item * shape_.rows * shape_.depth);
     const float* data = whole.from(rows.first, depth.first).data;
     if (packs_left_) {
-      code_.transpose(data, whole.stride, rows.count(), depth.count(), scratch + left_at_, spread_stride(depth_block_));
+      code_.pack(whole.from(rows.first, depth.first), rows.count(), depth.count(), scratch + left_at_,
+                 spread_stride(depth_block_));
     }
     return {packs_left_ ? scratch + left_at_ : data, left_rows_.data(), left_columns_.data()};
   }
@@ -179,8 +184,8 @@ class BlockedMatmul {
       }
     }
     for (std::int64_t row = 0; sums_aside_ && row < rows.count(); ++row) {
-      code_.finish_row(sums + row * tasks_.column_block, matrix + row * shape_.columns, finish, columns.count(),
-                       result + row * shape_.columns);
+      code_.finish_row(sums + result_rows_[row], matrix == nullptr ? nullptr : matrix + row * shape_.columns, finish,
+                       columns.count(), result + row * shape_.columns);
     }
   }
 
@@ -191,7 +196,7 @@ class BlockedMatmul {
   MatmulTasks tasks_;
   Panels panels_;
   std::int64_t depth_block_;
-  /// A transposed operand with a long stride crowds into a few sets of the cache, and a tile uses little of each line.
+  /// Of a transposed operand a tile uses little of each line, so there any long stride crowds.
   bool packs_left_;
   /// A matrix addend may lie in the result, where unfinished sums would destroy it.
   bool sums_aside_;
@@ -200,9 +205,11 @@ class BlockedMatmul {
   std::int64_t panel_at_, left_at_, sums_at_;
 };
 
-Kernel kernel_with(Panels panels, const MatmulShape& shape, Addend addend, FusedRelu relu) {
-  if (shape.precision == MatmulPrecision::bf16) return bf16_matmul(shape, addend, relu, panels == Panels::packed_ahead);
-  return matmul_kernel(std::make_shared<BlockedMatmul>(shape, addend, relu, panels), "matmul", shape, addend);
+Kernel kernel_with(Panels panels, const MatmulShape& shape, Addend addend, FusedRelu relu,
+                   Threads threads = Threads::all) {
+  if (shape.precision == MatmulPrecision::bf16)
+    return bf16_matmul(shape, addend, relu, panels == Panels::packed_ahead, threads);
+  return matmul_kernel(std::make_shared<BlockedMatmul>(shape, addend, relu, panels, threads), "matmul", shape, addend);
 }
 
 }  // namespace
@@ -211,9 +218,9 @@ Kernel blocked_matmul(const MatmulShape& shape, Addend addend, FusedRelu relu) {
   return kernel_with(choose_panels(shape, microkernels().lanes), shape, addend, relu);
 }
 
-Kernel repeated_matmul(const MatmulShape& shape) {
+Kernel repeated_matmul(const MatmulShape& shape, Threads threads) {
   if (std::optional<Kernel> other = other_matmul(shape, Addend::none)) return std::move(*other);
-  return kernel_with(Panels::packed_ahead, shape, Addend::none, {});
+  return kernel_with(Panels::packed_ahead, shape, Addend::none, {}, threads);
 }
 
 Kernel matmul(const MatmulShape& shape, Addend addend) {

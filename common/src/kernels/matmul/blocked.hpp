@@ -9,6 +9,6 @@ namespace lockstep::detail::kernels {
 Kernel blocked_matmul(const MatmulShape& shape, Addend addend, FusedRelu relu);
 
 /// For a kernel that runs it many times on one right operand, and takes over its packing.
-Kernel repeated_matmul(const MatmulShape& shape);
+Kernel repeated_matmul(const MatmulShape& shape, Threads threads);
 
 }  // namespace lockstep::detail::kernels

@@ -24,13 +24,19 @@ class MatmulTasks {
   static constexpr std::int64_t most_columns = 1024;
 
   /// Fewer columns than `lanes` cost as much as that many. A block has whole panels.
-  MatmulTasks(const MatmulShape& shape, std::int64_t lanes, std::int64_t panel)
-      : workers(workers_for_flops(flops(shape) * static_cast<double>(divide_up(lanes, shape.columns)))), shape_(shape) {
+  MatmulTasks(const MatmulShape& shape, std::int64_t lanes, std::int64_t panel, Threads threads)
+      : workers(threads == Threads::one
+                    ? 1
+                    : workers_for_flops(flops(shape) * static_cast<double>(divide_up(lanes, shape.columns)))),
+        shape_(shape) {
     const std::int64_t shares = shape.batch >= 4 * workers ? 1 : workers / std::gcd<std::int64_t>(shape.batch, workers);
     const std::int64_t panels = divide_up(shape.columns, panel);
     const bool by_columns = shape.columns > shape.rows && (panels % shares == 0 || panels >= 4 * shares);
     row_block = even_block(divide_up(shape.rows, by_columns ? 1 : shares), most_rows);
-    column_block = even_block(divide_up(shape.columns, by_columns ? shares : 1), most_columns, panel);
+    // A second task each lets a worker whose core is slowed hand some of its share over.
+    const bool has_few = shares > 1 && by_columns && shape.rows <= most_rows && !shape.transpose_left;
+    const std::int64_t across = !by_columns ? 1 : has_few && shape.columns >= 512 * shares ? 2 * shares : shares;
+    column_block = even_block(divide_up(shape.columns, across), most_columns, panel);
   }
 
   /// Calls `task(item, rows, columns, worker)` for each.

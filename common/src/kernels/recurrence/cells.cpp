@@ -1,5 +1,7 @@
 #include "kernels/dispatch.hpp"
 #include "kernels/matmul/blocked.hpp"
+#include "kernels/matmul/blocking.hpp"
+#include "kernels/matmul/shape.hpp"
 #include "kernels/recurrence/time_loop.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -119,13 +121,27 @@ HWY_EXPORT(lstm_step_gradient);
 HWY_EXPORT(gru_step);
 HWY_EXPORT(gru_step_gradient);
 
+namespace {
+
+/// Threads that each take some examples never wait for each other, but each of them reads all weights at every step.
+TimeLoop<float> time_loop(const RecurrenceShape& shape, MatmulShape (*product)(const RecurrenceShape&)) {
+  const int workers = workers_for_flops(flops(product(shape)) * static_cast<double>(shape.steps));
+  const std::int64_t least_examples = shape.units <= 128 ? 4 : 12;
+  const bool apart = workers > 1 && current_kernels() == Kernels::lockstep && shape.batch % workers == 0 &&
+                     shape.batch / workers >= least_examples && shape.units <= 1024;
+  const int groups = apart ? workers : 1;
+  return {shape, repeated_matmul(product(group_of(shape, groups)), apart ? Threads::one : Threads::all), groups};
+}
+
+}  // namespace
+
 Kernel recurrence(const RecurrenceShape& shape) {
-  return TimeLoop<float>(shape, repeated_matmul(state_matmul(shape)))
+  return time_loop(shape, state_matmul)
       .kernel(shape.cell == CellKind::gru ? LOCKSTEP_BEST(gru_step) : LOCKSTEP_BEST(lstm_step));
 }
 
 Kernel recurrence_gradient(const RecurrenceShape& shape) {
-  return TimeLoop<float>(shape, repeated_matmul(state_gradient_matmul(shape)))
+  return time_loop(shape, state_gradient_matmul)
       .kernel(shape.cell == CellKind::gru ? LOCKSTEP_BEST(gru_step_gradient) : LOCKSTEP_BEST(lstm_step_gradient));
 }
 

@@ -10,7 +10,7 @@
 #include "kernels/matmul.hpp"
 #include "kernels/recurrence.hpp"
 
-// The loop over time, for either dtype. Each step is a matmul of the whole batch's state, and then a pass over its
+// The loop over time, for either dtype. Each step is a matmul of the examples' states, and then a pass over its
 // rows.
 namespace lockstep::detail {
 
@@ -43,6 +43,11 @@ struct CellGradientRow {
   Real* of_state;
 };
 
+inline RecurrenceShape group_of(RecurrenceShape shape, int groups) {
+  shape.batch /= groups;
+  return shape;
+}
+
 inline MatmulShape state_matmul(const RecurrenceShape& shape) {
   return {.rows = shape.batch, .depth = shape.units, .columns = shape.gate_size(), .precision = shape.precision};
 }
@@ -55,24 +60,34 @@ inline MatmulShape state_gradient_matmul(const RecurrenceShape& shape) {
           .precision = shape.precision};
 }
 
-/// Scratch holds a state and a product for each example, a further state, a row of zeros, and then the matmul's own.
+/// The batch is cut into `groups` of equal size, which go through time each on a thread of its own. For each, scratch
+/// holds a state and a product for each example, a further state, a row of zeros, and then the matmul's own.
 template <class Real>
 class TimeLoop {
  public:
-  TimeLoop(const RecurrenceShape& shape, Kernel matmul)
-      : shape_(shape),
+  /// `matmul` is for one group.
+  TimeLoop(const RecurrenceShape& shape, Kernel matmul, int groups = 1)
+      : shape_(group_of(shape, groups)),
         matmul_(std::move(matmul)),
-        workers_(workers_for(shape.batch * shape.units, 2048)),
-        state_size_(kernels::whole_lines(shape.batch * shape.units)),
-        own_size_(2 * state_size_ + kernels::whole_lines(shape.batch * shape.gate_size()) +
-                  kernels::whole_lines(shape.units)) {}
+        groups_(groups),
+        workers_(groups > 1 ? 1 : workers_for(shape.batch * shape.units, 2048)),
+        state_size_(kernels::whole_lines(shape_.batch * shape.units)),
+        own_size_(2 * state_size_ + kernels::whole_lines(shape_.batch * shape.gate_size()) +
+                  kernels::whole_lines(shape.units)),
+        group_bytes_(own_size_ * sizeof(Real) + matmul_.scratch_bytes) {}
 
   template <class Row>
   Kernel kernel(void (*cell)(const Row&)) const {
-    return {.run = [loop = *this, cell](const Operands& operands) { loop.run(operands, cell); },
-            .scratch_bytes = own_size_ * sizeof(Real) + matmul_.scratch_bytes,
+    const auto run = [loop = *this, cell](const Operands& operands) {
+      run_tasks(loop.groups_, loop.groups_, [&](std::int64_t group, std::int64_t, int) {
+        const Operands own{operands.inputs, operands.outputs, operands.scratch + group * loop.group_bytes_};
+        loop.run(own, group * loop.shape_.batch, cell);
+      });
+    };
+    return {.run = run,
+            .scratch_bytes = groups_ * group_bytes_,
             .packings = matmul_.packings,
-            .flops = matmul_.flops * static_cast<double>(shape_.steps)};
+            .flops = matmul_.flops * static_cast<double>(groups_ * shape_.steps)};
   }
 
  private:
@@ -91,11 +106,13 @@ class TimeLoop {
     matmul_.run({inputs.data(), &result, operands.scratch + own_size_ * sizeof(Real)});
   }
 
-  /// Calls `body(example, row)`, where `row` counts through the batch and time.
+  /// Calls `body(example, row)`, where `row` counts through time and the whole batch, in which the group begins at
+  /// `first`.
   template <class Body>
-  void for_each_example(std::int64_t step, const Body& body) const {
+  void for_each_example(std::int64_t first, std::int64_t step, const Body& body) const {
     parallel_ranges(workers_, shape_.batch, [&](std::int64_t begin, std::int64_t end, int /*worker*/) {
-      for (std::int64_t example = begin; example < end; ++example) body(example, example * shape_.steps + step);
+      for (std::int64_t example = begin; example < end; ++example)
+        body(example, (first + example) * shape_.steps + step);
     });
   }
 
@@ -105,14 +122,14 @@ class TimeLoop {
            shape_.units;
   }
 
-  void run(const Operands& operands, void (*cell)(const CellRow<Real>&)) const {
+  void run(const Operands& operands, std::int64_t first, void (*cell)(const CellRow<Real>&)) const {
     const std::int64_t units = shape_.units;
     const Scratch scratch = zeroed_scratch(operands);
     Real* const outputs = operands.output<Real>(0);
     Real* const saved = operands.output<Real>(1);
     for (std::int64_t step = 0; step < shape_.steps; ++step) {
       if (step > 0) multiply(operands, scratch.state, scratch.gates);
-      for_each_example(step, [&](std::int64_t example, std::int64_t row) {
+      for_each_example(first, step, [&](std::int64_t example, std::int64_t row) {
         cell({.units = units,
               .from_input = operands.input<Real>(0) + row * shape_.gate_size(),
               .from_state = scratch.gates + example * shape_.gate_size(),
@@ -125,7 +142,7 @@ class TimeLoop {
     }
   }
 
-  void run(const Operands& operands, void (*cell)(const CellGradientRow<Real>&)) const {
+  void run(const Operands& operands, std::int64_t first, void (*cell)(const CellGradientRow<Real>&)) const {
     const std::int64_t units = shape_.units;
     const std::int64_t gate_size = shape_.gate_size();
     const Scratch scratch = zeroed_scratch(operands);
@@ -134,7 +151,7 @@ class TimeLoop {
     const Real* const saved = operands.input<Real>(shape_.input_count() + 2);
     Real* const of_states = operands.output<Real>(shape_.cell == CellKind::gru ? 1 : 0);
     for (std::int64_t step = shape_.steps - 1; step >= 0; --step) {
-      for_each_example(step, [&](std::int64_t example, std::int64_t row) {
+      for_each_example(first, step, [&](std::int64_t example, std::int64_t row) {
         cell({.units = units,
               .given = given + row * units,
               .through_gates = scratch.state + example * units,
@@ -151,8 +168,9 @@ class TimeLoop {
 
   RecurrenceShape shape_;
   Kernel matmul_;
-  int workers_;
+  int groups_, workers_;
   std::int64_t state_size_, own_size_;
+  std::size_t group_bytes_;
 };
 
 }  // namespace lockstep::detail

@@ -70,6 +70,10 @@ void add(CLI::App& app, const Flag& flag, Phase* target) {
   add_choice(app, flag, target, {Phase::train, Phase::eval, Phase::batch_stats});
 }
 
+void add(CLI::App& app, const Flag& flag, MatmulPrecision* target) {
+  add_choice(app, flag, target, {MatmulPrecision::f32, MatmulPrecision::bf16});
+}
+
 int refuse(std::string cause) {
   std::ranges::replace_if(cause, [](unsigned char letter) { return letter < ' '; }, ' ');
   std::cerr << "error: " << cause << '\n';
@@ -82,11 +86,13 @@ int run_program(int argc, const char* const* argv, const std::string& descriptio
                 const std::vector<Flag>& flags, const std::function<void()>& body) {
   constexpr std::int64_t most_threads = 1024;
   std::int64_t threads = 0;
+  MatmulPrecision precision = MatmulPrecision::f32;
   std::vector<Flag> all{
       {"--steps", &common.steps, "training steps", 0},
       {"--batch", &common.batch, common.example + "s per batch"},
       {"--seed", &common.seed, "for the first weights and the order of the " + common.example + "s", 0},
       {"--mode", &common.mode, "both give the same bits"},
+      {"--matmul-precision", &precision, "what products round their operands to"},
       {"--data", &common.data, common.data_help},
       {"--threads", &threads, "0 for all the cores that the process may use", 0}};
   all.insert(all.end(), flags.begin(), flags.end());
@@ -97,6 +103,7 @@ int run_program(int argc, const char* const* argv, const std::string& descriptio
     app.parse(argc, argv);
     if (threads > most_threads) throw Error("the option '--threads' takes at most " + std::to_string(most_threads));
     set_thread_count(static_cast<int>(threads));
+    const UseMatmulPrecision products(precision);
     body();
     return std::cout.flush() ? 0 : refuse("standard output cannot be written");
   } catch (const CLI::Success& help) {

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "lockstep/kernels.hpp"
 #include "lockstep/phase.hpp"
 #include "lockstep/step_options.hpp"
 
@@ -15,7 +16,7 @@ namespace lockstep::samples {
 /// A flag of the command line. What its target holds beforehand is the default.
 struct Flag {
   std::string name;
-  std::variant<bool*, std::int64_t*, double*, std::string*, Mode*, Phase*> target;
+  std::variant<bool*, std::int64_t*, double*, std::string*, Mode*, Phase*, MatmulPrecision*> target;
   std::string help;
   /// The least value of a number.
   std::int64_t minimum = 1;
@@ -33,8 +34,8 @@ struct CommonSettings {
   std::string data_help = "a file or folder of images, or 'synthetic'; else Fashion-MNIST";
 };
 
-/// Reads the flags of `common`, `--threads` and `flags`, then runs `body`. Returns the exit status: 0, or 2 after one
-/// line on standard error.
+/// Reads the flags of `common`, `--threads`, `--matmul-precision` and `flags`, then runs `body`. Returns the exit
+/// status: 0, or 2 after one line on standard error.
 int run_program(int argc, const char* const* argv, const std::string& description, CommonSettings& common,
                 const std::vector<Flag>& flags, const std::function<void()>& body);
 

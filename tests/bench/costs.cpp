@@ -91,7 +91,9 @@ Cost twelve_blocks(Mode mode, std::int64_t length) {
 }
 
 /// Per token.
+template <MatmulPrecision precision>
 Cost generate(Mode mode, std::int64_t count) {
+  const UseMatmulPrecision products(precision);
   Model model;
   auto& decoder = model.add<Decoder>("decoder", distilgpt2);
   Generation generation(decoder, model.add<Random>("random"), 8 + count, {.temperature = 0}, mode);
@@ -195,7 +197,8 @@ const std::map<std::string, Cost (*)(Mode, std::int64_t)>& cases() {
       {"distilgpt2", [](Mode mode, std::int64_t length) { return train_decoder(distilgpt2, {4, length}, mode); }},
       {"keeping", twelve_blocks<false>},
       {"recomputing", twelve_blocks<true>},
-      {"generate", generate},
+      {"generate", generate<MatmulPrecision::f32>},
+      {"generate-bf16", generate<MatmulPrecision::bf16>},
       {"varying-lengths", varying_lengths},
       {"second-derivatives", second_derivatives},
       {"check-large", check_large},

@@ -47,9 +47,9 @@ def cells(mode: str) -> Iterator[tuple[str, str]]:
     yield "200 batches of varying length", f"{varying.seconds:.2f} s, {varying.traces:.0f} traces"
 
 
-def against_pytorch(python: Path, case: str, size: int) -> list[str]:
+def against_pytorch(python: Path, case: str, size: int, variant: str = "") -> list[str]:
     (theirs,) = numbers_from(python, "-B", HERE / "peers" / "costs.py", case, size)
-    ours = [cost(case, mode, size) for mode in MODES]
+    ours = [cost(case + variant, mode, size) for mode in MODES]
     return [f"{1e3 * each.seconds:.3g} ms, {theirs / each.seconds:.2f} times as fast as PyTorch" for each in ours]
 
 
@@ -59,6 +59,8 @@ def main() -> None:
     for (case, eager), (_, graph) in zip(*map(cells, MODES), strict=True):
         print(f"| {case} | {eager} | {graph} |", flush=True)
     print("| a token of distilgpt2 | {} | {} |".format(*against_pytorch(python, "generate", 100)))
+    in_bf16 = against_pytorch(python, "generate", 100, "-bf16")
+    print("| the same with bf16 products, against PyTorch's f32 | {} | {} |".format(*in_bf16))
     print("| second derivatives in f64 | {} | {} |".format(*against_pytorch(python, "second-derivatives", 2000)))
     large = cost("check-large", "eager", 8)
     print(f"\nConfirming a fault in distilgpt2: {large.seconds:.0f} s, {large.megabytes:.0f} MB.")

@@ -93,6 +93,13 @@ Named train_sequences(Mode mode) {
 
 TEST(PinnedBits, OfAConvolutionalNetwork) { expect_hash(train_convolutions, 0x5b924d9b0a11b769); }
 TEST(PinnedBits, OfAttentionAndRecurrences) { expect_hash(train_sequences, 0xd4d090c563369257); }
+TEST(PinnedBits, OfBf16Products) {
+  const auto train = [](Mode mode) {
+    const UseMatmulPrecision precision(MatmulPrecision::bf16);
+    return train_sequences(mode);
+  };
+  expect_hash(train, 0xd5aa04782a3c0179);
+}
 
 [[noreturn]] void tell_instruction_set(const char* limit) {
   setenv("LOCKSTEP_MAX_ISA", limit, 1);

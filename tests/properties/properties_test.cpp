@@ -101,6 +101,24 @@ Case any_matmul(Choices& choose) {
 }
 
 TEST(Properties, Matmuls) { expect_right(60, any_matmul); }
+TEST(Properties, MatmulsInBf16) { expect_right(30, with_bf16(any_matmul)); }
+
+TEST(Properties, ConvolutionsInBf16) {
+  expect_right(10, with_bf16([](Choices& choose) -> Case {
+                 const std::int64_t window = choose.between(1, 3);
+                 const std::int64_t channels = choose.between(64, 80);
+                 const std::int64_t filters = choose.between(64, 80);
+                 const bool transposed = choose.one_in(2);
+                 const std::int64_t size = window == 1 ? choose.size(6) : transposed ? 1 : window;
+                 return {{choose.normal({choose.size(4), size, size, transposed ? filters : channels}),
+                          choose.normal({window, window, channels, filters}, 0.1),
+                          choose.normal({transposed ? channels : filters})},
+                         [=](const Tensors& x) -> Tensors {
+                           return {transposed ? conv2d_transpose(x[0], x[1], x[2]) : conv2d(x[0], x[1], x[2])};
+                         }};
+               }));
+}
+
 TEST(Properties, MatmulsOfOneDnn) { expect_right(20, any_matmul, Kernels::onednn); }
 
 TEST(Properties, FunctionsOfBroadcastOperands) {
@@ -165,46 +183,47 @@ TEST(Properties, SoftmaxAndLosses) {
   });
 }
 
-TEST(Properties, Attention) {
-  expect_right(40, [](Choices& choose) -> Case {
-    const std::int64_t batch = choose.size(3);
-    const std::int64_t key_heads = choose.size(3);
-    const std::int64_t heads = key_heads * choose.size(3);
-    const std::int64_t queries = choose.between(1, 200 / batch / key_heads);
-    const std::int64_t keys = choose.one_in(3) ? queries : choose.between(1, 200 / batch);
-    const std::int64_t size = choose.size(70);
-    Shape mask{batch, heads, queries, keys};
-    for (int axis = 0; axis < 4; ++axis) mask[axis] = choose.one_in(3) ? 1 : mask[axis];
-    // Scattered, or hiding whole tiles.
-    const Tensor shown = choose.one_in(2) ? choose.uniform(mask, 0, 1) < 0.7
-                                          : broadcast_to(arange(mask[3]) >= choose.between(0, keys), mask);
-    const bool masked = choose.one_in(2);
-    const bool causal = choose.one_in(2);
-    const double scale = choose.real(0.3, 2) * deviation_for(size);
-    return {{choose.normal({batch, queries, heads, size}), choose.normal({batch, keys, key_heads, size}),
-             choose.normal({batch, keys, key_heads, choose.size(70)}), shown},
-            [=](const Tensors& x) -> Tensors {
-              return {dot_product_attention(x[0], x[1], x[2],
-                                            {.mask = masked ? x[3] : Tensor(), .causal = causal, .scale = scale})};
-            },
-            choose.one_in(4) ? 2 : 1};
-  });
+Case any_attention(Choices& choose) {
+  const std::int64_t batch = choose.size(3);
+  const std::int64_t key_heads = choose.size(3);
+  const std::int64_t heads = key_heads * choose.size(3);
+  const std::int64_t queries = choose.between(1, 200 / batch / key_heads);
+  const std::int64_t keys = choose.one_in(3) ? queries : choose.between(1, 200 / batch);
+  const std::int64_t size = choose.size(70);
+  Shape mask{batch, heads, queries, keys};
+  for (int axis = 0; axis < 4; ++axis) mask[axis] = choose.one_in(3) ? 1 : mask[axis];
+  // Scattered, or hiding whole tiles.
+  const Tensor shown = choose.one_in(2) ? choose.uniform(mask, 0, 1) < 0.7
+                                        : broadcast_to(arange(mask[3]) >= choose.between(0, keys), mask);
+  const bool masked = choose.one_in(2);
+  const bool causal = choose.one_in(2);
+  const double scale = choose.real(0.3, 2) * deviation_for(size);
+  return {{choose.normal({batch, queries, heads, size}), choose.normal({batch, keys, key_heads, size}),
+           choose.normal({batch, keys, key_heads, choose.size(70)}), shown},
+          [=](const Tensors& x) -> Tensors {
+            return {dot_product_attention(x[0], x[1], x[2],
+                                          {.mask = masked ? x[3] : Tensor(), .causal = causal, .scale = scale})};
+          },
+          choose.one_in(4) ? 2 : 1};
 }
 
-TEST(Properties, Recurrences) {
-  expect_right(20, [](Choices& choose) -> Case {
-    const std::int64_t units = choose.size(150);
-    const Shape rows = choose.shape(2, std::min<std::int64_t>(1'500'000 / (units * units), 60));
-    const bool is_gru = choose.one_in(2);
-    const std::int64_t gates = (is_gru ? 3 : 4) * units;
-    return {{choose.normal({rows[0], rows[1], gates}), choose.normal({units, gates}, deviation_for(units)),
-             choose.normal({gates})},
-            [=](const Tensors& x) -> Tensors {
-              return {is_gru ? detail::gru(x[0], x[1], x[2]) : detail::lstm(x[0], x[1])};
-            },
-            choose.one_in(4) ? 2 : 1};
-  });
+TEST(Properties, Attention) { expect_right(40, any_attention); }
+TEST(Properties, AttentionInBf16) { expect_right(20, with_bf16(any_attention)); }
+
+Case any_recurrence(Choices& choose) {
+  const std::int64_t units = choose.size(150);
+  const Shape rows = choose.shape(2, std::min<std::int64_t>(1'500'000 / (units * units), 60));
+  const bool is_gru = choose.one_in(2);
+  const std::int64_t gates = (is_gru ? 3 : 4) * units;
+  return {
+      {choose.normal({rows[0], rows[1], gates}), choose.normal({units, gates}, deviation_for(units)),
+       choose.normal({gates})},
+      [=](const Tensors& x) -> Tensors { return {is_gru ? detail::gru(x[0], x[1], x[2]) : detail::lstm(x[0], x[1])}; },
+      choose.one_in(4) ? 2 : 1};
 }
+
+TEST(Properties, Recurrences) { expect_right(20, any_recurrence); }
+TEST(Properties, RecurrencesInBf16) { expect_right(10, with_bf16(any_recurrence)); }
 
 /// The layer in both dtypes, without variables.
 struct GroupNorms {

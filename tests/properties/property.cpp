@@ -110,6 +110,18 @@ Tensor Choices::indices(const Shape& shape, std::int64_t count) {
   return minimum(cast(uniform(shape, 0, static_cast<double>(count)), DType::i64), count - 1);
 }
 
+Family with_bf16(Family family) {
+  return [family = std::move(family)](Choices& choices) {
+    Case made = family(choices);
+    made.function = [plain = made.function](const Tensors& inputs) {
+      const UseMatmulPrecision precision(MatmulPrecision::bf16);
+      return plain(inputs);
+    };
+    made.tolerance = 0.05;
+    return made;
+  };
+}
+
 void expect_right(int count, const Family& family, Kernels kernels) {
   constexpr std::int64_t batch = 50;
   const std::int64_t total = count * setting("LOCKSTEP_TEST_SCALE");

@@ -47,6 +47,9 @@ struct Case {
 
 using Family = std::function<Case(Choices&)>;
 
+/// The same cases with bf16 products, and a tolerance to match.
+Family with_bf16(Family family);
+
 /// Makes `count` cases, times LOCKSTEP_TEST_SCALE, from LOCKSTEP_TEST_SEED. The f32 results and gradients of each must
 /// be those of f64 within rounding, and have one set of bits on all `machines`. oneDNN's must be so in both modes.
 void expect_right(int count, const Family& family, Kernels kernels = Kernels::lockstep);

@@ -398,6 +398,30 @@ TEST(Check, ABranchThatIsOnlyWrittenOtherwiseIsNoCause) {
   EXPECT_THAT(hidden.causes[0].source, testing::EndsWith(at_line(cond_line)));
 }
 
+TEST(Check, AScanOfAnotherLengthOrDirectionIsTheCauseAndNotItsBody) {
+  int line = 0;
+  const auto program = [&](std::int64_t count, bool reverse, bool adds) {
+    return net([&, count, reverse, adds](Net& own, const Tensor& x, const Tensor& y) {
+      const auto round = [&](const Tensor& state, const Tensor& time) {
+        return std::pair(sin(adds ? state + time : state), Tensors());
+      };
+      const Tensor first = own.predict(x);
+      const Tensor times = arange(count, DType::f32);
+      line = __LINE__ + 1;
+      const Tensor last = scan(round, first, times, {.reverse = reverse}).first;
+      Tensor loss = mean(square(last - y));
+      own.adam.minimize(loss);
+      return loss;
+    });
+  };
+  const Cause shorter = sole_cause(check_pair(program(4, false, false), program(3, false, false)));
+  EXPECT_EQ(shorter.right, "3 rounds");
+  EXPECT_THAT(shorter.source, testing::EndsWith(at_line(line)));
+  const Cause reversed = sole_cause(check_pair(program(4, false, true), program(4, true, true)));
+  EXPECT_EQ(reversed.right, "from the end");
+  EXPECT_THAT(reversed.source, testing::EndsWith(at_line(line)));
+}
+
 TEST(Check, AnotherNumberOfRoundsIsTheCause) {
   const auto program = [](double tolerance, std::int64_t most) {
     return net([=](Net& own, const Tensor& x, const Tensor& y) {

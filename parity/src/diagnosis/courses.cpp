@@ -86,7 +86,7 @@ std::optional<Parting> first_parting(const StepPair& step) {
   for (;;) {
     const auto parts = [&](const Decision& ours) {
       const auto theirs = on_right.find(ours.path);
-      return theirs != on_right.end() && theirs->second->rounds != ours.rounds;
+      return !ours.scans_backwards && theirs != on_right.end() && theirs->second->rounds != ours.rounds;
     };
     const auto open = std::ranges::find_if(
         told, [&](const Decision& ours) { return parts(ours) && ours.is_branch && !kept.contains(ours.place.source); });
@@ -114,7 +114,7 @@ std::optional<Finding> parting_from_host_code(const StepPair& step) {
   for (const Which side : both_sides) {
     const ByPath theirs = by_path(step[opposite(side)].trace());
     for (const Decision& decision : step[side].trace().decisions) {
-      if (theirs.contains(decision.path) || ++tries > most_tries) continue;
+      if (decision.scans_backwards || theirs.contains(decision.path) || ++tries > most_tries) continue;
       if (!as_run) as_run = unlikeness(step.left.trace(), step.right.trace());
       const std::optional<std::int64_t> rounds = rounds_more_alike(side, decision, *as_run, step);
       if (!rounds) continue;
@@ -152,6 +152,38 @@ Finding other_course(const Both<Decision>& parting, const Trace& left) {
       {place.source, parting.right.place.source}};
   finding.round = place.round;
   return finding;
+}
+
+std::optional<Suspect> describe_scan(const Alignment& alignment, const Change& change) {
+  const ByPath on_right = by_path(alignment.right.trace);
+  for (const Decision& ours : alignment.left.trace.decisions) {
+    const auto found = ours.scans_backwards ? on_right.find(ours.path) : on_right.end();
+    if (found == on_right.end()) continue;
+    const Both<Decision> scans{ours, *found->second};
+    const bool opposed = scans.left.scans_backwards != scans.right.scans_backwards;
+    if (!opposed && scans.left.rounds == scans.right.rounds) continue;
+    const auto follows_on = [&](Which side, const Edit& edit) {
+      const AlignedSide& own = alignment[side];
+      const Place& scan = scans[side].place;
+      const auto is_extra = [&](int node) {
+        return own[node].place.round.loop == scan.source && own[node].place.round.number > scans[opposite(side)].rounds;
+      };
+      const auto is_scans_own = [&](int node) {
+        return own[node].place.source == scan.source && own[node].place.function == scan.function;
+      };
+      if (!opposed) return std::ranges::any_of(edit.span(side), is_extra);
+      return edit.part == Edit::Part::operand &&
+             (is_scans_own(edit.node(side)) || is_scans_own(own[edit.node(side)].inputs[edit.slot].node));
+    };
+    const auto follows = [&](const Edit& edit) {
+      return follows_on(Which::left, edit) || follows_on(Which::right, edit);
+    };
+    if (std::ranges::none_of(change, follows)) continue;
+    Finding finding = other_course(scans, alignment.left.trace);
+    std::get<OtherCourse>(finding.what).backwards = {*scans.left.scans_backwards, *scans.right.scans_backwards};
+    return Suspect{finding, {{Origin::Topic::ops, finding.sources}}};
+  }
+  return std::nullopt;
 }
 
 bool decides_as_left(const SameCourse& course, const Alignment& alignment, const std::vector<Edit>& edits) {

@@ -36,6 +36,9 @@ class SameCourse {
 /// The hypothesis that the course itself is the difference.
 Finding other_course(const Both<Decision>& parting, const Trace& left);
 
+/// The scan, if the change only follows from its having another length or direction.
+std::optional<Suspect> describe_scan(const Alignment& alignment, const Change& change);
+
 /// Whether the right would go the left's way at the parting, if it had the left's form of these edits.
 bool decides_as_left(const SameCourse& course, const Alignment& alignment, const std::vector<Edit>& edits);
 

@@ -120,6 +120,8 @@ struct OtherCourse {
   std::shared_ptr<const Finding> condition;
   /// The side that has no such call. Its rounds only tell which way it differs.
   std::optional<Which> in_host_code;
+  /// Set for a scan.
+  std::optional<Both<bool>> backwards;
 };
 
 /// Both sides call one function or layer, which then runs other ops.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "diagnosis/courses.hpp"
 #include "diagnosis/describe.hpp"
 
 namespace lockstep::parity {
@@ -11,6 +12,7 @@ Suspect describe(const Alignment& alignment, const Change& change) {
     return edit.part != Edit::Part::presence && reordered_variable(alignment, edit) == nullptr;
   });
   std::optional<Suspect> suspect = describe_phase(alignment, change);
+  if (!suspect) suspect = describe_scan(alignment, change);
   if (!suspect) suspect = describe_writes(alignment, change);
   if (!suspect) suspect = describe_edit(alignment, in_the_flow == change.end() ? change.front() : *in_the_flow);
   suspect->edits = change;

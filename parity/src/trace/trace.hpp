@@ -163,7 +163,7 @@ struct Node {
   void set_attribute(std::string_view name, const AttributeValue& value);
 };
 
-/// How a branch or a `while_loop` went.
+/// How a branch or a loop went.
 struct Decision {
   /// Equal for counterparts: it tells which one this is, in which rounds of which others.
   std::string path;
@@ -172,6 +172,8 @@ struct Decision {
   bool is_branch = false;
   std::int64_t rounds = 0;
   std::string_view step_name;
+  /// Set for a scan, which has no condition: whether it walks from the end.
+  std::optional<bool> scans_backwards;
 };
 
 /// The key of a condition's value, when its branch or loop has had that many rounds.

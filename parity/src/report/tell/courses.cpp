@@ -3,6 +3,13 @@
 namespace lockstep::parity {
 
 Cause tell(const OtherCourse& course, const Finding& /*finding*/) {
+  if (course.backwards && course.backwards->left != course.backwards->right) {
+    const Texts ways{course.backwards->left ? "from the end" : "from the start",
+                     course.backwards->right ? "from the end" : "from the start"};
+    return cause(CauseKind::structure, "reverse", ways,
+                 text("The ", course.function, " at ", course.line, " walks ", ways.left, " on the left, and ",
+                      ways.right, " on the right."));
+  }
   const auto course_of = [&](std::int64_t rounds, std::int64_t other) -> std::string {
     if (!course.is_branch && course.in_host_code && rounds == course.rounds[*course.in_host_code])
       return rounds > other ? "more rounds" : "fewer rounds";
@@ -13,6 +20,7 @@ Cause tell(const OtherCourse& course, const Finding& /*finding*/) {
   };
   const Texts taken = each(course.rounds, course_of);
   std::string why = "No single difference in its condition decides that; see whether rounding can tip it.";
+  if (course.backwards) why = "What it walks along has another length.";
   if (course.condition) why = "Its condition differs: " + cause_of(*course.condition, false).advice;
   if (course.in_host_code) {
     why = text("The ", to_string(*course.in_host_code),

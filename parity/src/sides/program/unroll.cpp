@@ -189,9 +189,9 @@ class Unroller {
       })[0]);
     }
     set_edge(loop, loop.span.end.node - 1, std::move(state), loop.result_types, outer);
-    if (kind == Rounds::Kind::scan) return;
     flat_.decisions.push_back({path, place, kind == Rounds::Kind::branch, static_cast<std::int64_t>(done)});
     flat_.decisions.back().place.round = outer;
+    if (kind == Rounds::Kind::scan) flat_.decisions.back().scans_backwards = reverse;
   }
 
   const Log& log_;

@@ -85,6 +85,37 @@ TEST(Check, AProductThatBf16RuinsIsAPrecisionCauseUnlessItOptsOut) {
   EXPECT_EQ(healthy.verdict, Verdict::rounding) << healthy;
 }
 
+/// One dense layer on a batch that it can fit exactly.
+struct Fitting : Program {
+  Fitting(const parity::Setup& given, bool labels) : Program(given), classifies(labels) {}
+  void train(const Named& batch) override { step(batch.at("x")); }
+  bool classifies;
+  Dense& line = model.add<Dense>("line", {.units = 2});
+  SGD sgd{model, {.learning_rate = classifies ? 200 : 0.4}};
+  Step<Tensor(const Tensor&)> step{[this](const Tensor& x) {
+    Tensor loss = classifies ? sparse_cross_entropy(line(x), argmax(x, 1)) : squared_error(line(x), 0.7 * x);
+    sgd.minimize(loss);
+    return loss;
+  }};
+};
+
+TEST(Check, AModelMayFitItsDataDownToTheNoise) {
+  const auto batch = [](std::int64_t /*step*/) { return Named{{"x", from_values({1.1, 0.2, -0.9, 0.3}, {2, 2})}}; };
+  const Report fitted = check(program<Fitting>(false), batch, {.steps = 150, .left = bf16_side});
+  EXPECT_EQ(fitted.verdict, Verdict::rounding) << fitted;
+  const Report sure = check(program<Fitting>(true), batch, {.steps = 30, .right = {.dtype = DType::f64}});
+  EXPECT_EQ(sure.verdict, Verdict::rounding) << sure;
+}
+
+TEST(Check, ARuinedProductThatOnlyAMetricUsesIsFoundToo) {
+  const auto variance = [](Net& own, const Tensor& x, const Tensor& y) {
+    own.adam.minimize(mean(square(own.predict(x) - y)));
+    const Tensor far = y + 300;
+    return mean(matmul(far, far, {.transpose_left = true})) / far.dim(0) - square(mean(far));
+  };
+  EXPECT_EQ(sole_cause(check(net(variance), batch_of, {.steps = 3, .left = bf16_side})).kind, CauseKind::precision);
+}
+
 TEST(Check, OtherFirstWeightsAreACauseAndTheSearchGoesOn) {
   const NetSettings other{.norm = {.gamma_initializer = initializers::zeros()}};
   const Report report = check_pair(net(), net(plain_body, other));

@@ -38,9 +38,9 @@ class Construct {
     return work();
   }
 
-  const Flattener& usable(const Flattener& flat) const {
+  Layout layout_of(const Flattener& flat) const {
     require_all_usable(flat.tensors);
-    return flat;
+    return Layout(flat);
   }
   void require_all_usable(TensorSpan tensors) const {
     as_own([&] {
@@ -65,7 +65,7 @@ class Construct {
   }
 
   Tensors same_state(const Layout& first, Flattener next) const {
-    require_alike("the state must keep its types", "it starts as", first, "the body returns", Layout(usable(next)));
+    require_alike("the state must keep its types", "it starts as", first, "the body returns", layout_of(next));
     return std::move(next.tensors);
   }
 
@@ -111,13 +111,13 @@ Tensors run_cond(const Tensor& predicate, const Branch& if_true, const Branch& i
   std::optional<Layout> first;
   Tensors results = call.run_if(condition, {}, [&] {
     Flattener flat = if_true();
-    first.emplace(call.usable(flat));
+    first.emplace(call.layout_of(flat));
     return flat.tensors;
   });
   if (!if_false) return results;
   return call.run_if(call.as_own([&] { return logical_not(condition); }), std::move(results), [&] {
     Flattener flat = if_false();
-    const Layout second(call.usable(flat));
+    const Layout second(call.layout_of(flat));
     call.require_alike("both branches must return the same types", "the first returns", first.value_or(second),
                        "the second", second);
     return flat.tensors;
@@ -128,7 +128,7 @@ Tensors run_while(const std::function<Tensor(const Tensors&)>& condition,
                   const std::function<Flattener(const Tensors&)>& body, const Flattener& first,
                   const WhileOptions& options, const Caller& caller) {
   const Construct call(caller);
-  const Layout layout(call.usable(first));
+  const Layout layout(call.layout_of(first));
   const std::optional<std::int64_t> most = options.most_rounds;
   if (most.value_or(0) < 0) call.refuse(text("most_rounds must not be negative, but is ", most.value_or(0)));
 
@@ -159,7 +159,7 @@ Tensors run_while(const std::function<Tensor(const Tensors&)>& condition,
 std::pair<Tensors, Tensors> run_scan(const ScanBody& body, const Flattener& first, const Tensors& sequences,
                                      const ScanOptions& options, const Caller& caller) {
   const Construct call(caller);
-  const Layout layout(call.usable(first));
+  const Layout layout(call.layout_of(first));
   call.require_all_usable(sequences);
   if (sequences.empty()) call.refuse("needs a tensor to walk along; `arange(count)` gives that many rounds");
   const int axis = options.axis < 0 ? options.axis + sequences[0].rank() : options.axis;
@@ -176,7 +176,7 @@ std::pair<Tensors, Tensors> run_scan(const ScanBody& body, const Flattener& firs
   std::optional<Layout> first_output;
   const auto round = [&](const Tensors& state, const Tensors& slices) {
     auto [next, output] = body(state, slices);
-    const Layout own(call.usable(output));
+    const Layout own(call.layout_of(output));
     if (!first_output) first_output = own;
     call.require_alike("every round's output must have the same types", "the first is", *first_output, "a later one",
                        own);

@@ -7,6 +7,14 @@ namespace {
 
 bool is_traced(const StepPair& step) { return step.left.replayer != nullptr && step.right.replayer != nullptr; }
 
+/// Whether the sides part at a branch or loop though they have the same ops, and one has bf16 products. A replay goes
+/// the way that its side went, so their noise does not show what a round more or less does.
+bool bf16_tips_course(const StepPair& step) {
+  if (!has_bf16(step.left.trace()) && !has_bf16(step.right.trace())) return false;
+  const std::unique_ptr<SameCourse> course = SameCourse::of(step);
+  return course && !traces_differ(course->tolerance.step());
+}
+
 }  // namespace
 
 std::optional<PairedTurns> RunSides::next(bool together) {
@@ -37,6 +45,8 @@ std::optional<PairedTurns> RunSides::next(bool together) {
 
 void RunSides::inspect(Tolerance& tolerance, Comparison& comparison, bool has_diverged, Diagnosis& diagnosis) {
   const StepPair& step = tolerance.step();
+  if (is_traced(step) && tolerance.rule() == Rule::noise && comparison.diverged() && bf16_tips_course(step))
+    tolerance.excuse_as_half(comparison);
   if (is_traced(step) && pairing_.look_under_noise && tolerance.rule() == Rule::noise &&
       comparison.verdict() == Verdict::rounding) {
     // A round more that changes no more than rounding does is no fault.
@@ -54,11 +64,13 @@ void RunSides::find_ruined_products(const StepPair& step, Comparison& comparison
   for (const Which side : both_sides) {
     std::vector<Finding> found =
         step[side].precision.dtype == DType::f32 ? ruined_[side].find(step, side) : std::vector<Finding>();
+    if (found.empty()) continue;
+    const Group group = found.front().as<Rounding>()->of_outputs ? Group::loss : Group::grad;
     const Gap* worst = nullptr;
     for (const Gap& gap : comparison.gaps()) {
-      if (gap.key.group == Group::grad && (worst == nullptr || gap.rms > worst->rms)) worst = &gap;
+      if (gap.key.group == group && (worst == nullptr || gap.rms > worst->rms)) worst = &gap;
     }
-    if (found.empty() || worst == nullptr) continue;
+    if (worst == nullptr) continue;
     comparison.condemn(worst->key, {Remark::Kind::spoiled_by_rounding});
     std::ranges::move(found, std::back_inserter(diagnosis.findings));
   }

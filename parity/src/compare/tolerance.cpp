@@ -1,6 +1,7 @@
 #include "compare/tolerance.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "compare/bounds.hpp"
@@ -78,6 +79,13 @@ void Tolerance::excuse(Comparison& comparison) {
   do {
     comparison.excuse([&](const Gap& gap) { return excess(gap); });
   } while (comparison.open() && measure_more(comparison));
+}
+
+void Tolerance::excuse_as_half(Comparison& comparison) {
+  comparison.excuse([&](const Gap& gap) {
+    return gap.key.group == Group::input ? HUGE_VAL
+                                         : excess_over_half_bounds(gap, change(gap.key), {.half_ulp = bf16_ulp});
+  });
 }
 
 Rule Tolerance::judge(Comparison& comparison) {

@@ -69,8 +69,9 @@ class Tolerance {
   /// A few tiny gradients underflow in any run in f16, so there it takes more.
   static constexpr double least_backward_harm = 0.02;
   static constexpr double harm_margin = 5;
-  /// For our own bf16 products, whose replays let ReLUs flip.
+  /// For our own bf16 products, as shares of the largest so far: of all gradients, and of one gradient or loss.
   static constexpr double least_product_harm = 0.1;
+  static constexpr double least_product_harm_to_one = 0.3;
   /// Where it changes whole numbers, which no rounding is meant to do, this margin is enough.
   static constexpr double merging_margin = 2;
   /// An update that loses this share of its length is a fault too.
@@ -94,6 +95,8 @@ class Tolerance {
   Rule judge(Comparison& comparison);
   /// The same for any other two results of this step, such as replays.
   void excuse(Comparison& comparison);
+  /// Excuses what the fixed bounds for bf16 allow.
+  void excuse_as_half(Comparison& comparison);
   /// For two traces that differ: replays them in f64, and condemns what `judge` took for noise but is not.
   void look_under_noise(Comparison& comparison);
   /// Whether the replay of `patched` agrees with that of the right side. It is an `Error` if it cannot run.

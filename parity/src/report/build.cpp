@@ -17,7 +17,7 @@ std::string_view rule_text(Rule rule) {
     case Rule::bits: return "the same bits";
     case Rule::f64: return "within 1e-9 of the largest value in each group";
     case Rule::shadow: return "both runs replayed in f64 agree, and each real step is its replay's, rounded";
-    case Rule::noise: return "each tensor's own f32 noise, measured from a shared state";
+    case Rule::noise: return "each tensor's own noise, measured from a shared state";
     case Rule::third_record: return "each tensor's distance from a run in f64; for gradients, a fixed bound";
     case Rule::bounds: return "fixed bounds for f32, since no noise could be measured";
     case Rule::half_bounds: return "fixed bounds for 16-bit floats";

@@ -24,8 +24,9 @@ std::string to_text(const std::vector<Scenario>& scenarios, bool colour) {
 
 std::string to_text(const Recording& recording, bool colour) {
   return text("Recorded ", counted(recording.steps, "step"), " of ", visible(recording.scenario), " (",
-              recording.side.mode, ' ', recording.side.dtype, ") in ", inked(recording.folder, Ink::cyan, colour),
-              recording.interrupted ? ", then was interrupted\n" : "\n");
+              recording.side.mode, ' ', recording.side.dtype,
+              recording.side.matmul_precision == MatmulPrecision::bf16 ? " with bf16 products" : "", ") in ",
+              inked(recording.folder, Ink::cyan, colour), recording.interrupted ? ", then was interrupted\n" : "\n");
 }
 
 std::string to_text(const CaptureSummary& capture, bool colour) {

@@ -99,7 +99,10 @@ std::vector<Signature> signatures(const Trace& trace) {
 
 std::uint64_t fingerprint(const Trace& trace) {
   std::uint64_t hash = 0;
-  for (const Signature& signature : signatures(trace)) hash = mix(hash, signature.loose);
+  const std::vector<Signature> all = signatures(trace);
+  // The modes log a loop's ops in other orders, so only the results count, in no order.
+  for (int node = 0; node < trace.size(); ++node)
+    hash += trace[node].kind == Node::Kind::result ? mix(all[node].loose, 0) : 0;
   return hash;
 }
 

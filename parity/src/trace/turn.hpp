@@ -69,6 +69,8 @@ class Replayer {
   virtual Values replay(const Trace& trace, const ReplayRequest& request) const = 0;
 };
 
+inline constexpr double bf16_ulp = 0x1p-7;
+
 struct Precision {
   DType dtype = DType::f32;
   /// The ulp of a 16-bit type that the side computed in, and of one that it kept its weights in; else 0.

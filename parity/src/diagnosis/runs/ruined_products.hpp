@@ -5,6 +5,13 @@
 
 namespace lockstep::parity {
 
+/// The largest sizes so far. Beside a model's own, once it fits its data, any noise would look like damage.
+struct Yardsticks {
+  /// The norm of all gradients together, and the root mean square of each gradient and loss.
+  double gradients = 0;
+  std::map<Key, double> each;
+};
+
 /// Looks for places where only one side multiplies in bf16, and where that alone damages the step.
 class RuinedProducts {
  public:
@@ -12,8 +19,9 @@ class RuinedProducts {
   std::vector<Finding> find(const StepPair& step, Which side);
 
  private:
-  /// A search that has found nothing is repeated only once the error has doubled.
-  double cleared_error_ = 0;
+  Yardsticks largest_;
+  /// A search that has found nothing is repeated only once the harm has doubled.
+  double cleared_harm_ = 0;
 };
 
 }  // namespace lockstep::parity

@@ -69,8 +69,12 @@ class Shaker {
         uncertain_.erase(memory);
       }
       if (output.dtype() != DType::f32 || output.count() == 0 || !inexact) continue;
-      shake(output, numerics.rounding == Numerics::Rounding::cancelling && output.rank() > 1,
-            terms_per_sum(numerics, inputs, output));
+      const bool cancels = numerics.rounding == Numerics::Rounding::cancelling;
+      // One number for each row, such as a loss, can be far smaller than the few terms that it is left of.
+      const bool is_remainder =
+          cancels && numerics.terms == Terms::few && !inputs.empty() && output.rank() < inputs[0].rank();
+      shake(output, cancels && output.rank() > 1, terms_per_sum(numerics, inputs, output));
+      if (is_remainder) shift(output, ulp);
     }
     return outputs;
   }
@@ -102,6 +106,10 @@ class Shaker {
       if (!is_whole(value)) value += value * scale + shift + step * (2 * size + std::abs(value)) * random_.next();
       if (++channel == channels) channel = 0;
     }
+  }
+
+  void shift(const Tensor& output, double most) {
+    for (float& value : elements_to_change<float>(output)) value += static_cast<float>(most) * random_.next();
   }
 
   bool chosen() { return std::abs(random_.next()) <= flipped_share_; }

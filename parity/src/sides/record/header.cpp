@@ -138,7 +138,8 @@ void write_header(const std::filesystem::path& folder, const std::string& scenar
                   std::uint64_t program) {
   Json json = conditions_json(scenario, setup, program);
   json["format"] = format;
-  json["producer"] = text("Lockstep ", LOCKSTEP_VERSION, ", ", setup.mode, ", ", setup.dtype);
+  json["producer"] = text("Lockstep ", LOCKSTEP_VERSION, ", ", setup.mode, ", ", setup.dtype,
+                          setup.matmul_precision == MatmulPrecision::bf16 ? ", bf16 products" : "");
   json["mode"] = to_string(setup.mode);
   detail::write_file(folder / header_name, dump(json, 2) + '\n');
 }

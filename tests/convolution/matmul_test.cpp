@@ -40,10 +40,10 @@ MatmulCase make_case(const MatmulShape& shape, std::mt19937& random) {
 const std::vector<MatmulCase>& matmul_cases() {
   static const std::vector<MatmulCase> all = [] {
     std::mt19937 random(1);
-    std::vector<MatmulShape> shapes = {{1, 1, 1, 1},      {1, 32, 128, 128}, {1, 32, 28, 128},  {1, 8, 2049, 1},
-                                       {1, 1, 700, 45},   {1, 301, 1, 33},   {9, 17, 33, 50},   {1, 131, 530, 77},
-                                       {1, 5, 90, 1100},  {1, 20, 4500, 19}, {2, 270, 40, 130}, {1, 600, 70, 3},
-                                       {1, 7, 1030, 144}, {1, 61, 400, 210}};
+    std::vector<MatmulShape> shapes = {{1, 1, 1, 1},      {1, 32, 128, 128}, {1, 32, 28, 128},   {1, 8, 2049, 1},
+                                       {1, 1, 700, 45},   {1, 301, 1, 33},   {9, 17, 33, 50},    {1, 131, 530, 77},
+                                       {1, 5, 90, 1100},  {1, 20, 4500, 19}, {2, 270, 40, 130},  {1, 600, 70, 3},
+                                       {1, 7, 1030, 144}, {1, 61, 400, 210}, {1, 65, 1024, 260}, {1, 65, 390, 1024}};
     const auto up_to = [&](unsigned most) { return static_cast<std::int64_t>(1 + random() % most); };
     for (int draw = 0; draw < 12; ++draw) shapes.push_back({up_to(3), up_to(40), up_to(70), up_to(100)});
     std::vector<MatmulCase> made;

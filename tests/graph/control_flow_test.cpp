@@ -215,7 +215,7 @@ TEST_P(ControlFlow, AScanAccumulatesGradients) {
 
 TEST_P(ControlFlow, AGradientInABranchGoesBackThroughALoopBeforeIt) {
   auto step = step_of([](const Tensor& x) {
-    const Tensor y = power_by_loop(x, whole(5));
+    Tensor y = power_by_loop(x, whole(5));
     return derivatives(cond(x > 0, [&] { return grad(y, x); }, [&] { return y; }), x);
   });
   EXPECT_THAT(step(wide(2)).to_vector(), ElementsAre(80, 160, 240, 240));

@@ -107,6 +107,20 @@ TEST(Check, AModelMayFitItsDataDownToTheNoise) {
   EXPECT_EQ(sure.verdict, Verdict::rounding) << sure;
 }
 
+TEST(Check, ABranchThatBf16TipsIsRoundingIfItChangesLittle) {
+  const auto program = [](double factor) {
+    return net([=](Net& own, const Tensor& x, const Tensor& y) {
+      const Tensor error = mean(square(own.predict(x) - y));
+      const Tensor is_exact = matmul(full({1, 1}, 257), ones({1, 1})) > 256.5;
+      Tensor loss = cond(is_exact, [&] { return error * factor; }, [&] { return error * 1; });
+      own.adam.minimize(loss);
+      return loss;
+    });
+  };
+  EXPECT_EQ(check(program(1.02), batch_of, {.steps = 2, .left = bf16_side, .right = {}}).verdict, Verdict::rounding);
+  EXPECT_EQ(check(program(1.5), batch_of, {.steps = 2, .left = bf16_side, .right = {}}).verdict, Verdict::diverged);
+}
+
 TEST(Check, ARuinedProductThatOnlyAMetricUsesIsFoundToo) {
   const auto variance = [](Net& own, const Tensor& x, const Tensor& y) {
     own.adam.minimize(mean(square(own.predict(x) - y)));

@@ -46,6 +46,19 @@ Report follow_peer(const std::string& scenario, const std::string& name, Side si
                {.left = side, .record = "tests/records/" + name, .require = {"loss", "grad", "state", "param"}});
 }
 
+TEST(Records, OfALoopInBf16MustHaveTheSameBitsInTheOtherMode) {
+  const Scratch scratch;
+  const std::vector<Scenario> all = samples::scenarios();
+  const Scenario& scenario = *std::ranges::find(all, "rnn-batchnorm", &Scenario::name);
+  constexpr MatmulPrecision bf16 = MatmulPrecision::bf16;
+  record(scenario, scratch / "run", {.steps = 2, .left = {.matmul_precision = bf16}});
+  const Report same =
+      check(scenario, {.left = {.mode = Mode::graph, .matmul_precision = bf16}, .record = scratch / "run"});
+  EXPECT_EQ(same.rule, "the same bits");
+  EXPECT_EQ(same.verdict, Verdict::identical);
+  EXPECT_EQ(check(scenario, {.record = scratch / "run"}).verdict, Verdict::rounding);
+}
+
 using PeerRecords = BothModes;
 LOCKSTEP_IN_BOTH_MODES(PeerRecords);
 

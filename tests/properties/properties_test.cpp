@@ -225,6 +225,20 @@ Case any_recurrence(Choices& choose) {
 TEST(Properties, Recurrences) { expect_right(20, any_recurrence); }
 TEST(Properties, RecurrencesInBf16) { expect_right(10, with_bf16(any_recurrence)); }
 
+TEST(Properties, RecurrencesWhoseThreadsTakeExamplesOfTheirOwn) {
+  expect_right(4, [](Choices& choose) -> Case {
+    const std::int64_t units = choose.between(40, 50);
+    const bool is_gru = choose.one_in(2);
+    const std::int64_t gates = (is_gru ? 3 : 4) * units;
+    return {
+        {choose.normal({24, 15, gates}), choose.normal({units, gates}, deviation_for(units)), choose.normal({gates})},
+        [=](const Tensors& x) -> Tensors {
+          return {is_gru ? detail::gru(x[0], x[1], x[2]) : detail::lstm(x[0], x[1])};
+        },
+        1};
+  });
+}
+
 /// The layer in both dtypes, without variables.
 struct GroupNorms {
   explicit GroupNorms(const GroupNormOptions& options)

@@ -99,6 +99,7 @@ void trim(Node& node, const std::vector<bool>& needed, Pass pass) {
 
   const std::vector<int> uses = count_uses(body.graph);
   std::vector<bool> feeds;
+  feeds.reserve(body.graph.inputs.size());
   for (const Use& input : body.graph.inputs) feeds.push_back(uses[input.value] != 0);
   keep_marked(node.inputs, body.graph.variables.size(), feeds);
   keep_marked(body.graph.inputs, 0, feeds);

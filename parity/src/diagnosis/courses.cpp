@@ -95,11 +95,18 @@ std::optional<Parting> first_parting(const StepPair& step) {
       if (first == told.end()) return std::nullopt;
       return Parting{{*first, *on_right.at(first->path)}, told};
     }
-    // With the opposite condition and its branches exchanged, a `cond` does the same by going the other way.
+    // With the opposite condition and its branches exchanged, a `cond` does the same by always going the other way.
+    const auto is_of_line = [&](const Decision& ours) { return ours.place.source == open->place.source; };
+    const auto agrees = [&](const Decision& ours) {
+      return is_of_line(ours) && on_right.contains(ours.path) && !parts(ours);
+    };
     std::vector<Decision> others = told;
-    std::erase_if(others, [&](const Decision& ours) { return ours.place.source == open->place.source; });
-    const std::size_t steered = unlikeness_if(Which::right, told, step);
-    if (steered != std::numeric_limits<std::size_t>::max() && unlikeness_if(Which::right, others, step) < steered) {
+    std::erase_if(others, is_of_line);
+    const auto is_more_alike = [&] {
+      const std::size_t steered = unlikeness_if(Which::right, told, step);
+      return steered != std::numeric_limits<std::size_t>::max() && unlikeness_if(Which::right, others, step) < steered;
+    };
+    if (std::ranges::none_of(told, agrees) && is_more_alike()) {
       told = std::move(others);
     } else {
       kept.insert(open->place.source);

@@ -180,7 +180,7 @@ std::vector<Finding> RuinedProducts::find(const StepPair& step, Which side) {
 
   std::vector<Finding> found;
   for (const auto& [site, name] : sites) {
-    const auto is_site = [&, &site = site](const ProductSite& other) { return other == site; };
+    const auto is_site = [&tried = site](const ProductSite& other) { return other == tried; };
     auto [excess, rounding] = damage_of({step, side, &exact, is_site}, largest_);
     if (excess <= 1) continue;
     const std::string layer(site.first.empty() ? "step" : site.first);

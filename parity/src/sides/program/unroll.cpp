@@ -155,6 +155,7 @@ class Unroller {
     const auto [kind, count, axis, reverse] = loop.rounds;
     const Place& place = log_[loop.span.begin.node].place;
     std::vector<ValueList> slices;
+    slices.reserve(loop.sequences.size());
     for (std::size_t sequence = 0; sequence < loop.sequences.size(); ++sequence) {
       slices.push_back(add_ops(loop, outer, {moved(loop.sequences[sequence])}, loop.sequence_types[sequence],
                                [&](const Tensors& x) { return unstack(x[0], loop.rounds.axis); }));

@@ -62,8 +62,12 @@ void RunSides::inspect(Tolerance& tolerance, Comparison& comparison, bool has_di
 
 void RunSides::find_ruined_products(const StepPair& step, Comparison& comparison, Diagnosis& diagnosis) {
   for (const Which side : both_sides) {
-    std::vector<Finding> found =
-        step[side].precision.dtype == DType::f32 ? ruined_[side].find(step, side) : std::vector<Finding>();
+    std::vector<Finding> found;
+    try {
+      if (step[side].precision.dtype == DType::f32) found = ruined_[side].find(step, side);
+    } catch (const Error& error) {
+      diagnosis.notes.emplace_back(note::ReplayFailed{error.what()});
+    }
     if (found.empty()) continue;
     const Group group = found.front().as<Rounding>()->of_outputs ? Group::loss : Group::grad;
     const Gap* worst = nullptr;

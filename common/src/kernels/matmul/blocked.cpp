@@ -36,8 +36,8 @@ bool gains_from_reuse(const MatmulShape& shape, Panels panels) {
          (panels == Panels::packed_on_the_way || (shape.columns > 128 && shape.depth > 32));
 }
 
-/// A task keeps a slab of the left operand in the second-level cache, and passes the
-/// panels of the right operand over it.
+/// A task keeps a slab of the left operand in the second-level cache, and passes the panels of the right operand over
+/// it.
 class BlockedMatmul {
  public:
   BlockedMatmul(const MatmulShape& shape, Addend addend, FusedRelu relu, Panels panels, Threads threads)

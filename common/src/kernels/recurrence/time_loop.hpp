@@ -10,8 +10,7 @@
 #include "kernels/matmul.hpp"
 #include "kernels/recurrence.hpp"
 
-// The loop over time, for either dtype. Each step is a matmul of the examples' states, and then a pass over its
-// rows.
+// The loop over time, for either dtype. Each step is a matmul of the examples' states, and then a pass over its rows.
 namespace lockstep::detail {
 
 /// One example at one time step.

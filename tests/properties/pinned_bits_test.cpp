@@ -104,15 +104,15 @@ TEST(PinnedBits, OfBf16Products) {
 [[noreturn]] void tell_instruction_set(const char* limit) {
   setenv("LOCKSTEP_MAX_ISA", limit, 1);
   std::cerr << error_of([] { return exp(ones({3})); }) << ": ";
-  static_cast<void>(error_of([] { std::cerr << instruction_set(); }));
+  static_cast<void>(error_of([] { std::cerr << instruction_set() << ", and still " << instruction_set(); }));
   std::_Exit(0);
 }
 
 TEST(MaxIsa, LimitsTheInstructionSetAndRefusesOtherNames) {
   // In a new process, since the limit is read once.
   GTEST_FLAG_SET(death_test_style, "threadsafe");
-  EXPECT_EXIT(tell_instruction_set("portable"), testing::ExitedWithCode(0), "no error: portable");
-  EXPECT_EXIT(tell_instruction_set("avx2"), testing::ExitedWithCode(0), "no error: (avx2|portable)");
+  EXPECT_EXIT(tell_instruction_set("portable"), testing::ExitedWithCode(0), "no error: portable, and still portable");
+  EXPECT_EXIT(tell_instruction_set("avx2"), testing::ExitedWithCode(0), "no error: .*, and still (avx2|portable)");
   EXPECT_EXIT(tell_instruction_set("sse"), testing::ExitedWithCode(0), "must be avx512, avx2 or portable");
 }
 

@@ -39,6 +39,8 @@ inline void on_machine(const Machine& machine, const std::function<void()>& body
     SCOPED_TRACE(testing::Message() << instruction_set() << ", " << machine.threads << " threads, "
                                     << to_string(machine.mode) << " mode");
     EXPECT_NO_THROW(body());
+    EXPECT_TRUE(machine.target != HWY_STATIC_TARGET || instruction_set() == "portable");
+    EXPECT_TRUE(machine.target == HWY_AVX3 || instruction_set() != "avx512");
   }).get();
   hwy::DisableTargets(0);
   set_thread_count(0);

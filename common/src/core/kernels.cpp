@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/dispatch.hpp"
+#include "kernels/matmul/microkernels.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/error.hpp"
 
@@ -53,14 +54,14 @@ UseMatmulPrecision::UseMatmulPrecision(MatmulPrecision precision)
 UseMatmulPrecision::~UseMatmulPrecision() { chosen_precision = previous_; }
 
 std::string_view instruction_set() {
-  detail::kernels::choose_target();
-  const std::int64_t usable = (hwy::SupportedTargets() & HWY_TARGETS) | HWY_STATIC_TARGET;
-  return std::ranges::find_if(instruction_sets, [&](const auto& set) { return (set.target & usable) != 0; })->name;
+  const std::int64_t target = detail::kernels::microkernels().target;
+  return std::ranges::find(instruction_sets, target, &InstructionSet::target)->name;
 }
 
 void detail::kernels::choose_target() {
   [[maybe_unused]] static const bool limited = apply_limit();
   hwy::ChosenTarget& chosen = hwy::GetChosenTarget();
+  // Nothing else may ask for the supported targets: that makes Highway choose the best of them, whatever the limit.
   if (!chosen.IsInitialized()) chosen.Update(hwy::SupportedTargets());
 }
 

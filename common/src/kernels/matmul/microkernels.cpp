@@ -304,8 +304,8 @@ void sum_terms(const TermSum& sum) {
 }
 
 const Microkernels* target_microkernels() {
-  static constexpr Microkernels table{lanes, panel,     turns,      multiply, multiply_columns,
-                                      pack,  transpose, finish_row, sum_terms};
+  static constexpr Microkernels table{HWY_TARGET,       lanes, panel,     turns,      multiply,
+                                      multiply_columns, pack,  transpose, finish_row, sum_terms};
   return &table;
 }
 

@@ -87,6 +87,8 @@ struct TermSum {
 
 /// The vector code of one instruction set.
 struct Microkernels {
+  /// Highway's bit for it.
+  std::int64_t target;
   std::int64_t lanes;
   /// The columns of the widest register tile.
   std::int64_t panel;

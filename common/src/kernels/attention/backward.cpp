@@ -14,12 +14,15 @@ class TiledAttentionGradient {
  public:
   explicit TiledAttentionGradient(const AttentionShape& shape)
       : tiles_(shape, layout_),
+        key_rows_(tiles_.add_rows(1, false, layout_)),
+        key_columns_(tiles_.transposed(key_rows_, layout_)),
+        value_rows_(tiles_.add_rows(2, false, layout_)),
         pairs_(shape.batch * shape.key_heads),
         chunks_(std::min(divide_up(wanted_tasks, pairs_), tiles_.blocks_per_key_head())),
         workers_(static_cast<int>(std::min<std::int64_t>(workers_for_flops(2 * shape.flops()), pairs_ * chunks_))),
         keys_(side_of(shape.key_size, 1)),
         values_(side_of(shape.value_size, 2)),
-        given_at_(layout_.add(shape.value_size * attention_tile)),
+        given_(tiles_.add_operand(shape.value_size, attention_tile, layout_)),
         found_at_(layout_.add(shape.key_size * attention_tile)),
         tile_at_(layout_.add(attention_tile * attention_tile)),
         statistics_at_(layout_.add(3 * attention_tile)) {}
@@ -40,7 +43,9 @@ class TiledAttentionGradient {
   struct Side {
     std::int64_t size;
     std::size_t output;
-    std::int64_t partials_at, rows_at, sums_at;
+    std::int64_t partials_at;
+    BlockOperand rows;
+    std::int64_t sums_at;
     std::vector<std::int64_t> sum_rows;
   };
 
@@ -49,7 +54,7 @@ class TiledAttentionGradient {
     return {size,
             output,
             partials_.add(PartialSums::rest_size(pairs_ * keys * size, chunks_)),
-            layout_.add(attention_tile * round_up(size, line)),
+            tiles_.add_operand(attention_tile, size, layout_),
             layout_.add(keys * size),
             multiples(size, attention_tile)};
   }
@@ -61,7 +66,8 @@ class TiledAttentionGradient {
 
   void run_chunk(const Operands& operands, std::int64_t pair, std::int64_t chunk, float* scratch) const {
     const AttentionShape& shape = tiles_.shape;
-    tiles_.load_keys(operands, pair, scratch);
+    for (const HeadRows* rows : {&key_rows_, &value_rows_}) tiles_.load_rows(*rows, operands, pair, scratch);
+    if (key_columns_.at != key_rows_.at) tiles_.load_rows(key_columns_, operands, pair, scratch);
     for (const Side* side : {&keys_, &values_}) std::fill_n(scratch + side->sums_at, shape.keys * side->size, 0.0F);
     // Chunks take turns, since under a causal mask later blocks have more to do.
     for (std::int64_t index = chunk; index < tiles_.blocks_per_key_head(); index += chunks_) {
@@ -86,12 +92,14 @@ class TiledAttentionGradient {
     const std::int64_t count = block.queries.count();
     const std::int64_t row = shape.query_row(block.item, block.queries.first, block.head);
     tiles_.load_queries(operands, block, scratch);
-    tiles_.to_columns(given, shape.value_size, block, scratch + given_at_);
-    tiles_.code.pack({given + row * shape.value_size, shape.heads * shape.value_size}, count, shape.value_size,
-                     scratch + values_.rows_at, round_up(shape.value_size, line));
-    const std::int64_t stride = round_up(shape.key_size, line);
-    tiles_.code.pack({tiles_.scaled_queries(scratch), attention_tile, true}, count, shape.key_size,
-                     scratch + keys_.rows_at, stride);
+    tiles_.to_columns(given, shape.value_size, block, scratch + given_.at);
+    tiles_.pack(given_, shape.value_size, block.padded(), scratch);
+    const auto load_side = [&](const Side& side, Strided rows) {
+      tiles_.code.pack(rows, count, side.size, scratch + side.rows.at, side.rows.stride);
+      tiles_.pack(side.rows, count, side.size, scratch);
+    };
+    load_side(values_, {given + row * shape.value_size, shape.heads * shape.value_size});
+    load_side(keys_, {tiles_.scaled_queries(scratch), attention_tile, true});
 
     float* const statistics = scratch + statistics_at_;
     std::fill_n(statistics, 3 * attention_tile, 0.0F);
@@ -109,13 +117,13 @@ class TiledAttentionGradient {
                      .depth = block.queries.count(),
                      .columns = side.size,
                      .left = {tile, tiles_.row_starts.data(), tiles_.neighbours.data()},
-                     .right = scratch + side.rows_at,
-                     .right_stride = round_up(side.size, line),
+                     .right = scratch + side.rows.at,
+                     .right_stride = side.rows.stride,
                      .result = sums,
                      .result_rows = side.sum_rows.data(),
                      .carried = sums,
                      .intermediate = true},
-                    scratch);
+                    nullptr, scratch + side.rows.packed_at, scratch);
   }
 
   void run_block(const Operands& operands, const QueryBlock& block, float* scratch) const {
@@ -126,14 +134,14 @@ class TiledAttentionGradient {
     std::fill_n(found, keys_.size * attention_tile, 0.0F);
     for (std::int64_t index = 0; index < tiles_.tile_count(block); ++index) {
       const Range keys = tiles_.tile_keys(index);
-      const std::optional<ScoreTile> tile = tiles_.scores(operands, block, keys, scratch);
+      const std::optional<ScoreTile> tile = tiles_.scores(operands, key_rows_, block, keys, scratch);
       if (!tile) continue;
-      tiles_.project(tiles_.values_of_head, keys, scratch + given_at_, block, scratch, gradients);
+      tiles_.project(value_rows_, keys, given_, block, scratch, gradients);
       tiles_.weights.differentiate(*tile, statistics, statistics + attention_tile, statistics + 2 * attention_tile,
                                    gradients);
       add_to(values_, keys, tile->scores, block, scratch);
       add_to(keys_, keys, gradients, block, scratch);
-      tiles_.accumulate(tiles_.keys_of_head, keys, gradients, block, scratch, found);
+      tiles_.accumulate(key_columns_, keys, gradients, block, scratch, found);
     }
     tiles_.apply_scale(found, block);
     tiles_.from_columns(found, keys_.size, block, operands.output(0));
@@ -142,10 +150,12 @@ class TiledAttentionGradient {
   /// Of the chunks' sums, and of each worker's own scratch.
   ScratchLayout partials_, layout_;
   ScoreTiles tiles_;
+  HeadRows key_rows_, key_columns_, value_rows_;
   std::int64_t pairs_, chunks_;
   int workers_;
   Side keys_, values_;
-  std::int64_t given_at_, found_at_, tile_at_, statistics_at_;
+  BlockOperand given_;
+  std::int64_t found_at_, tile_at_, statistics_at_;
 };
 
 }  // namespace

@@ -11,6 +11,8 @@ class TiledAttention {
  public:
   explicit TiledAttention(const AttentionShape& shape)
       : tiles_(shape, layout_),
+        keys_(tiles_.add_rows(1, false, layout_)),
+        values_(tiles_.add_rows(2, true, layout_)),
         workers_(workers_for_flops(shape.flops())),
         results_at_(layout_.add(shape.value_size * attention_tile)),
         softmax_at_(layout_.add(3 * attention_tile)) {}
@@ -22,7 +24,9 @@ class TiledAttention {
     const std::int64_t tasks = tiles_.shape.batch * tiles_.shape.key_heads * blocks;
     run_tasks(workers_, tasks, [&](std::int64_t task, std::int64_t previous, int worker) {
       float* const scratch = scratch_floats(operands) + worker * layout_.size;
-      if (previous < 0 || previous / blocks != task / blocks) tiles_.load_keys(operands, task / blocks, scratch);
+      if (previous < 0 || previous / blocks != task / blocks) {
+        for (const HeadRows* rows : {&keys_, &values_}) tiles_.load_rows(*rows, operands, task / blocks, scratch);
+      }
       attend(operands, tiles_.block(task / blocks, task % blocks), scratch);
     });
   }
@@ -39,11 +43,11 @@ class TiledAttention {
     tiles_.load_queries(operands, block, scratch);
     for (std::int64_t index = 0; index < tiles_.tile_count(block); ++index) {
       const Range keys = tiles_.tile_keys(index);
-      const std::optional<ScoreTile> tile = tiles_.scores(operands, block, keys, scratch);
+      const std::optional<ScoreTile> tile = tiles_.scores(operands, keys_, block, keys, scratch);
       if (!tile) continue;
       tiles_.weights.advance(*tile, softmax);
       if (index > 0) tiles_.weights.scale(results, shape.value_size, block.padded(), softmax.correction);
-      tiles_.accumulate(tiles_.values_of_head, keys, tile->scores, block, scratch, results);
+      tiles_.accumulate(values_, keys, tile->scores, block, scratch, results);
     }
     tiles_.weights.finish(softmax, block.padded());
     tiles_.weights.scale(results, shape.value_size, block.padded(), softmax.sum);
@@ -55,6 +59,7 @@ class TiledAttention {
 
   ScratchLayout layout_;
   ScoreTiles tiles_;
+  HeadRows keys_, values_;
   int workers_;
   std::int64_t results_at_, softmax_at_;
 };

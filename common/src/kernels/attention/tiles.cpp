@@ -23,24 +23,40 @@ namespace {
 constexpr float hidden = -std::numeric_limits<float>::infinity();
 constexpr std::int64_t tile_size = attention_tile * attention_tile;
 
-HeadRows head_rows(std::int64_t keys, std::int64_t size, ScratchLayout& layout) {
-  return {size, layout.add(keys * size), multiples(size, attention_tile)};
+std::optional<Bf16Products> products_for(const AttentionShape& shape, std::int64_t most, ScratchLayout& layout) {
+  if (shape.precision != MatmulPrecision::bf16) return std::nullopt;
+  return Bf16Products(most, most, most, layout);
 }
 
 }  // namespace
 
 ScoreTiles::ScoreTiles(const AttentionShape& given, ScratchLayout& layout)
     : shape(given),
-      keys_of_head(head_rows(shape.keys, shape.key_size, layout)),
-      values_of_head(head_rows(shape.keys, shape.value_size, layout)),
       neighbours(multiples(1, std::max({shape.key_size, shape.value_size, attention_tile}))),
       row_starts(multiples(attention_tile, std::ssize(neighbours))),
+      bf16_(products_for(shape, std::ssize(neighbours), layout)),
       scales_(attention_tile, static_cast<float>(shape.scale)),
-      queries_at_(layout.add(shape.key_size * attention_tile)),
+      queries_(add_operand(shape.key_size, attention_tile, layout)),
       scores_at_(layout.add(tile_size)),
-      draws_at_(layout.add(shape.dropout > 0 ? 2 * tile_size : 0)) {
-  const std::int64_t most = std::ssize(neighbours);
-  if (shape.precision == MatmulPrecision::bf16) bf16_.emplace(most, most, most, layout);
+      draws_at_(layout.add(shape.dropout > 0 ? 2 * tile_size : 0)) {}
+
+HeadRows ScoreTiles::add_rows(std::size_t input, bool transposed, ScratchLayout& layout) const {
+  const std::int64_t size = input == 1 ? shape.key_size : shape.value_size;
+  const std::int64_t tile_stride = !bf16_       ? attention_tile * size
+                                   : transposed ? bf16_->left_size(size, attention_tile)
+                                                : bf16_->left_size(attention_tile, size);
+  return {input,       size,
+          transposed,  layout.add(divide_up(shape.keys, attention_tile) * tile_stride),
+          tile_stride, multiples(size, attention_tile)};
+}
+
+HeadRows ScoreTiles::transposed(const HeadRows& rows, ScratchLayout& layout) const {
+  return bf16_ ? add_rows(rows.input, true, layout) : rows;
+}
+
+BlockOperand ScoreTiles::add_operand(std::int64_t depth, std::int64_t columns, ScratchLayout& layout) const {
+  const std::int64_t stride = round_up(columns, line);
+  return {layout.add(depth * stride), stride, layout.add(bf16_ ? Bf16Products::right_size(depth, columns) : 0)};
 }
 
 QueryBlock ScoreTiles::block(std::int64_t pair, std::int64_t index) const {
@@ -52,14 +68,25 @@ std::int64_t ScoreTiles::tile_count(const QueryBlock& block) const {
   return divide_up(shape.causal ? std::min(shape.keys, block.queries.end) : shape.keys, attention_tile);
 }
 
-void ScoreTiles::load_keys(const Operands& operands, std::int64_t pair, float* scratch) const {
-  for (const HeadRows* rows : {&keys_of_head, &values_of_head}) {
-    const float* tensor = operands.input(rows == &keys_of_head ? 1 : 2);
-    for (std::int64_t key = 0; key < shape.keys; ++key) {
-      std::copy_n(tensor + shape.key_row(pair / shape.key_heads, key, pair % shape.key_heads) * rows->size, rows->size,
-                  scratch + rows->at + key * rows->size);
-    }
+void ScoreTiles::load_rows(const HeadRows& rows, const Operands& operands, std::int64_t pair, float* scratch) const {
+  const auto row = [&](std::int64_t key) {
+    return operands.input(rows.input) + shape.key_row(pair / shape.key_heads, key, pair % shape.key_heads) * rows.size;
+  };
+  if (!bf16_) {
+    for (std::int64_t key = 0; key < shape.keys; ++key)
+      std::copy_n(row(key), rows.size, scratch + rows.at + key * rows.size);
+    return;
   }
+  for (std::int64_t index = 0; index * attention_tile < shape.keys; ++index) {
+    const Range keys = tile_keys(index);
+    bf16_->pack_left({row(keys.first), shape.key_heads * rows.size, rows.transposed},
+                     rows.transposed ? rows.size : keys.count(), rows.transposed ? keys.count() : rows.size,
+                     scratch + rows.at + index * rows.tile_stride, scratch);
+  }
+}
+
+void ScoreTiles::pack(const BlockOperand& operand, std::int64_t depth, std::int64_t columns, float* scratch) const {
+  if (bf16_) bf16_->pack_right({scratch + operand.at, operand.stride}, depth, columns, scratch + operand.packed_at);
 }
 
 void ScoreTiles::to_columns(const float* tensor, std::int64_t size, const QueryBlock& block, float* columns) const {
@@ -78,51 +105,56 @@ void ScoreTiles::apply_scale(float* columns, const QueryBlock& block) const {
 }
 
 void ScoreTiles::load_queries(const Operands& operands, const QueryBlock& block, float* scratch) const {
-  to_columns(operands.input(0), shape.key_size, block, scratch + queries_at_);
-  apply_scale(scratch + queries_at_, block);
+  to_columns(operands.input(0), shape.key_size, block, scratch + queries_.at);
+  apply_scale(scratch + queries_.at, block);
+  pack(queries_, shape.key_size, block.padded(), scratch);
 }
 
-void ScoreTiles::multiply(const MatmulBlock& block, float* scratch) const {
+void ScoreTiles::multiply(const MatmulBlock& block, const float* packed_left, const float* packed_right,
+                          float* scratch) const {
   if (!bf16_) return code.multiply(block);
-  const bool transposed = block.left.rows == neighbours.data();
   bf16_->multiply({.rows = block.rows,
                    .depth = block.depth,
                    .columns = block.columns,
-                   .left = {block.left.data, (transposed ? block.left.columns : block.left.rows)[1], transposed},
+                   .left = {block.left.data, block.left.rows[1]},
                    .right = {block.right, block.right_stride},
+                   .packed_left = packed_left,
+                   .packed_right = packed_right,
                    .result = block.result,
                    .result_stride = block.result_rows[1],
                    .carried = block.carried},
                   scratch);
 }
 
-void ScoreTiles::project(const HeadRows& rows, Range keys, const float* columns, const QueryBlock& block,
+void ScoreTiles::project(const HeadRows& rows, Range keys, const BlockOperand& columns, const QueryBlock& block,
                          float* scratch, float* tile) const {
+  const float* const left = scratch + rows.at + keys.first / attention_tile * rows.tile_stride;
   multiply({.rows = keys.count(),
             .depth = rows.size,
             .columns = block.padded(),
-            .left = {scratch + rows.at + keys.first * rows.size, rows.starts.data(), neighbours.data()},
-            .right = columns,
-            .right_stride = attention_tile,
+            .left = {left, rows.starts.data(), neighbours.data()},
+            .right = scratch + columns.at,
+            .right_stride = columns.stride,
             .result = tile,
             .result_rows = row_starts.data(),
             .intermediate = true},
-           scratch);
+           left, scratch + columns.packed_at, scratch);
 }
 
 void ScoreTiles::accumulate(const HeadRows& rows, Range keys, const float* tile, const QueryBlock& block,
                             float* scratch, float* columns) const {
+  const float* const left = scratch + rows.at + keys.first / attention_tile * rows.tile_stride;
   multiply({.rows = rows.size,
             .depth = keys.count(),
             .columns = block.padded(),
-            .left = {scratch + rows.at + keys.first * rows.size, neighbours.data(), rows.starts.data()},
+            .left = {left, neighbours.data(), rows.starts.data()},
             .right = tile,
             .right_stride = attention_tile,
             .result = columns,
             .result_rows = row_starts.data(),
             .carried = columns,
             .intermediate = true},
-           scratch);
+           left, nullptr, scratch);
 }
 
 ScoreTiles::Visible ScoreTiles::visible_in_mask(const Operands& operands, const QueryBlock& block, Range keys) const {
@@ -164,12 +196,12 @@ const float* ScoreTiles::draw(const Operands& operands, const QueryBlock& block,
   return by_key;
 }
 
-std::optional<ScoreTile> ScoreTiles::scores(const Operands& operands, const QueryBlock& block, Range keys,
-                                            float* scratch) const {
+std::optional<ScoreTile> ScoreTiles::scores(const Operands& operands, const HeadRows& rows, const QueryBlock& block,
+                                            Range keys, float* scratch) const {
   const Visible visible = visible_in_mask(operands, block, keys);
   if (visible == Visible::none) return std::nullopt;
   float* const tile = scratch + scores_at_;
-  project(keys_of_head, keys, scratch + queries_at_, block, scratch, tile);
+  project(rows, keys, queries_, block, scratch, tile);
   if (visible == Visible::some) apply_mask(operands, block, keys, tile);
   if (shape.causal && keys.first == block.queries.first) {
     for (std::int64_t key = 1; key < keys.count(); ++key) std::fill_n(tile + key * attention_tile, key, hidden);

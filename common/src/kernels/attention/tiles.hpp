@@ -21,12 +21,20 @@ struct QueryBlock {
   std::int64_t padded() const { return round_up(queries.count(), line); }
 };
 
-/// A head's keys or values, side by side in a worker's scratch, where the head's rows would crowd into a few sets of
-/// the cache.
+/// A head's keys or values, tile after tile in a worker's scratch, where the head's rows would crowd into a few sets of
+/// the cache. For bf16 they are packed, as the left operand that they are, or with `transposed` that their transpose
+/// is.
 struct HeadRows {
+  std::size_t input;
   std::int64_t size;
-  std::int64_t at;
+  bool transposed;
+  std::int64_t at, tile_stride;
   std::vector<std::int64_t> starts;
+};
+
+/// A right operand that all tiles of a block use, in a worker's scratch. For bf16 it is packed once.
+struct BlockOperand {
+  std::int64_t at, stride, packed_at;
 };
 
 /// What attention and its gradient both do, in a worker's `scratch`: make the scores of a block of queries, tile by
@@ -34,6 +42,12 @@ struct HeadRows {
 class ScoreTiles {
  public:
   ScoreTiles(const AttentionShape& given, ScratchLayout& layout);
+
+  /// Of the keys, which are input 1, or the values, which are input 2.
+  HeadRows add_rows(std::size_t input, bool transposed, ScratchLayout& layout) const;
+  /// For rows that are wanted both ways. In f32 they are the same.
+  HeadRows transposed(const HeadRows& rows, ScratchLayout& layout) const;
+  BlockOperand add_operand(std::int64_t depth, std::int64_t columns, ScratchLayout& layout) const;
 
   std::int64_t query_blocks() const { return divide_up(shape.queries, attention_tile); }
   /// The blocks of all heads that share a key head are numbered together.
@@ -44,30 +58,32 @@ class ScoreTiles {
   std::int64_t tile_count(const QueryBlock& block) const;
   Range tile_keys(std::int64_t tile) const { return block_of(shape.keys, attention_tile, tile); }
 
-  void load_keys(const Operands& operands, std::int64_t pair, float* scratch) const;
+  void load_rows(const HeadRows& rows, const Operands& operands, std::int64_t pair, float* scratch) const;
+  /// Call it once the operand is written.
+  void pack(const BlockOperand& operand, std::int64_t depth, std::int64_t columns, float* scratch) const;
   /// The columns that `load_queries` leaves.
-  const float* scaled_queries(const float* scratch) const { return scratch + queries_at_; }
+  const float* scaled_queries(const float* scratch) const { return scratch + queries_.at; }
   void load_queries(const Operands& operands, const QueryBlock& block, float* scratch) const;
   /// With hidden scores at minus infinity; nothing if all are hidden.
-  std::optional<ScoreTile> scores(const Operands& operands, const QueryBlock& block, Range keys, float* scratch) const;
+  std::optional<ScoreTile> scores(const Operands& operands, const HeadRows& rows, const QueryBlock& block, Range keys,
+                                  float* scratch) const;
 
   /// Between a tensor with `size` values per query and head, and columns.
   void to_columns(const float* tensor, std::int64_t size, const QueryBlock& block, float* columns) const;
   void from_columns(const float* columns, std::int64_t size, const QueryBlock& block, float* tensor) const;
   void apply_scale(float* columns, const QueryBlock& block) const;
-  /// At the shape's precision. The block's tables are multiples, and those of one of the left's axes are `neighbours`.
-  void multiply(const MatmulBlock& block, float* scratch) const;
+  /// At the shape's precision. bf16 reads the packed operands that are given, and else a plain left one.
+  void multiply(const MatmulBlock& block, const float* packed_left, const float* packed_right, float* scratch) const;
   /// tile[key] = rows[key] * columns
-  void project(const HeadRows& rows, Range keys, const float* columns, const QueryBlock& block, float* scratch,
+  void project(const HeadRows& rows, Range keys, const BlockOperand& columns, const QueryBlock& block, float* scratch,
                float* tile) const;
-  /// columns += rows^T * tile
+  /// columns += rows^T * tile, for `transposed` rows
   void accumulate(const HeadRows& rows, Range keys, const float* tile, const QueryBlock& block, float* scratch,
                   float* columns) const;
 
   const Microkernels& code = microkernels();
   const WeightRoutines& weights = weight_routines();
   const AttentionShape shape;
-  const HeadRows keys_of_head, values_of_head;
   /// Multiples of 1 and of `attention_tile`.
   const std::vector<std::int64_t> neighbours, row_starts;
 
@@ -80,7 +96,8 @@ class ScoreTiles {
 
   std::optional<Bf16Products> bf16_;
   std::vector<float> scales_;
-  std::int64_t queries_at_, scores_at_, draws_at_;
+  BlockOperand queries_;
+  std::int64_t scores_at_, draws_at_;
 };
 
 }  // namespace lockstep::detail::kernels

@@ -8,7 +8,7 @@ namespace lockstep::detail::kernels::amx {
 
 /// Registers 0 to 3 hold sums, 4 and 5 the left operand, and 6 and 7 the right.
 template <bool TwoDown, bool TwoAcross, class Unit>
-void multiply_square(Unit& unit, const Bf16Panel& panel, std::int64_t row, std::int64_t tile) {
+void multiply_square(Unit& unit, const Bf16Panel& panel, std::int64_t row, std::int64_t tile, Upcoming& upcoming) {
   const auto for_each_sums = [&](const auto& visit) {
     float* const sums = panel.sums + row * panel_columns + tile * pair_columns;
     visit.template operator()<0>(sums);
@@ -34,20 +34,24 @@ void multiply_square(Unit& unit, const Bf16Panel& panel, std::int64_t row, std::
       unit.template multiply<2, 5, 6>();
       if constexpr (TwoAcross) unit.template multiply<3, 5, 7>();
     }
+    upcoming.step();
   }
   for_each_sums([&]<int Sums>(float* sums) { unit.template store<Sums>(sums, panel_columns); });
 }
 
 template <class Unit>
-void multiply(const Bf16Panel& panel) {
+void multiply(const Bf16Panel& panel, Upcoming& upcoming) {
   Unit unit;
+  upcoming.spread_over(divide_up(panel.tiles, 2) * divide_up(panel.rows, 2 * row_unit) * panel.chunks());
   for (std::int64_t tile = 0; tile < panel.tiles; tile += 2) {
     const bool two_across = tile + 1 < panel.tiles;
     for (std::int64_t row = 0; row < panel.rows; row += 2 * row_unit) {
       if (row + row_unit < panel.rows) {
-        (two_across ? multiply_square<true, true, Unit> : multiply_square<true, false, Unit>)(unit, panel, row, tile);
+        (two_across ? multiply_square<true, true, Unit> : multiply_square<true, false, Unit>)(unit, panel, row, tile,
+                                                                                              upcoming);
       } else {
-        (two_across ? multiply_square<false, true, Unit> : multiply_square<false, false, Unit>)(unit, panel, row, tile);
+        (two_across ? multiply_square<false, true, Unit> : multiply_square<false, false, Unit>)(unit, panel, row, tile,
+                                                                                                upcoming);
       }
     }
   }

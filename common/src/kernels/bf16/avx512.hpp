@@ -8,46 +8,64 @@ namespace lockstep::detail::kernels::avx512 {
 
 using Lanes = float __attribute__((vector_size(64), aligned(4), may_alias));
 
-/// A tile's sums stay in registers only if the loops over them are unrolled.
+/// Adds a chain of `Rows` rows to zero. The sums stay in registers only if the loops over them are unrolled.
 template <class Dot, int Rows, int Tiles>
-void multiply_rows(const Bf16Panel& panel, std::int64_t row) {
-  const std::int64_t pairs = (panel.depth + 1) / 2;
-  Lanes earlier[Rows * Tiles] = {};
-  for (std::int64_t pair = 0, chain = 0; pair < pairs || chain % 2 != 0; ++chain) {
-    Lanes sums[Rows * Tiles] = {};
-    for (; pair < pairs && pair < (chain + 1) * chain_terms / 2; ++pair) {
+__attribute__((always_inline)) inline void sum_chain(const Bf16Panel& panel, const float*& left, const float*& right,
+                                                     Lanes (&sums)[Rows * Tiles]) {
 #pragma GCC unroll 24
-      for (int sum = 0; sum < Rows * Tiles; ++sum) {
-        Dot::add(sums[sum], panel.left + (row + sum / Tiles) * panel.left_stride + pair,
-                 panel.right + sum % Tiles * panel.tile_stride + pair * pair_columns);
-      }
-    }
+  for (Lanes& sum : sums) sum = Lanes{};
+#pragma GCC unroll 1
+  for (std::int64_t pair = 0; pair < chain_terms / 2; ++pair, ++left, right += pair_columns) {
 #pragma GCC unroll 24
-    for (int sum = 0; sum < Rows * Tiles; ++sum) {
-      auto* total =
-          reinterpret_cast<Lanes*>(panel.sums + (row + sum / Tiles) * panel_columns + sum % Tiles * pair_columns);
-      if (chain % 2 == 0) {
-        earlier[sum] = sums[sum];
-      } else if (chain > 1 || panel.carries) {
-        *total += earlier[sum] + sums[sum];
-      } else {
-        *total = earlier[sum] + sums[sum];
-      }
-    }
+    for (int sum = 0; sum < Rows * Tiles; ++sum)
+      Dot::add(sums[sum], left + sum / Tiles * panel.left_stride, right + sum % Tiles * panel.tile_stride);
   }
 }
 
+/// Takes `Rows` rows at a time from `row` on, and returns where it has stopped.
+template <class Dot, int Rows, int Tiles>
+std::int64_t multiply_rows(const Bf16Panel& given, std::int64_t row, Upcoming& upcoming) {
+  const Bf16Panel panel = given;
+  alignas(buffer_alignment) Lanes waiting[Rows * Tiles];
+  Lanes* earlier = waiting;
+  // Or the compiler gives a chunk's first chain registers that the second needs.
+  asm("" : "+r"(earlier) : : "memory");
+  for (; row + Rows <= panel.rows; row += Rows) {
+    const float* left = panel.left + row * panel.left_stride;
+    const float* right = panel.right;
+    for (std::int64_t chunk = 0; chunk < panel.chunks(); ++chunk) {
+      Lanes sums[Rows * Tiles];
+      sum_chain<Dot, Rows, Tiles>(panel, left, right, sums);
+#pragma GCC unroll 24
+      for (int sum = 0; sum < Rows * Tiles; ++sum) earlier[sum] = sums[sum];
+      upcoming.step();
+      sum_chain<Dot, Rows, Tiles>(panel, left, right, sums);
+      const bool carries = chunk > 0 || panel.carries;
+#pragma GCC unroll 24
+      for (int sum = 0; sum < Rows * Tiles; ++sum) {
+        auto* total =
+            reinterpret_cast<Lanes*>(panel.sums + (row + sum / Tiles) * panel_columns + sum % Tiles * pair_columns);
+        *total = carries ? *total + (earlier[sum] + sums[sum]) : earlier[sum] + sums[sum];
+      }
+    }
+  }
+  return row;
+}
+
 template <class Dot, int Tiles = panel_columns / pair_columns>
-void multiply(const Bf16Panel& given) {
+void multiply(const Bf16Panel& panel, Upcoming& upcoming) {
   if constexpr (Tiles > 1) {
-    if (given.tiles < Tiles) return multiply<Dot, Tiles - 1>(given);
+    if (panel.tiles < Tiles) return multiply<Dot, Tiles - 1>(panel, upcoming);
   }
   const FlushedFloats floats;
-  const Bf16Panel panel = given;
-  std::int64_t row = 0;
-  for (; row + tile_rows <= panel.rows; row += tile_rows) multiply_rows<Dot, tile_rows, Tiles>(panel, row);
-  for (; row + 2 <= panel.rows; row += 2) multiply_rows<Dot, 2, Tiles>(panel, row);
-  if (row < panel.rows) multiply_rows<Dot, 1, Tiles>(panel, row);
+  upcoming.spread_over(divide_up(panel.rows, tile_rows) * panel.chunks());
+  // Two rows have too few sums to hide the instruction's latency, so eight are taken as four and four.
+  Bf16Panel most = panel;
+  if (panel.rows > tile_rows && panel.rows % tile_rows == 2) most.rows -= 8;
+  std::int64_t row = multiply_rows<Dot, tile_rows, Tiles>(most, 0, upcoming);
+  row = multiply_rows<Dot, 4, Tiles>(panel, row, upcoming);
+  row = multiply_rows<Dot, 2, Tiles>(panel, row, upcoming);
+  multiply_rows<Dot, 1, Tiles>(panel, row, upcoming);
 }
 
 template <class Dot>

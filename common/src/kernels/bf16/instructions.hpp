@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kernels/bf16/fetcher.hpp"
 #include "kernels/matmul/microkernels.hpp"
 
 // Every CPU sums a bf16 product in the order of AMX, whose own cannot be changed. The depth is cut into chunks of two
@@ -39,6 +40,8 @@ struct Bf16Panel {
   /// Its rows are `panel_columns` apart.
   float* sums;
   bool carries;
+
+  std::int64_t chunks() const { return divide_up(depth, chunk_terms); }
 };
 
 /// One way to multiply, and how it wants its operands.
@@ -46,13 +49,13 @@ struct Bf16Instructions {
   std::string_view name;
   Pairing left;
   Pairing right;
-  void (*multiply)(const Bf16Panel& panel);
+  void (*multiply)(const Bf16Panel& panel, Upcoming& upcoming);
 };
 
 /// The vector code of one instruction set.
 struct Bf16Vectors {
   Bf16Instructions fma;
-  /// Rounds rows that run along the depth. `to` may be `from`, with the same stride.
+  /// Rounds rows that run along the depth. `to` may be `from`, with no longer a stride.
   void (*round_rows)(Pairing pairing, const float* from, std::int64_t from_stride, std::int64_t rows,
                      std::int64_t depth, float* to, std::int64_t to_stride);
   /// Rounds a matrix with a row for each term into tiles.

@@ -13,13 +13,17 @@ struct Bf16Product {
   std::int64_t columns;
   Strided left;
   Strided right;
-  /// What `Bf16Products::pack` has made of the right operand, which is then not read. Optional.
-  const float* packed = nullptr;
+  /// What `Bf16Products` has packed an operand into, which is then not read. Optional.
+  const float* packed_left = nullptr;
+  const float* packed_right = nullptr;
   float* result;
   std::int64_t result_stride;
   /// Laid out as the result, which it may be. Optional.
   const float* carried = nullptr;
   Finish finish;
+  /// Whether the result, and the right operand, are likely to be out of the caches.
+  bool fetches_result = false;
+  bool fetches_right = false;
 };
 
 /// Runs products of up to the given extents on one thread, in that thread's part of the scratch memory.
@@ -30,15 +34,20 @@ class Bf16Products {
 
   void multiply(const Bf16Product& product, float* scratch) const;
 
-  /// The floats that so many columns take when they are packed. Those of a right operand lie tile after tile.
-  static std::int64_t packed_size(std::int64_t depth, std::int64_t columns) {
+  /// The floats that an operand takes when it is packed. Those of a right one lie tile after tile.
+  std::int64_t left_size(std::int64_t rows, std::int64_t depth) const {
+    return divide_up(depth, depth_block_) * round_up(rows, row_unit) * left_stride_;
+  }
+  static std::int64_t right_size(std::int64_t depth, std::int64_t columns) {
     return round_up(depth, chunk_terms) / 2 * round_up(columns, pair_columns);
   }
-  /// Of at most a panel's columns.
-  void pack(Strided right, std::int64_t depth, std::int64_t columns, float* to) const;
+  void pack_left(Strided left, std::int64_t rows, std::int64_t depth, float* to, float* scratch) const;
+  void pack_right(Strided right, std::int64_t depth, std::int64_t columns, float* to) const;
   Pairing pairing() const { return instructions_.right; }
 
  private:
+  Fetcher right_fetcher(const Bf16Product& product, std::int64_t pass, std::int64_t number) const;
+
   const Microkernels& code_ = microkernels();
   const Bf16Vectors& vectors_ = bf16_vectors();
   Bf16Instructions instructions_;

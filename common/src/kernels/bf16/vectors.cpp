@@ -106,26 +106,27 @@ void round_tiles(Pairing pairing, const float* from, std::int64_t from_stride, s
 
 void finish_panel(const float* sums, std::int64_t rows, std::int64_t columns, const float* carried,
                   const Finish& finish, float* result, std::int64_t stride) {
-  const Finish own = finish;
-  for (std::int64_t row = 0; row < rows; ++row) {
-    const float* const later = (carried != nullptr ? carried : result) + std::min(row + 8, rows - 1) * stride;
-    for (std::int64_t column = 0; column < columns; column += line) __builtin_prefetch(later + column);
-    for_each_vector(columns, [&](std::int64_t column, auto access) LOCKSTEP_LAMBDA {
-      // Adding zero gives a zero one sign, whether or not the instructions have summed the padding.
-      Floats value = hn::Add(Whole{}.load(sums + row * panel_columns + column), hn::Zero(float_tag));
-      if (carried != nullptr) value = hn::Add(value, access.load(carried + row * stride + column));
-      access.store(finished(value, own, column, access), result + row * stride + column);
-    });
-  }
+  const auto finish_with = [&](const Finish own, bool carries) LOCKSTEP_LAMBDA {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for_each_vector(columns, [&](std::int64_t column, auto access) LOCKSTEP_LAMBDA {
+        // Adding zero gives a zero one sign, whether or not the instructions have summed the padding.
+        Floats value = hn::Add(Whole{}.load(sums + row * panel_columns + column), hn::Zero(float_tag));
+        if (carries) value = hn::Add(value, access.load(carried + row * stride + column));
+        access.store(finished(value, own, column, access), result + row * stride + column);
+      });
+    }
+  };
+  // The common cases get loops without tests.
+  if (finish.bias != nullptr || finish.relu) return finish_with(finish, carried != nullptr);
+  carried != nullptr ? finish_with({}, true) : finish_with({}, false);
 }
 
 /// The rows [first, end), a multiple of `Rows`, of `Vectors` vectors of columns from `column` on.
 template <int Rows, int Vectors>
-void multiply_pairs(const Bf16Panel& panel, std::int64_t column, std::int64_t first, std::int64_t end) {
+void multiply_pairs(const Bf16Panel& panel, std::int64_t column, std::int64_t first, std::int64_t end,
+                    Upcoming& upcoming) {
   const std::int64_t pairs = divide_up(panel.depth, 2);
   const std::int64_t tile_stride = panel.tile_stride;
-  // One row reads its tiles straight through; several have time to fetch the next.
-  const std::size_t ahead = float_bytes(Rows == 1 ? 1024 : tile_stride);
   alignas(buffer_alignment) float waiting[Rows * Vectors * lanes];
   alignas(buffer_alignment) float high_bits[lanes];
   Whole{}.store(hn::BitCast(float_tag, hn::Set(bits_tag, 0xffff0000U)), high_bits);
@@ -168,10 +169,9 @@ void multiply_pairs(const Bf16Panel& panel, std::int64_t column, std::int64_t fi
         add_term(2 * pair, [&](Floats both) LOCKSTEP_LAMBDA { return hn::And(both, Whole{}.load(mask)); });
         asm("" : "+r"(right));
         add_term(2 * pair + 1, [](Floats both) LOCKSTEP_LAMBDA { return low_half(both); });
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): any address
-        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(right) + ahead), 0, 2);
         right += pair_columns;
       } while (++pair < last);
+      if (chain % 2 == 0) upcoming.step();
       if (chain % 2 == 0 && pair < pairs) {
         store_to(earlier, Vectors * lanes);
         continue;
@@ -189,20 +189,22 @@ constexpr auto pair_functions(std::integer_sequence<int, Index...> /*rows*/) {
 }
 
 template <int Vectors = most_vectors>
-void multiply_pair_columns(const Bf16Panel& panel, std::int64_t column) {
+void multiply_pair_columns(const Bf16Panel& panel, std::int64_t column, Upcoming& upcoming) {
   if constexpr (Vectors > 1 && lanes == pair_columns) {
-    if (panel.tiles < Vectors) return multiply_pair_columns<Vectors - 1>(panel, column);
+    if (panel.tiles < Vectors) return multiply_pair_columns<Vectors - 1>(panel, column, upcoming);
   }
   static constexpr auto with_rows = pair_functions<Vectors>(std::make_integer_sequence<int, tile_rows>());
   for_each_height(panel.rows, tile_rows, [&](std::int64_t height, std::int64_t first, std::int64_t end) {
-    with_rows[height - 1](panel, column, first, end);
+    with_rows[height - 1](panel, column, first, end, upcoming);
   });
 }
 
-void multiply_by_fma(const Bf16Panel& panel) {
+void multiply_by_fma(const Bf16Panel& panel, Upcoming& upcoming) {
   const FlushedFloats floats;
+  upcoming.spread_over(divide_up(panel.tiles * pair_columns, most_vectors * lanes) * divide_up(panel.rows, tile_rows) *
+                       panel.chunks());
   for (std::int64_t column = 0; column < panel.tiles * pair_columns; column += most_vectors * lanes)
-    multiply_pair_columns(panel, column);
+    multiply_pair_columns(panel, column, upcoming);
 }
 
 const Bf16Vectors* target_bf16_vectors() {

@@ -12,8 +12,6 @@ namespace {
 
 /// The limit of one step through the depth.
 constexpr std::int64_t most_depth = 384;
-/// A matrix of fewer floats is likely to be in the second-level cache.
-constexpr std::int64_t cached_floats = 1 << 16;
 
 /// Many rows that lie whole pages apart compete for a few sets of the caches.
 constexpr bool is_crowded(std::int64_t rows, std::int64_t stride) { return rows > 64 && stride % 1024 == 0; }

@@ -8,6 +8,9 @@
 
 namespace lockstep::detail::kernels {
 
+/// A matrix of fewer floats is likely to be in the second-level cache.
+inline constexpr std::int64_t cached_floats = 1 << 16;
+
 inline Strided left_of(const MatmulShape& shape, const float* data) {
   return {data, shape.transpose_left ? shape.rows : shape.depth, shape.transpose_left};
 }

@@ -59,6 +59,8 @@ std::vector<double> rates_of(double operations, const std::function<void()>& wor
 }
 
 double peak_rate() {
+  // Applies LOCKSTEP_MAX_ISA.
+  static_cast<void>(instruction_set());
   const auto work = [] { return HWY_DYNAMIC_DISPATCH(multiply_and_add)(); };
   return thread_count() * rates_of(work(), work).back();
 }

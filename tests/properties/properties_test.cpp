@@ -210,6 +210,17 @@ Case any_attention(Choices& choose) {
 TEST(Properties, Attention) { expect_right(40, any_attention); }
 TEST(Properties, AttentionInBf16) { expect_right(20, with_bf16(any_attention)); }
 
+TEST(Properties, AttentionInBf16WithHeadsThatTakeSeveralPasses) {
+  expect_right(2, with_bf16([](Choices& choose) -> Case {
+                 const std::int64_t size = choose.between(385, 800);
+                 const std::int64_t keys = choose.between(65, 80);
+                 return {{choose.normal({1, 7, 2, size}), choose.normal({1, keys, 1, size}),
+                          choose.normal({1, keys, 1, choose.between(385, 800)})},
+                         [](const Tensors& x) -> Tensors { return {dot_product_attention(x[0], x[1], x[2])}; },
+                         1};
+               }));
+}
+
 Case any_recurrence(Choices& choose) {
   const std::int64_t units = choose.size(150);
   const Shape rows = choose.shape(2, std::min<std::int64_t>(1'500'000 / (units * units), 60));

@@ -132,6 +132,8 @@ Fetcher Bf16Products::right_fetcher(const Bf16Product& product, std::int64_t pas
   const Range columns = block_of(product.columns, panel_columns, ends_pass ? 0 : number + 1);
   if (!product.fetches_right || depth.count() <= 0) return {};
   if (product.packed_right != nullptr) {
+    // One row takes its tiles as fast as memory gives them.
+    if (product.rows == 1) return {};
     return {product.packed_right + right_size(product.depth, columns.first) + right_size(depth.first, pair_columns),
             right_size(product.depth, pair_columns), divide_up(columns.count(), pair_columns),
             right_size(depth.count(), pair_columns)};

@@ -169,6 +169,11 @@ void multiply_pairs(const Bf16Panel& panel, std::int64_t column, std::int64_t fi
         add_term(2 * pair, [&](Floats both) LOCKSTEP_LAMBDA { return hn::And(both, Whole{}.load(mask)); });
         asm("" : "+r"(right));
         add_term(2 * pair + 1, [](Floats both) LOCKSTEP_LAMBDA { return low_half(both); });
+        // One row gets no `Fetcher`, and reads its tiles straight through.
+        if constexpr (Rows == 1) {
+          // NOLINTNEXTLINE(performance-no-int-to-ptr): any address
+          __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(right) + 4096), 0, 2);
+        }
         right += pair_columns;
       } while (++pair < last);
       if (chain % 2 == 0) upcoming.step();

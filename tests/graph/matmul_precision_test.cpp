@@ -49,6 +49,14 @@ TEST_P(MatmulPrecisions, ApplyToPlainConvolutionsAttentionAndRecurrences) {
   EXPECT_NE(rounded[3].item(), exact[3].item());
 }
 
+TEST_P(MatmulPrecisions, AQueryThatSeesOneKeyGetsNoGradient) {
+  const UseMatmulPrecision scope(MatmulPrecision::bf16);
+  const Tensor one = ones({1, 1, 1, 1});
+  Step step([&](const Tensor& query) { return grad(257 * sum(dot_product_attention(query, one, 3 * one)), query); },
+            {.mode = GetParam()});
+  EXPECT_EQ(step(one).item(), 0);
+}
+
 TEST_P(MatmulPrecisions, ARoundedCopyOfWeightsFollowsEveryWrite) {
   const UseMatmulPrecision scope(MatmulPrecision::bf16);
   const Variable weights(full({64, 32}, 257), "weights");

@@ -98,7 +98,7 @@ TEST(PinnedBits, OfBf16Products) {
     const UseMatmulPrecision precision(MatmulPrecision::bf16);
     return train_sequences(mode);
   };
-  expect_hash(train, 0xd5aa04782a3c0179);
+  expect_hash(train, 0x346f031e563f4288);
 }
 
 [[noreturn]] void tell_instruction_set(const char* limit) {

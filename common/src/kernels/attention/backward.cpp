@@ -99,15 +99,18 @@ class TiledAttentionGradient {
       tiles_.pack(side.rows, count, side.size, scratch);
     };
     load_side(values_, {given + row * shape.value_size, shape.heads * shape.value_size});
+    // A projection cancels against products with these rows, and so must be made of the same numbers.
+    tiles_.round(values_.rows, count, shape.value_size, scratch);
     load_side(keys_, {tiles_.scaled_queries(scratch), attention_tile, true});
 
     float* const statistics = scratch + statistics_at_;
     std::fill_n(statistics, 3 * attention_tile, 0.0F);
     for (std::int64_t query = 0; query < count; ++query) {
-      const std::int64_t at = (row + query * shape.heads) * shape.value_size;
       statistics[query] = stored[query];
       statistics[attention_tile + query] = stored[shape.queries + query];
-      statistics[2 * attention_tile + query] = tiles_.weights.dot(given + at, results + at, shape.value_size);
+      statistics[2 * attention_tile + query] =
+          tiles_.weights.dot(scratch + values_.rows.at + query * values_.rows.stride,
+                             results + (row + query * shape.heads) * shape.value_size, shape.value_size);
     }
   }
 

@@ -55,7 +55,7 @@ HeadRows ScoreTiles::transposed(const HeadRows& rows, ScratchLayout& layout) con
 }
 
 BlockOperand ScoreTiles::add_operand(std::int64_t depth, std::int64_t columns, ScratchLayout& layout) const {
-  const std::int64_t stride = round_up(columns, line);
+  const std::int64_t stride = round_up(columns, bf16_ ? chunk_terms : line);
   return {layout.add(depth * stride), stride, layout.add(bf16_ ? Bf16Products::right_size(depth, columns) : 0)};
 }
 
@@ -87,6 +87,10 @@ void ScoreTiles::load_rows(const HeadRows& rows, const Operands& operands, std::
 
 void ScoreTiles::pack(const BlockOperand& operand, std::int64_t depth, std::int64_t columns, float* scratch) const {
   if (bf16_) bf16_->pack_right({scratch + operand.at, operand.stride}, depth, columns, scratch + operand.packed_at);
+}
+
+void ScoreTiles::round(const BlockOperand& operand, std::int64_t depth, std::int64_t columns, float* scratch) const {
+  if (bf16_) bf16_->round_in_place(scratch + operand.at, operand.stride, depth, columns);
 }
 
 void ScoreTiles::to_columns(const float* tensor, std::int64_t size, const QueryBlock& block, float* columns) const {

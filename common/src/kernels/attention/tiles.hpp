@@ -61,6 +61,8 @@ class ScoreTiles {
   void load_rows(const HeadRows& rows, const Operands& operands, std::int64_t pair, float* scratch) const;
   /// Call it once the operand is written.
   void pack(const BlockOperand& operand, std::int64_t depth, std::int64_t columns, float* scratch) const;
+  /// Gives it, in place, the values that a product takes it for.
+  void round(const BlockOperand& operand, std::int64_t depth, std::int64_t columns, float* scratch) const;
   /// The columns that `load_queries` leaves.
   const float* scaled_queries(const float* scratch) const { return scratch + queries_.at; }
   void load_queries(const Operands& operands, const QueryBlock& block, float* scratch) const;

@@ -43,6 +43,10 @@ class Bf16Products {
   }
   void pack_left(Strided left, std::int64_t rows, std::int64_t depth, float* to, float* scratch) const;
   void pack_right(Strided right, std::int64_t depth, std::int64_t columns, float* to) const;
+  /// To floats. Each row needs room for whole chunks.
+  void round_in_place(float* data, std::int64_t stride, std::int64_t rows, std::int64_t columns) const {
+    vectors_.round_rows(Pairing::none, data, stride, rows, columns, data, stride);
+  }
   Pairing pairing() const { return instructions_.right; }
 
  private:

@@ -21,10 +21,10 @@ struct Config {
   std::int64_t key_heads = 0;
   double epsilon = 1e-5;
   double rotary_base = 10'000;
-  /// Negative if there is none.
-  std::int64_t end_token = -1;
   /// Whether training keeps only each block's input.
   bool recompute = false;
+  /// Negative if there is none.
+  std::int64_t end_token = -1;
 };
 
 /// From the folder's config.json. A model that the decoder would not reproduce is an error.

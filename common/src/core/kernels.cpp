@@ -55,7 +55,8 @@ UseMatmulPrecision::~UseMatmulPrecision() { chosen_precision = previous_; }
 
 std::string_view instruction_set() {
   const std::int64_t target = detail::kernels::microkernels().target;
-  return std::ranges::find(instruction_sets, target, &InstructionSet::target)->name;
+  const auto covers = [&](const InstructionSet& set) { return target <= set.target; };
+  return std::find_if(instruction_sets.begin(), instruction_sets.end() - 1, covers)->name;
 }
 
 void detail::kernels::choose_target() {

@@ -166,8 +166,7 @@ void Process::spawn(const Variables& variables, const fs::path& working_folder) 
 
 bool Process::poll() {
   if (!launch_.carry_on()) throw Interrupted();
-  std::vector<pollfd> watched{{listener_, POLLIN, 0}};
-  for (const Connection& connection : connections_) watched.push_back({connection.socket, POLLIN, 0});
+  std::vector<pollfd> watched = sockets();
   if (::poll(watched.data(), watched.size(), 50) <= 0) return false;
   auto event = watched.begin();
   const auto closed = std::erase_if(connections_, [&](Connection& connection) {
@@ -185,6 +184,17 @@ bool Process::poll() {
   if (watched[0].revents != 0)
     connections_.push_back({checked(accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC), "accept a connection")});
   return closed > 0;
+}
+
+std::vector<pollfd> Process::sockets() const {
+  std::vector<pollfd> all{{listener_, POLLIN, 0}};
+  for (const Connection& connection : connections_) all.push_back({connection.socket, POLLIN, 0});
+  return all;
+}
+
+bool Process::has_unread() const {
+  std::vector<pollfd> watched = sockets();
+  return ::poll(watched.data(), watched.size(), 0) > 0;
 }
 
 bool Process::has_exited() {
@@ -265,11 +275,13 @@ std::vector<Json> Process::next_turn(const Order& order) {
       }
     }
     if (!turns.empty() && has_all_ranks(turns.size(), turns.begin()->second.second.at("ranks"))) break;
-    if (has_exited() && *status_ != 0)
+    // Its last message may say why it has exited.
+    const bool is_gone = has_exited() && !has_unread();
+    if (is_gone && *status_ != 0)
       fail(*status_ > 128 ? text("was killed: ", strsignal(*status_ - 128)) : text("failed with status ", *status_));
-    const bool has_ended = status_ || (rank_has_ended && !turns.empty());
+    const bool has_ended = is_gone || (rank_has_ended && !turns.empty());
     if (has_ended && exceptions_.ended_script()) fail("raised an exception");
-    if (status_ && !stepped_) explain_no_step();
+    if (is_gone && !stepped_) explain_no_step();
     if (has_ended) return {};
     if (order.deadline && Clock::now() > *order.deadline) throw OutOfTime();
     if (Clock::now() - since > std::chrono::duration<double>(launch_.timeout_seconds))

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <poll.h>
 #include <sys/types.h>
 
 #include <chrono>
@@ -74,6 +75,9 @@ class Process final : public Channel {
   void spawn(const Variables& variables, const std::filesystem::path& working_folder);
   /// Waits briefly for connections and data. Returns whether a connection has closed.
   bool poll();
+  /// The listener, and then the connections.
+  std::vector<pollfd> sockets() const;
+  bool has_unread() const;
   bool has_exited();
   [[noreturn]] void fail(const std::string& what) const;
   bool has_imported(const char* framework) const;

@@ -112,7 +112,8 @@ TEST(MaxIsa, LimitsTheInstructionSetAndRefusesOtherNames) {
   // In a new process, since the limit is read once.
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(tell_instruction_set("portable"), testing::ExitedWithCode(0), "no error: portable, and still portable");
-  EXPECT_EXIT(tell_instruction_set("avx2"), testing::ExitedWithCode(0), "no error: .*, and still (avx2|portable)");
+  EXPECT_EXIT(tell_instruction_set("avx2"), testing::ExitedWithCode(0),
+              "no error: (avx2|portable), and still (avx2|portable)");
   EXPECT_EXIT(tell_instruction_set("sse"), testing::ExitedWithCode(0), "must be avx512, avx2 or portable");
 }
 

@@ -3,12 +3,12 @@
 
 #include "lockstep/detail/context.hpp"
 #include "lockstep/detail/loop.hpp"
-#include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/detail/text.hpp"
 #include "lockstep/initializer.hpp"
 #include "lockstep/ops.hpp"
 #include "lockstep/step.hpp"
 #include "ops/op_table.hpp"
+#include "sides/program/replay.hpp"
 
 namespace lockstep::parity {
 namespace {
@@ -29,8 +29,7 @@ class ApplicationCollector final : public detail::StackedExecutor {
     if (!detail::DryRun::active()) {
       // As they are, the tensors of a body would end with its round.
       Tensors& kept = found_.emplace_back(Application{op}).inputs;
-      for (const Tensor& input : inputs)
-        kept.push_back(detail::make_tensor(input.type(), detail::data_of(input).buffer, 0));
+      for (const Tensor& input : inputs) kept.push_back(host_value(input));
     }
     return StackedExecutor::apply(op, inputs, outputs);
   }

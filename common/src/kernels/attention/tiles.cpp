@@ -81,7 +81,7 @@ void ScoreTiles::load_rows(const HeadRows& rows, const Operands& operands, std::
     const Range keys = tile_keys(index);
     bf16_->pack_left({row(keys.first), shape.key_heads * rows.size, rows.transposed},
                      rows.transposed ? rows.size : keys.count(), rows.transposed ? keys.count() : rows.size,
-                     scratch + rows.at + index * rows.tile_stride, scratch);
+                     scratch + rows.tile_at(keys), scratch);
   }
 }
 
@@ -132,7 +132,7 @@ void ScoreTiles::multiply(const MatmulBlock& block, const float* packed_left, co
 
 void ScoreTiles::project(const HeadRows& rows, Range keys, const BlockOperand& columns, const QueryBlock& block,
                          float* scratch, float* tile) const {
-  const float* const left = scratch + rows.at + keys.first / attention_tile * rows.tile_stride;
+  const float* const left = scratch + rows.tile_at(keys);
   multiply({.rows = keys.count(),
             .depth = rows.size,
             .columns = block.padded(),
@@ -147,7 +147,7 @@ void ScoreTiles::project(const HeadRows& rows, Range keys, const BlockOperand& c
 
 void ScoreTiles::accumulate(const HeadRows& rows, Range keys, const float* tile, const QueryBlock& block,
                             float* scratch, float* columns) const {
-  const float* const left = scratch + rows.at + keys.first / attention_tile * rows.tile_stride;
+  const float* const left = scratch + rows.tile_at(keys);
   multiply({.rows = rows.size,
             .depth = keys.count(),
             .columns = block.padded(),

@@ -30,6 +30,8 @@ struct HeadRows {
   bool transposed;
   std::int64_t at, tile_stride;
   std::vector<std::int64_t> starts;
+
+  std::int64_t tile_at(Range keys) const { return at + keys.first / attention_tile * tile_stride; }
 };
 
 /// A right operand that all tiles of a block use, in a worker's scratch. For bf16 it is packed once.

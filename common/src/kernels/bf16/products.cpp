@@ -13,6 +13,11 @@ constexpr std::int64_t most_pass_depth = 384;
 /// Few rows use a tile only once, and long runs come faster from memory.
 constexpr std::int64_t most_pass_depth_of_few_rows = 4096;
 
+const float* packed_panel(const Bf16Product& product, Range depth, Range columns) {
+  return product.packed_right + Bf16Products::right_size(product.depth, columns.first) +
+         Bf16Products::right_size(depth.first, pair_columns);
+}
+
 class Bf16Matmul {
  public:
   Bf16Matmul(const MatmulShape& shape, Addend addend, FusedRelu relu, bool packed_ahead, Threads threads)
@@ -134,9 +139,8 @@ Fetcher Bf16Products::right_fetcher(const Bf16Product& product, std::int64_t pas
   if (product.packed_right != nullptr) {
     // One row takes its tiles as fast as memory gives them.
     if (product.rows == 1) return {};
-    return {product.packed_right + right_size(product.depth, columns.first) + right_size(depth.first, pair_columns),
-            right_size(product.depth, pair_columns), divide_up(columns.count(), pair_columns),
-            right_size(depth.count(), pair_columns)};
+    return {packed_panel(product, depth, columns), right_size(product.depth, pair_columns),
+            divide_up(columns.count(), pair_columns), right_size(depth.count(), pair_columns)};
   }
   const Strided stored = product.right.from(depth.first, columns.first);
   return stored.transposed ? Fetcher(stored.data, stored.stride, columns.count(), depth.count())
@@ -165,8 +169,7 @@ void Bf16Products::multiply(const Bf16Product& product, float* scratch) const {
                       .sums = scratch + sums_at_ + number * sums_stride_,
                       .carries = pass > 0};
       if (product.packed_right != nullptr) {
-        panel.right =
-            product.packed_right + right_size(product.depth, columns.first) + right_size(depth.first, pair_columns);
+        panel.right = packed_panel(product, depth, columns);
         panel.tile_stride = right_size(product.depth, pair_columns);
       } else {
         pack_right(product.right.from(depth.first, columns.first), depth.count(), columns.count(), scratch + panel_at_);

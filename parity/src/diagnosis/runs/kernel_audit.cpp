@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "diagnosis/proof.hpp"
-#include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/grad.hpp"
 #include "sides/program/replay.hpp"
 #include "trace/signature.hpp"
@@ -98,9 +97,6 @@ Tensors in_f64(const Op& op, TensorSpan inputs) {
 /// The first op whose f32 result is far from what f64 makes of the same inputs.
 std::optional<Finding> find_inaccurate_kernel(const Turn& turn, Which side, Tolerance& tolerance) {
   std::optional<Finding> found;
-  const auto on_host = [](const Tensor& tensor) {
-    return detail::make_tensor(tensor.type(), detail::data_of(tensor).buffer, 0);
-  };
   const auto audit = [&](const Op& op, TensorSpan inputs) {
     Tensors outputs = detail::bind_all(op, inputs);
     if (outputs[0].dtype() != DType::f32 || is_in_bf16(op) ||
@@ -110,9 +106,9 @@ std::optional<Finding> find_inaccurate_kernel(const Turn& turn, Which side, Tole
     for (std::size_t index = 0; index < outputs.size(); ++index) {
       const double size = std::max(root_mean_square(exact[index]), inputs.empty() ? 0 : root_mean_square(inputs[0]));
       if (!found && distance(outputs[index], exact[index]).rms > gross_error * size) {
-        found = fault_at(
-            place_of(detail::context().site), side,
-            {KernelFault::Kind::inaccurate, std::string(op.name()), on_host(outputs[index]), on_host(exact[index])});
+        found = fault_at(place_of(detail::context().site), side,
+                         {KernelFault::Kind::inaccurate, std::string(op.name()), host_value(outputs[index]),
+                          host_value(exact[index])});
       }
       if (found && outputs[index].dtype() == DType::f32)
         outputs[index] = in_place_of(outputs[index], in_dtype(exact[index], DType::f32));

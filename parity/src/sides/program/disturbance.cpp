@@ -8,6 +8,7 @@
 #include "lockstep/detail/buffer.hpp"
 #include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/ops/shaping.hpp"
+#include "sides/program/replay.hpp"
 
 namespace lockstep::parity {
 namespace {
@@ -174,7 +175,7 @@ Interceptor noting_kinks(Tensors& inputs) {
   return [&inputs](const Op& op, TensorSpan operands) {
     for (const Tensor& operand : operands) {
       if (!is_kink(numerics_of(op)) || !is_wide(operand) || operand.count() == 1) continue;
-      inputs.push_back(detail::make_tensor(operand.type(), detail::data_of(operand).buffer, 0));
+      inputs.push_back(host_value(operand));
     }
     return detail::bind_all(op, operands);
   };

@@ -217,6 +217,10 @@ Values OpReplayer::replay(const Trace& trace, const ReplayRequest& request) cons
   return results;
 }
 
+Tensor host_value(const Tensor& tensor) {
+  return detail::make_tensor(tensor.type(), detail::data_of(tensor).buffer, 0);
+}
+
 Tensor in_place_of(const Tensor& like, const Tensor& value) {
   return custom_gradient(value, {like},
                          [](const Tensor& gradient, const Tensors&, const Tensor&) -> Tensors { return {gradient}; });

@@ -34,6 +34,9 @@ Tensors compute(const Node& node, detail::TensorSpan inputs, std::optional<DType
 /// What a `sweep` node asks for, without its variables.
 detail::GradientRequest request_of(const Node& node, detail::TensorSpan inputs);
 
+/// The same values, without a history, for use after the step.
+Tensor host_value(const Tensor& tensor);
+
 /// The values of `value` with the history of `like`, so that gradients pass through.
 Tensor in_place_of(const Tensor& like, const Tensor& value);
 

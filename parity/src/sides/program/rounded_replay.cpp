@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lockstep/detail/tensor_data.hpp"
 #include "lockstep/ops.hpp"
 
 namespace lockstep::parity {
@@ -11,10 +10,6 @@ namespace {
 
 double relative_error(const Tensor& found, const Tensor& right) {
   return share_of(distance(found, right).rms, root_mean_square(right));
-}
-
-Tensor host_value(const Tensor& tensor) {
-  return detail::make_tensor(tensor.type(), detail::data_of(tensor).buffer, 0);
 }
 
 /// Puts the elements that rounding has only just carried over a kink back. One flip can move the gradients of a small

@@ -154,6 +154,7 @@ def scaling_row(workload: str, rounds: int, seconds: float) -> list[str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev.sh bench", description=__doc__)
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="may repeat; by default all")
+    parser.add_argument("--without", action="append", choices=("tf", "jax"), default=[], help="a peer; may repeat")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=3, help="of timed steps per run")
     parser.add_argument("--only", choices=("peers", "scaling"))
@@ -175,9 +176,8 @@ def main() -> None:
 
     races = []
     if arguments.only != "scaling":
-        needed = [
-            peer for peer in PACKAGES if set(workloads) & set(ABLE[peer]) and (precision == "f32" or peer == "torch")
-        ]
+        invited = [peer for peer in PACKAGES if peer not in arguments.without] if precision == "f32" else ["torch"]
+        needed = [peer for peer in invited if set(workloads) & set(ABLE[peer])]
         pythons = [(peer, python) for peer in needed for python in getattr(arguments, peer) or [install(peer)]]
         for workload in workloads:
             able = [(peer, python) for peer, python in pythons if workload in ABLE[peer]]

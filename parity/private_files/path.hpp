@@ -57,7 +57,7 @@ class Path {
   /// `text` must lie elsewhere.
   void replace_start(std::size_t count, std::string_view text) {
     const std::size_t kept = size_ - count;
-    if (text.size() + kept >= PATH_MAX) return overflow();
+    if (kept >= PATH_MAX || text.size() >= PATH_MAX - kept) return overflow();
     std::memmove(&letters_[text.size()], &letters_[count], kept);
     std::copy(text.begin(), text.end(), letters_.begin());
     resize(text.size() + kept);
